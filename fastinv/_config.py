@@ -1,0 +1,27 @@
+"""What this installation runs on."""
+
+import platform
+from importlib.util import find_spec
+
+import numpy as np
+import scipy
+
+if find_spec("fastinv._kernels") is None:
+    raise ImportError(
+        "this is fastinv's source folder, with no compiled core; "
+        "start Python in another folder, or build here with `pip install -e .`"
+    )
+
+from ._kernels import INSTRUCTION_PATH, instruction_paths
+from ._threads import usable_cpus
+
+__version__ = "0.1.0"
+
+
+def show_config() -> None:
+    """Prints the versions, the instruction path in use and the default number of threads."""
+    print(f"fastinv {__version__} on {platform.machine()}")
+    print(f"instruction path: {INSTRUCTION_PATH}")
+    print(f"FASTINV_ISA can choose: {', '.join(instruction_paths())}")
+    print(f"threads: {usable_cpus()}")
+    print(f"Python {platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}")

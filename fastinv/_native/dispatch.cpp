@@ -1,0 +1,20 @@
+// Which instruction paths this processor can run.
+#include "interface.hpp"
+
+const fastinv_isa *fastinv_isa_at(size_t index) {
+    const fastinv_isa *usable[3];
+    size_t count = 0;
+#if defined(__x86_64__)
+    // These also ask whether the operating system saves the wide registers.
+    __builtin_cpu_init();
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+        usable[count++] = &fastinv::avx512::isa;
+    if (has_avx2) usable[count++] = &fastinv::avx2::isa;
+#endif
+    usable[count++] = &fastinv::portable::isa;
+    return index < count ? usable[index] : nullptr;
+}
+
+const char *fastinv_isa_name(const fastinv_isa *isa) { return isa->name; }

@@ -1,0 +1,61 @@
+#include "activate.hpp"
+
+namespace fastinv::FASTINV_ISA {
+namespace {
+
+template <class T> void softmax(Vec<T> *values, size_t width) {
+    Vec<T> largest = values[0], sum{};
+    for (size_t i = 1; i < width; ++i) largest = max(largest, values[i]);
+    for (size_t i = 0; i < width; ++i) sum += values[i] = exp(values[i] - largest);
+    for (size_t i = 0; i < width; ++i) values[i] /= sum;
+}
+
+}  // namespace
+
+template <class T> void activate(const fastinv_activation &activation, Vec<T> *values, size_t width) {
+    if (is<Identity>(activation)) return;
+    if (is<Softmax>(activation)) return softmax<T>(values, width);
+    Activations::visit(activation, [=](const auto function) {
+        Vec<T> unused;
+        for (size_t i = 0; i < width; ++i) values[i] = function.value(values[i], unused);
+    });
+}
+
+template <class T> void activate(const fastinv_activation &activation, Vec<T> *values, size_t width, Vec<T> *slopes) {
+    if (is<Softmax>(activation)) {
+        softmax<T>(values, width);
+        for (size_t i = 0; i < width; ++i) slopes[i] = values[i];
+        return;
+    }
+    Activations::visit(activation, [=](const auto function) {
+        for (size_t i = 0; i < width; ++i) values[i] = function.value(values[i], slopes[i]);
+    });
+}
+
+template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width) {
+    Mask<T> inside{};
+    Activations::visit(activation, [=, &inside](const auto function) {
+        const Range range = function.range();
+        const Vec<T> low = splat<T>(range.low), high = splat<T>(range.high);
+        // A dead ReLU's zero comes back from the layer above with rounding of either sign.
+        const T slack = range.closed ? 1024 * Format<T>::epsilon : 0;
+        // A NaN from a product fills every feature, so the last one carries it into both extremes.
+        Vec<T> least = values[0], most = values[0];
+        for (size_t i = 0; i < width; ++i) {
+            const Vec<T> h = values[i];
+            least = min(least, h), most = max(most, h);
+            values[i] = function.inverse(range.closed ? clip(h, low, high) : h);
+        }
+        inside = (least > low - slack) & (most < high * (1 + slack));
+    });
+    return inside;
+}
+
+template void activate<float>(const fastinv_activation &, Vec<float> *, size_t);
+template void activate<double>(const fastinv_activation &, Vec<double> *, size_t);
+template void activate<float>(const fastinv_activation &, Vec<float> *, size_t, Vec<float> *);
+template void activate<double>(const fastinv_activation &, Vec<double> *, size_t, Vec<double> *);
+template Mask<float> deactivate<float>(const fastinv_activation &, Vec<float> *, size_t);
+template Mask<double> deactivate<double>(const fastinv_activation &, Vec<double> *, size_t);
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,16 @@
+// Activations applied to one column, in place.
+#pragma once
+
+#include "activations.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T> void activate(const fastinv_activation &activation, Vec<T> *values, size_t width);
+
+// For softmax, the slopes are the values: the diagonal part of its Jacobian.
+template <class T> void activate(const fastinv_activation &activation, Vec<T> *values, size_t width, Vec<T> *slopes);
+
+// Returns the lanes whose values all lay in the range. What the others hold is arbitrary.
+template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width);
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,117 @@
+#include "chain.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T>
+Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable)
+    : layers(n_layers), n_inputs(specs[0].n_in), n_outputs(specs[n_layers - 1].n_out) {
+    for (size_t k = 0; k < n_layers; ++k) {
+        const fastinv_layer &spec = specs[k];
+        layers[k].dense = Dense<T>(spec.n_out, spec.n_in, spec.weights, spec.n_in, 1, spec.bias);
+        layers[k].activation = spec.activation;
+        layers[k].first_slope = n_slopes_;
+        n_weights += spec.n_out * spec.n_in;
+        widest = max(widest, max(spec.n_in, spec.n_out));
+        if (differentiable && k + 1 < n_layers) n_slopes_ += spec.n_out;
+    }
+    columns = tile_columns<T>(n_weights, widest);
+    if (!differentiable) return;
+
+    // The layer that a direction starts from costs no product.
+    reverse_ = n_outputs * (n_weights - layers.back().dense.size()) < n_inputs * (n_weights - layers[0].dense.size());
+    for (size_t k = 0; reverse_ && k + 1 < n_layers; ++k)
+        layers[k].transposed = Dense<T>(specs[k].n_in, specs[k].n_out, specs[k].weights, 1, specs[k].n_in, nullptr);
+    // Wide Jacobians fill the register block with directions instead of rows, and need the memory.
+    if (n_inputs * n_outputs > 4096) columns = 1;
+    directions_ = ceil_div(tile_columns<T>(n_weights, widest), columns);
+}
+
+template <class T>
+Chain<T>::Pass::Pass(const Chain &chain, Arena &arena)
+    : chain_(chain), front_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
+      back_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
+      slopes_(arena, chain.columns, chain.n_slopes_) {}
+
+template <class T> Columns<T> Chain<T>::Pass::evaluate(Columns<T> in, size_t n_rows) {
+    const size_t n_columns = ceil_div(n_rows, lanes<T>);
+    for (const Layer &layer : chain_.layers) {
+        exchange(front_, back_);
+        layer.dense.apply(in, n_rows, front_);
+        in = front_;
+        if (&layer == &chain_.layers.back()) break;
+        for (size_t c = 0; c < n_columns; ++c) {
+            if (chain_.n_slopes_) activate<T>(layer.activation, in[c], layer.dense.n_out, slopes_[c] + layer.first_slope);
+            else activate<T>(layer.activation, in[c], layer.dense.n_out);
+        }
+    }
+    return in;
+}
+
+template <class T> void Chain<T>::Pass::differentiate(size_t n_rows, Columns<T> jacobian) {
+    const size_t n_columns = ceil_div(n_rows, lanes<T>), n = chain_.n_inputs, m = chain_.n_outputs;
+    if (chain_.layers.size() == 1) {
+        for (size_t c = 0; c < n_columns; ++c)
+            for (size_t o = 0; o < m; ++o)
+                for (size_t i = 0; i < n; ++i) jacobian[c][o * n + i] = splat(chain_.layers[0].dense.weight(o, i));
+        return;
+    }
+    const size_t total = chain_.reverse_ ? m : n;
+    const size_t at_once = max(chain_.columns * chain_.directions_, block_vectors<T>) / n_columns;
+    for (size_t first = 0; first < total; first += at_once) {
+        if (chain_.reverse_) pull_back(first, min(at_once, total - first), n_rows, jacobian);
+        else push_forward(first, min(at_once, total - first), n_rows, jacobian);
+    }
+}
+
+// Direction d of column c is column d * n_columns + c.
+template <class T>
+void Chain<T>::Pass::scale_by_slopes(const Layer &layer, Columns<T> values, size_t count, size_t n_columns) const {
+    for (size_t d = 0; d < count; ++d)
+        for (size_t c = 0; c < n_columns; ++c) {
+            Vec<T> *const column = values[d * n_columns + c];
+            const Vec<T> *const slopes = slopes_[c] + layer.first_slope;
+            for (size_t i = 0, width = layer.dense.n_out; i < width; ++i) column[i] *= slopes[i];
+        }
+}
+
+template <class T> void Chain<T>::Pass::push_forward(size_t first, size_t count, size_t n_rows, Columns<T> jacobian) {
+    const size_t n_columns = ceil_div(n_rows, lanes<T>), n = chain_.n_inputs;
+    const Dense<T> &entry = chain_.layers[0].dense;
+    for (size_t d = 0; d < count; ++d)
+        for (size_t i = 0; i < entry.n_out; ++i) {
+            const T weight = entry.weight(i, first + d);
+            for (size_t c = 0; c < n_columns; ++c) front_[d * n_columns + c][i] = weight * slopes_[c][i];
+        }
+    for (size_t k = 1; k < chain_.layers.size(); ++k) {
+        exchange(front_, back_);
+        chain_.layers[k].dense.apply(back_, count * n_columns * lanes<T>, front_, false);
+        if (k + 1 < chain_.layers.size()) scale_by_slopes(chain_.layers[k], front_, count, n_columns);
+    }
+    for (size_t d = 0; d < count; ++d)
+        for (size_t c = 0; c < n_columns; ++c)
+            for (size_t o = 0; o < chain_.n_outputs; ++o) jacobian[c][o * n + first + d] = front_[d * n_columns + c][o];
+}
+
+template <class T> void Chain<T>::Pass::pull_back(size_t first, size_t count, size_t n_rows, Columns<T> jacobian) {
+    const size_t n_columns = ceil_div(n_rows, lanes<T>), n = chain_.n_inputs, last = chain_.layers.size() - 1;
+    const Dense<T> &exit = chain_.layers[last].dense;
+    const Columns<T> slopes = slopes_.from_feature(chain_.layers[last - 1].first_slope);
+    for (size_t d = 0; d < count; ++d)
+        for (size_t i = 0; i < exit.n_in; ++i) {
+            const T weight = exit.weight(first + d, i);
+            for (size_t c = 0; c < n_columns; ++c) front_[d * n_columns + c][i] = weight * slopes[c][i];
+        }
+    for (size_t k = last; k-- > 0;) {
+        exchange(front_, back_);
+        chain_.layers[k].transposed.apply(back_, count * n_columns * lanes<T>, front_, false);
+        if (k > 0) scale_by_slopes(chain_.layers[k - 1], front_, count, n_columns);
+    }
+    for (size_t d = 0; d < count; ++d)
+        for (size_t c = 0; c < n_columns; ++c)
+            for (size_t i = 0; i < n; ++i) jacobian[c][(first + d) * n + i] = front_[d * n_columns + c][i];
+}
+
+template class Chain<float>;
+template class Chain<double>;
+
+}  // namespace fastinv::FASTINV_ISA

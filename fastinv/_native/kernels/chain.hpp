@@ -1,0 +1,47 @@
+// A chain of dense layers on columns: its values and its Jacobian. Both stop before the last
+// activation, which each caller treats in its own way.
+#pragma once
+
+#include "activate.hpp"
+#include "dense.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T> class Chain {
+  public:
+    struct Layer {
+        Dense<T> dense, transposed;
+        fastinv_activation activation;
+        size_t first_slope;
+    };
+
+    Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable);
+
+    class Pass {
+      public:
+        Pass(const Chain &chain, Arena &arena);
+
+        // Leaves `in` as it is. The result lasts until the next call of either function.
+        Columns<T> evaluate(Columns<T> in, size_t n_rows);
+        // At the points last evaluated. Entry (o, i) is feature o * n_inputs + i.
+        void differentiate(size_t n_rows, Columns<T> jacobian);
+
+      private:
+        void push_forward(size_t first, size_t count, size_t n_rows, Columns<T> jacobian);
+        void pull_back(size_t first, size_t count, size_t n_rows, Columns<T> jacobian);
+        void scale_by_slopes(const Layer &layer, Columns<T> values, size_t count, size_t n_columns) const;
+
+        const Chain &chain_;
+        Columns<T> front_, back_, slopes_;
+    };
+
+    Array<Layer> layers;
+    size_t n_inputs, n_outputs, n_weights = 0, widest = 0;
+    size_t columns;  // the most that a pass takes at once
+
+  private:
+    size_t n_slopes_ = 0, directions_ = 1;
+    bool reverse_ = false;
+};
+
+}  // namespace fastinv::FASTINV_ISA

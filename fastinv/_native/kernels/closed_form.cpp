@@ -1,0 +1,157 @@
+#include "closed_form.hpp"
+
+#include "judge.hpp"
+
+namespace fastinv::FASTINV_ISA {
+namespace {
+
+constexpr size_t most_columns = 16;
+
+template <class T> class ClosedForm final : public fastinv_stage {
+  public:
+    ClosedForm(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *specs)
+        : goal_(goal), n_(goal_.network.n_inputs), m_(goal_.network.n_outputs), steps_(n_steps),
+          output_(goal_.network.output.offset.begin(), goal_.network.output.scale.begin(), m_), tol_(m_),
+          range_(range_of(specs[0].affine.activation)), widest_(m_) {
+        size_t n_weights = 0;
+        for (size_t k = 0; k < n_steps; ++k) {
+            const fastinv_layer &spec = specs[k].affine;
+            steps_[k] = {Dense<T>(spec.n_out, spec.n_in, spec.weights, spec.n_in, 1, spec.bias), spec.activation, specs[k].layer};
+            n_weights += steps_[k].dense.size();
+            widest_ = max(widest_, spec.n_in);
+        }
+        // Narrow rows would leave most lanes of the direct product empty.
+        writes_rows_directly_ = n_ % lanes<T> == 0 || n_ > 4 * lanes<T>;
+        if (!writes_rows_directly_) widest_ = max(widest_, n_);
+        columns_ = min(most_columns, tile_columns<T>(n_weights, widest_));
+        for (size_t o = 0; o < m_; ++o) tol_[o] = T(goal_.tol[o] / __builtin_fabs(goal_.network.output.scale[o]));
+        workspace_size = Arena::size_of<Scratch>(*this);
+    }
+
+    void run(const fastinv_batch &batch, void *workspace) const override {
+        Arena arena(workspace);
+        Scratch scratch(*this, arena);
+        const size_t tile = columns_ * lanes<T>;
+        for (size_t row = 0; row < batch.n_rows; row += tile) run_tile(batch, row, min(tile, batch.n_rows - row), scratch);
+    }
+
+  private:
+    struct Step {
+        Dense<T> dense;
+        fastinv_activation activation;
+        int layer;
+    };
+
+    struct Scratch {
+        Scratch(const ClosedForm &plan, Arena &arena)
+            : front(arena, plan.columns_, plan.widest_), back(arena, plan.columns_, plan.widest_), judge(plan.goal_, arena) {}
+
+        Columns<T> front, back;
+        Judge judge;
+        Mask<T> valid[most_columns], near_edge[most_columns], relaxed[most_columns];
+        Mask<T> left_at[most_columns];  // a layer, or -1
+    };
+
+    void run_tile(const fastinv_batch &batch, size_t first, size_t n_rows, Scratch &scratch) const {
+        const size_t n_columns = ceil_div(n_rows, lanes<T>);
+        const T *const targets = static_cast<const T *>(batch.targets) + first * m_;
+        T *const x = static_cast<T *>(batch.x) + first * n_;
+
+        for (size_t c = 0; c < n_columns; ++c) scratch.relaxed[c] = Mask<T>{};
+        walk_back(targets, n_rows, scratch);
+        // The exact inverse of a nearly saturated output is huge. If it fails, a point within tol may not.
+        bool again = false;
+        for (size_t c = 0; c < n_columns; ++c) again |= any(scratch.relaxed[c] = scratch.near_edge[c] & (scratch.left_at[c] >= 0));
+        if (again) walk_back(targets, n_rows, scratch);
+
+        unsigned failed[most_columns];
+        for (size_t c = 0; c < n_columns; ++c) {
+            const Mask<T> none{}, inside = scratch.valid[c] & (scratch.left_at[c] < 0);
+            failed[c] = lane_bits(~inside);
+            // One NaN fills the row through the product.
+            scratch.front[c][0] = inside ? scratch.front[c][0] : splat<T>(not_a_number);
+            const Mask<T> failure = scratch.valid[c] ? none + int(FASTINV_OUT_OF_DOMAIN) : none + int(FASTINV_INVALID);
+            const size_t row = first + c * lanes<T>, count = first + n_rows - row;
+            store_lanes(batch.status + row, inside ? none + int(FASTINV_UNVERIFIED) : failure, count);
+            store_lanes(batch.layer + row, scratch.valid[c] ? scratch.left_at[c] : none - 1, count);
+        }
+        if (writes_rows_directly_) {
+            steps_.back().dense.apply_to_rows(scratch.front, n_rows, x);
+        } else {
+            steps_.back().dense.apply(scratch.front, n_rows, scratch.back);
+            store_columns(scratch.back, n_rows, n_, x);
+        }
+        if (!batch.residual) return;
+
+        uint8_t verdicts[most_columns * lanes<T>];
+        scratch.judge.check(x, targets, n_rows, verdicts, batch.residual + first);
+        for (size_t row = 0; row < n_rows; ++row) {
+            const bool has_image = !(failed[row / lanes<T>] >> row % lanes<T> & 1);
+            batch.status[first + row] = has_image ? verdicts[row] : batch.status[first + row];
+            batch.residual[first + row] = has_image ? batch.residual[first + row] : not_a_number;
+        }
+    }
+
+    // Leaves the last product's operand in scratch.front.
+    void walk_back(const T *targets, size_t n_rows, Scratch &scratch) const {
+        const size_t n_columns = ceil_div(n_rows, lanes<T>);
+        load_columns<T>(targets, n_rows, m_, scratch.front);
+        for (size_t c = 0; c < n_columns; ++c) {
+            scratch.valid[c] = all_finite(scratch.front[c], m_);
+            output_.to_network(scratch.front[c]);
+            scratch.near_edge[c] = aim_inside(scratch.front[c], scratch.relaxed[c]);
+            scratch.left_at[c] = Mask<T>{} - 1;
+        }
+        for (const Step &step : steps_) {
+            for (size_t c = 0; c < n_columns; ++c) {
+                const Mask<T> inside = deactivate<T>(step.activation, scratch.front[c], step.dense.n_in);
+                scratch.left_at[c] = ~inside & (scratch.left_at[c] < 0) ? Mask<T>{} + step.layer : scratch.left_at[c];
+            }
+            if (&step == &steps_.back()) return;
+            step.dense.apply(scratch.front, n_rows, scratch.back);
+            exchange(scratch.front, scratch.back);
+        }
+    }
+
+    // Moves a target that is on or just past an end of the range to the middle of the part of
+    // target +- tol that is in range. In `relaxed` lanes, also one that is just inside.
+    // Returns the lanes that relaxing would change.
+    Mask<T> aim_inside(Vec<T> *column, Mask<T> relaxed) const {
+        Mask<T> near_edge{};
+        if (range_.low == -infinity) return near_edge;
+        const T low = range_.low, high = range_.high, step = range_.closed ? 0 : Format<T>::epsilon / 2;
+        const Vec<T> lowest = splat<T>(low == 0 && step ? Format<T>::smallest : low * (1 - step)), highest = splat(high * (1 - step));
+        // Softmax takes whatever the small classes gain from the large ones.
+        const bool shares = is<Softmax>(steps_[0].activation);
+        const T part = range_.closed ? 0 : shares ? T(0.5) / m_ : T(0.5);
+        for (size_t o = 0; o < m_; ++o) {
+            const Vec<T> y = column[o], above_low = y - low, below_high = high - y;
+            if (!any(min(above_low, below_high) <= tol_[o])) continue;
+            const Vec<T> raised = max(low + part * (above_low + tol_[o]), lowest);
+            const Vec<T> lowered = high == T(infinity) ? y : min(high - part * (below_high + tol_[o]), highest);
+            const Mask<T> outside = (y <= low) | (y >= high), reachable = min(above_low, below_high) >= -tol_[o];
+            const Vec<T> aim = above_low < below_high ? max(raised, y) : min(lowered, y);
+            column[o] = reachable & (outside | relaxed) ? aim : y;
+            near_edge |= ~outside & (aim != y);
+        }
+        return near_edge;
+    }
+
+    const Goal goal_;
+    const size_t n_, m_;
+    Array<Step> steps_;
+    const Scaling<T> output_;
+    Array<T> tol_;  // in the network's units
+    const Range range_;
+    size_t widest_, columns_;
+    bool writes_rows_directly_;
+};
+
+}  // namespace
+
+fastinv_stage *make_closed_form(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps) {
+    if (goal.dtype == FASTINV_FLOAT32) return new ClosedForm<float>(goal, n_steps, steps);
+    return new ClosedForm<double>(goal, n_steps, steps);
+}
+
+}  // namespace fastinv::FASTINV_ISA

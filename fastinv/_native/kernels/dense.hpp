@@ -1,0 +1,43 @@
+// Products of a packed matrix with columns.
+#pragma once
+
+#include "columns.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+// The register block: this many broadcast values times this many vectors.
+template <class T> constexpr size_t block_scalars = vector_bytes == 64 ? 8 : min<size_t>(4, lanes<T>);
+template <class T> constexpr size_t block_vectors = block_scalars<T> == 2 ? 6 : 3;
+
+// out = W in + bias. Every path adds the terms in the same order, so a row's bits do not depend on
+// how many rows travel with it.
+template <class T> class Dense {
+  public:
+    Dense() = default;
+    // Entry (o, i) is weights[o * out_step + i * in_step]. The bias may be null.
+    Dense(size_t n_out, size_t n_in, const double *weights, size_t out_step, size_t in_step, const double *bias);
+
+    void apply(Columns<T> in, size_t n_rows, Columns<T> out, bool with_bias = true) const;
+    // Writes row-major rows, at no cost for the transposition.
+    void apply_to_rows(Columns<T> in, size_t n_rows, T *rows) const;
+
+    T weight(size_t o, size_t i) const { return panels_[o / lanes<T> * n_in + i][o % lanes<T>]; }
+    T bias(size_t o) const { return bias_[o / lanes<T>][o % lanes<T>]; }
+    size_t size() const { return n_in * n_out; }
+
+    size_t n_out = 0, n_in = 0;
+
+  private:
+    void apply_to_few(const Vec<T> *in, size_t n_rows, Vec<T> *out) const;
+
+    // A panel has a column's shape, with outputs for lanes. Either can so be the broadcast operand.
+    Array<Vec<T>> panels_, bias_;
+};
+
+// Columns per tile: enough to pay for fetching `n_weights`, few enough to stay in cache.
+template <class T> size_t tile_columns(size_t n_weights, size_t widest) {
+    const bool weights_leave_cache = n_weights * sizeof(T) > 400'000, tile_fits = widest <= 1024;
+    return block_vectors<T> * (weights_leave_cache && tile_fits ? 2 : 1);
+}
+
+}  // namespace fastinv::FASTINV_ISA

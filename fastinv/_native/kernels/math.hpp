@@ -1,0 +1,127 @@
+// Elementary functions on vectors. exp, log, tanh and atanh stay within 4 ulp, with or without FMA.
+#pragma once
+
+#include "coefficients.hpp"
+#include "simd.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+constexpr double ln2 = 0.693147180559945309417;
+// The high part has few bits, so that its product with an exponent is exact.
+template <class T> constexpr T ln2_high = sizeof(T) == 4 ? 0.693359375 : 6.93147180369123816490e-01;
+template <class T> constexpr T ln2_low = sizeof(T) == 4 ? -2.12194440054690583e-4 : 1.90821492927058770002e-10;
+// Adding this rounds to a whole number and leaves that number in the low bits.
+template <class T> constexpr T rounder = T(3) * T(uint64_t(1) << (Format<T>::mantissa_bits - 1));
+
+template <class V, class T, size_t N> FASTINV_INLINE V polynomial(V x, const T (&coefficients)[N]) {
+    V sum = splat(coefficients[0]);
+#pragma GCC unroll 32
+    for (size_t k = 1; k < N; ++k) sum = fma(sum, x, splat(coefficients[k]));
+    return sum;
+}
+
+// e^x = 2^whole (1 + excess)
+template <class V, class T = Element<V>> struct ReducedExp {
+    V shifted, whole, excess;
+
+    FASTINV_INLINE explicit ReducedExp(V x) {
+        shifted = fma(x, splat<T>(1 / ln2), splat(rounder<T> + Format<T>::exponent_bias));
+        whole = shifted - (rounder<T> + Format<T>::exponent_bias);
+        const V r = fma(whole, splat(-ln2_low<T>), fma(whole, splat(-ln2_high<T>), x));
+        excess = fma(r * r, polynomial(r, Coefficients<T>::expm1_tail), r);
+    }
+
+    // 2^whole, where that is a normal number.
+    FASTINV_INLINE V power() const { return (V)(bits(shifted) << Format<T>::mantissa_bits); }
+    FASTINV_INLINE V minus_one() const { return fma(power(), excess, power() - 1); }
+};
+
+template <class V, class T = Element<V>> FASTINV_INLINE V exp(V x) {
+    constexpr T limit = sizeof(T) == 4 ? 105 : 750;
+    const ReducedExp<V> reduced(clip(x, splat(-limit), splat(limit)));
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_scalef_ps(reduced.excess + 1, reduced.whole);
+    else return _mm512_scalef_pd(reduced.excess + 1, reduced.whole);
+#else
+    // Two half powers reach subnormal and infinite results with one rounding.
+    const auto twice_biased = bits(reduced.shifted + Format<T>::exponent_bias), half = twice_biased >> 1;
+    return (reduced.excess + 1) * (V)(half << Format<T>::mantissa_bits) *
+           (V)((twice_biased - half) << Format<T>::mantissa_bits);
+#endif
+}
+
+// For x <= 0.
+template <class V, class T = Element<V>> FASTINV_INLINE V expm1_of_negative(V x) {
+    return ReducedExp<V>(max(splat<T>(-40), x)).minus_one();
+}
+
+template <class V, class T = Element<V>> FASTINV_INLINE V tanh(V x) {
+    const V size = min(splat<T>(20), abs(x));
+    const V grown = ReducedExp<V>(size + size).minus_one();
+    return with_sign_of(x, grown / (grown + 2));
+}
+
+// For |s| <= 0.2.
+template <class V> FASTINV_INLINE V atanh_of_small(V s) {
+    const V square = s * s;
+    return fma(s * square, polynomial(square, Coefficients<Element<V>>::atanh_tail), s);
+}
+
+// The exponent field of `field`, which holds nothing else, as a number.
+template <class T> FASTINV_INLINE Vec<T> exponent_value(Bits<T> field) {
+    return (Vec<T>)((field >> Format<T>::mantissa_bits) | bits(splat(rounder<T>))) - rounder<T>;
+}
+
+// For |x| < 1, with one division: if 2^k is near (1 + x) / (1 - x) and d = 2^k (1 - x), then
+// atanh(x) = k ln(2) / 2 + atanh((1 + x - d) / (1 + x + d)).
+template <class V, class T = Element<V>> FASTINV_INLINE V atanh(V x) {
+    const V size = abs(x), above = 1 + size, below = 1 - size;
+    constexpr uint64_t unit = uint64_t(1) << Format<T>::mantissa_bits;
+    const Bits<T> k = (bits(above) - bits(below) + unit / 2) & bits(splat<T>(infinity));
+    const V scaled = (V)(bits(below) + k);
+    const V s = k == 0 ? size : ((1 - scaled) + size) / (above + scaled);
+#if defined(__AVX512F__)
+    constexpr bool converts_directly = true;
+#else
+    constexpr bool converts_directly = sizeof(T) == 4;
+#endif
+    if constexpr (converts_directly)
+        return with_sign_of(x, fma(__builtin_convertvector((Mask<T>)k, V), splat<T>(ln2 / 2 / unit), atanh_of_small(s)));
+    else
+        return with_sign_of(x, fma(exponent_value<T>(k), splat<T>(ln2 / 2), atanh_of_small(s)));
+}
+
+// For finite x > 0.
+template <class V, class T = Element<V>> FASTINV_INLINE V log(V x) {
+    const auto subnormal = x < Format<T>::smallest;
+    x = subnormal ? x * T(0x1p60) : x;
+    const Bits<T> one = bits(splat<T>(1));
+    const Bits<T> field = (bits(x) + (one - bits(splat<T>(0.70710678118654752)))) & bits(splat<T>(infinity));
+    const V k = exponent_value<T>(field) - (subnormal ? splat<T>(Format<T>::exponent_bias + 60) : splat<T>(Format<T>::exponent_bias));
+    const V f = (V)(bits(x) - field + one) - 1, s = f / (f + 2), square = s * s;
+    // log(1 + f) = 2 atanh(s) and 2 s = f - s f, so the exact f leads and the division's error follows.
+    const V tail = (square + square) * polynomial(square, Coefficients<T>::atanh_tail);
+    return fma(k, splat(ln2_high<T>), f + fma(s, tail - f, k * ln2_low<T>));
+}
+
+// For finite x > -1.
+template <class V> FASTINV_INLINE V log1p(V x) {
+    const V sum = 1 + x;
+    return log(sum) + (x - (sum - 1)) / sum;
+}
+
+template <class V, class T = Element<V>> FASTINV_INLINE V sigmoid(V x, V &slope) {
+    const V small = exp(-abs(x)), upper = 1 / (1 + small), lower = small * upper;
+    slope = upper * lower;
+    return x > 0 ? upper : lower;
+}
+
+// The standard normal distribution function.
+template <class V, class T = Element<V>> FASTINV_INLINE V normal_cdf(V x, V &density) {
+    const V size = min(splat<T>(40), abs(x)), t = 4 / (4 + size), bell = exp(T(-0.5) * size * size);
+    const V tail = bell * t * polynomial(t + t - 1, Coefficients<T>::normal_tail);
+    density = bell * T(0.398942280401432677940);
+    return x > 0 ? 1 - tail : tail;
+}
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,70 @@
+// Memory that plans own, and scratch that runs borrow.
+#pragma once
+
+#include <new>
+
+#include "simd.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+constexpr size_t cache_line = 64;
+
+// A fixed array, aligned to a cache line, of value-initialised items.
+template <class Item> class Array {
+  public:
+    Array() = default;
+    explicit Array(size_t size)
+        : items_(static_cast<Item *>(::operator new(size * sizeof(Item), std::align_val_t(cache_line)))), size_(size) {
+        for (size_t i = 0; i < size; ++i) new (items_ + i) Item();
+    }
+    template <class Source> Array(const Source *source, size_t size) : Array(size) {
+        for (size_t i = 0; i < size; ++i) items_[i] = Item(source[i]);
+    }
+    Array(Array &&other) { swap(other); }
+    Array &operator=(Array &&other) { return swap(other), *this; }
+    ~Array() {
+        for (size_t i = 0; i < size_; ++i) items_[i].~Item();
+        ::operator delete(items_, std::align_val_t(cache_line));
+    }
+
+    size_t size() const { return size_; }
+    Item *begin() const { return items_; }
+    Item *end() const { return items_ + size_; }
+    Item &back() const { return items_[size_ - 1]; }
+    Item &operator[](size_t i) const { return items_[i]; }
+
+  private:
+    void swap(Array &other) {
+        Item *const items = items_;
+        const size_t size = size_;
+        items_ = other.items_, size_ = other.size_;
+        other.items_ = items, other.size_ = size;
+    }
+
+    Item *items_ = nullptr;
+    size_t size_ = 0;
+};
+
+// Hands out pieces of a workspace. Taking the same pieces from an arena with no workspace measures
+// them, so that a size and a layout cannot disagree.
+class Arena {
+  public:
+    explicit Arena(void *workspace = nullptr) : next_(ceil_div(uintptr_t(workspace), cache_line) * cache_line) {}
+
+    template <class Item> Item *take(size_t count) {
+        Item *const piece = reinterpret_cast<Item *>(next_);
+        next_ += ceil_div(count * sizeof(Item), cache_line) * cache_line;
+        return piece;
+    }
+
+    template <class Scratch, class Plan> static size_t size_of(const Plan &plan) {
+        Arena arena;
+        Scratch{plan, arena};
+        return arena.next_ + cache_line;
+    }
+
+  private:
+    uintptr_t next_;
+};
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,72 @@
+#include "network.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T>
+Network<T>::Network(const fastinv_network_spec &spec, fastinv_quantity wanted)
+    : chain(spec.n_layers, spec.layers, wanted == FASTINV_JACOBIANS),
+      input(spec.input.offset, spec.input.scale, chain.n_inputs), output(spec.output.offset, spec.output.scale, chain.n_outputs) {
+    quantity = wanted;
+    n_inputs = chain.n_inputs;
+    n_outputs = chain.n_outputs;
+    workspace_size = Arena::size_of<Pass>(*this);
+}
+
+template <class T> void Network<T>::run(size_t n_rows, const void *x, void *out, void *workspace) const {
+    Arena arena(workspace);
+    Pass pass(*this, arena);
+    const size_t width = quantity == FASTINV_JACOBIANS ? n_outputs * n_inputs : n_outputs;
+    for (size_t row = 0; row < n_rows; row += tile_rows()) {
+        const size_t count = min(tile_rows(), n_rows - row);
+        const T *const rows = static_cast<const T *>(x) + row * n_inputs;
+        store_columns(quantity == FASTINV_JACOBIANS ? pass.jacobians(rows, count) : pass.values(rows, count), count, width,
+                      static_cast<T *>(out) + row * width);
+    }
+}
+
+template <class T>
+Network<T>::Pass::Pass(const Network &network, Arena &arena)
+    : network_(network), pass_(network.chain, arena), inputs_(arena, network.chain.columns, network.n_inputs),
+      slopes_(arena, network.quantity == FASTINV_JACOBIANS ? network.chain.columns : 0, network.n_outputs),
+      jacobian_(arena, network.quantity == FASTINV_JACOBIANS ? network.chain.columns : 0, network.n_outputs * network.n_inputs) {}
+
+template <class T> Columns<T> Network<T>::Pass::evaluate(size_t n_rows) {
+    const size_t n_columns = ceil_div(n_rows, lanes<T>);
+    for (size_t c = 0; c < n_columns; ++c) network_.input.to_network(inputs_[c]);
+    const Columns<T> outputs = pass_.evaluate(inputs_, n_rows);
+    for (size_t c = 0; c < n_columns; ++c) {
+        if (network_.quantity == FASTINV_JACOBIANS) activate<T>(network_.output_activation(), outputs[c], network_.n_outputs, slopes_[c]);
+        else activate<T>(network_.output_activation(), outputs[c], network_.n_outputs);
+        network_.output.to_user(outputs[c]);
+    }
+    return outputs;
+}
+
+template <class T> Columns<T> Network<T>::Pass::jacobians(const T *x, size_t n_rows) {
+    const size_t n = network_.n_inputs, m = network_.n_outputs;
+    values(x, n_rows);
+    pass_.differentiate(n_rows, jacobian_);
+    for (size_t c = 0; c < ceil_div(n_rows, lanes<T>); ++c) {
+        // Slopes of piecewise linear units would hide that the point is not finite.
+        const Vec<T> poison = has_finite_inputs(c) ? Vec<T>{} : splat<T>(not_a_number);
+        for (size_t i = 0; i < n; ++i) {
+            Vec<T> *const entries = jacobian_[c] + i;
+            Vec<T> shared = poison;
+            if (is<Softmax>(network_.output_activation()))
+                for (size_t o = 0; o < m; ++o) shared = fma(slopes_[c][o], entries[o * n], shared);
+            for (size_t o = 0; o < m; ++o)
+                entries[o * n] = (entries[o * n] - shared) * slopes_[c][o] * (network_.output.scale[o] * network_.input.reciprocal[i]);
+        }
+    }
+    return jacobian_;
+}
+
+template class Network<float>;
+template class Network<double>;
+
+fastinv_network *make_network(const fastinv_network_spec &spec, fastinv_dtype dtype, fastinv_quantity quantity) {
+    if (dtype == FASTINV_FLOAT32) return new Network<float>(spec, quantity);
+    return new Network<double>(spec, quantity);
+}
+
+}  // namespace fastinv::FASTINV_ISA

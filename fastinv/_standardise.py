@@ -1,0 +1,23 @@
+"""A network's layers as the planners want them."""
+
+import numpy as np
+
+from ._activations import IDENTITY
+from ._layers import Layer, Scaling
+from ._network import Network
+
+
+def standard_layers(network: Network, units: Scaling) -> list[Layer]:
+    """Layers that take inputs in `units`, with each linear layer folded into the next."""
+    first = network._layers[0]
+    # Standardised units: a minimum norm in raw units would depend on each input's unit of measure.
+    weights = first.weights * (units.scale / network._input.scale)
+    bias = first.bias + first.weights @ network._input.inner(units.offset)
+    layers = [Layer(weights, bias, first.activation, first.index)]
+    for layer in network._layers[1:]:
+        if layers[-1].activation == IDENTITY:
+            below = layers.pop()
+            weights = np.ascontiguousarray(layer.weights @ below.weights)
+            layer = Layer(weights, layer.weights @ below.bias + layer.bias, layer.activation, layer.index)
+        layers.append(layer)
+    return layers

@@ -1,0 +1,89 @@
+"""Spreads chunks of rows over threads.
+
+The threads live for one call, so a fork never inherits a pool, and there is no runtime to clash with another
+library's. The caller works too, and meets Ctrl-C between its chunks.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from ._arrays import whole_number
+
+# Costs are in float32 multiply-adds, of which a core does about 5e10 a second.
+_WORTH_A_THREAD = 1.5e7
+_PER_CHUNK = 4e8
+# Caps the copy made of a chunk that is strided or of another type.
+_VALUES_PER_CHUNK = 2**18
+_TILE_MULTIPLE = 96
+
+
+def cgroup_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The CPUs' worth of time that a container allows, in version 2 or 1 of control groups."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return quota / period
+    return math.inf
+
+
+_own_quota = cache(cgroup_quota)
+
+
+def usable_cpus() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, _own_quota()))
+
+
+def checked_threads(threads: int | None) -> int | None:
+    return None if threads is None else whole_number(threads, "threads", 1)
+
+
+def runs_inline(n_rows: int, row_cost: float) -> bool:
+    return n_rows * row_cost < 2 * _WORTH_A_THREAD
+
+
+def run_chunks(work: Callable[[slice], None], n_rows: int, row_cost: float, row_width: int, threads: int | None) -> None:
+    """Calls `work` on slices that cover the rows once. The first error stops the rest and is raised here."""
+    n_threads = max(1, min(threads or n_rows, usable_cpus(), int(n_rows * row_cost / _WORTH_A_THREAD)))
+    largest = min(_PER_CHUNK / row_cost, _VALUES_PER_CHUNK / row_width)
+    lock = threading.Lock()
+    errors: list[BaseException] = []
+    taken = 0
+
+    def work_until_done() -> None:
+        nonlocal taken
+        try:
+            while not errors:
+                with lock:
+                    # Chunks shrink toward the end, so that the threads finish together.
+                    size = largest if n_threads == 1 else min(largest, max(largest / 8, (n_rows - taken) / (2 * n_threads)))
+                    size = min(size, n_rows / n_threads)
+                    start, taken = taken, min(n_rows, taken + _TILE_MULTIPLE * max(1, math.ceil(size / _TILE_MULTIPLE)))
+                    chunk = slice(start, taken)
+                if start == n_rows:
+                    return
+                work(chunk)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [threading.Thread(target=work_until_done, name="fastinv") for _ in range(n_threads - 1)]
+    try:
+        for helper in helpers:
+            helper.start()
+        work_until_done()
+        for helper in helpers:
+            helper.join()
+    except BaseException as error:
+        errors.append(error)
+        for helper in helpers:
+            if helper.is_alive():
+                helper.join()
+    if errors:
+        raise errors[0]

@@ -1,0 +1,63 @@
+"""Builds the bridge and the core, with the core's kernels compiled once per instruction path."""
+
+import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NATIVE = Path("fastinv/_native")
+HEADERS = ["fastinv/include/fastinv.h", *map(str, sorted(NATIVE.rglob("*.hpp")))]
+
+# These come after the user's flags, which would otherwise drop -O3 or change the rounding.
+CORE_FLAGS = ["-std=c++17", "-O3", "-g1", "-fvisibility=hidden", "-fno-fast-math", "-ffp-contract=off"]
+CORE_FLAGS += ["-fno-math-errno", "-fno-strict-aliasing"]
+PATHS: dict[str, list[str]] = {"portable": []}
+if "x86_64" in sysconfig.get_platform():
+    PATHS["avx2"] = ["-mavx2", "-mfma"]
+    PATHS["avx512"] = [*PATHS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+
+
+class BuildWithCore(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name == "fastinv._kernels":
+            jobs = [(source, "common", []) for source in sorted(NATIVE.glob("*.cpp"))]
+            for name, flags in PATHS.items():
+                jobs += [(source, name, [f"-DFASTINV_ISA={name}", *flags]) for source in sorted(NATIVE.glob("*/*.cpp"))]
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                ext.extra_objects = list(pool.map(lambda job: self.compile_core(*job), jobs))
+            ext.depends += ext.extra_objects
+        super().build_extension(ext)
+
+    def compile_core(self, source: Path, folder: str, flags: list[str]) -> str:
+        output_dir = os.path.join(self.build_temp, folder)
+        (target,) = self.compiler.object_filenames([str(source)], output_dir=output_dir)
+        changed = max(map(os.path.getmtime, [source, __file__, *HEADERS]))
+        if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            self.compiler.compile(
+                [str(source)], output_dir, include_dirs=["fastinv/include"], extra_postargs=CORE_FLAGS + flags
+            )
+        return target
+
+
+def bridge(name: str) -> Extension:
+    return Extension(
+        f"fastinv.{name}",
+        [f"fastinv/{name}.pyx"],
+        include_dirs=["fastinv/include", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=["-O2", "-g1"],
+        depends=list(HEADERS),
+        language="c++",
+    )
+
+
+setup(
+    ext_modules=cythonize([bridge("_kernels"), bridge("_lapack")], build_dir="build", language_level=3),
+    cmdclass={"build_ext": BuildWithCore},
+)

@@ -1,0 +1,59 @@
+"""Writes the core's polynomial coefficients: python tools/fit_polynomials.py"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import mpmath as mp
+
+HEADER = Path(__file__).parents[1] / "fastinv/_native/kernels/coefficients.hpp"
+
+
+def expm1_tail(r: mp.mpf) -> mp.mpf:
+    """(e^r - 1 - r) / r^2"""
+    return mp.hyp1f1(1, 3, r) / 2
+
+
+def atanh_tail(square: mp.mpf) -> mp.mpf:
+    """(atanh(s) - s) / s^3 as a function of s^2"""
+    return mp.hyp2f1(1, 1.5, 2.5, square) / 3
+
+
+def normal_tail(w: mp.mpf) -> mp.mpf:
+    """Phi(-a) e^(a^2/2) / t as a function of w = 2t - 1, where t = 4 / (4 + a)"""
+    t = (w + 1) / 2
+    a = 4 / t - 4
+    return mp.ncdf(-a) * mp.exp(a * a / 2) / t
+
+
+# Name, function, interval, and the number of coefficients in float and in double.
+FITS: list[tuple[str, Callable[[mp.mpf], mp.mpf], tuple[float, float], dict[str, int]]] = [
+    ("expm1_tail", expm1_tail, (-0.3467, 0.3467), {"float": 5, "double": 11}),
+    ("atanh_tail", atanh_tail, (0.0, 0.0405), {"float": 3, "double": 8}),
+    ("normal_tail", normal_tail, (-0.82, 1.0), {"float": 10, "double": 23}),
+]
+
+
+def main() -> None:
+    mp.mp.dps = 60
+    lines = [
+        "// Written by tools/fit_polynomials.py. Chebyshev fits, highest power first.",
+        "#pragma once",
+        "",
+        "namespace fastinv::FASTINV_ISA {",
+        "",
+        "template <class T> struct Coefficients;",
+    ]
+    for c_type, suffix in (("float", "f"), ("double", "")):
+        lines += ["", f"template <> struct Coefficients<{c_type}> {{"]
+        for name, function, interval, counts in FITS:
+            lines += [f"    // {function.__doc__}", f"    static constexpr {c_type} {name}[] = {{"]
+            fitted = mp.chebyfit(function, interval, counts[c_type])
+            lines += [f"        {float(value)!r}{suffix}," for value in fitted]
+            lines.append("    };")
+        lines.append("};")
+    lines += ["", "}  // namespace fastinv::FASTINV_ISA", ""]
+    HEADER.write_text("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
