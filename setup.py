@@ -15,7 +15,7 @@ HEADERS = ["fastinv/include/fastinv.h", *map(str, sorted(NATIVE.rglob("*.hpp")))
 
 # These come after the user's flags, which would otherwise drop -O3 or change the rounding.
 CORE_FLAGS = ["-std=c++17", "-O3", "-g1", "-fvisibility=hidden", "-fno-fast-math", "-ffp-contract=off"]
-CORE_FLAGS += ["-fno-math-errno", "-fno-strict-aliasing"]
+CORE_FLAGS += ["-fno-math-errno", "-fno-strict-aliasing", "-Wno-bitwise-conditional-parentheses"]
 PATHS: dict[str, list[str]] = {"portable": []}
 if "x86_64" in sysconfig.get_platform():
     PATHS["avx2"] = ["-mavx2", "-mfma"]

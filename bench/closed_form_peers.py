@@ -14,14 +14,18 @@ Layers = list[tuple[Any, Any]]
 
 def random_layers(sizes: tuple[int, ...]) -> Layers:
     random = np.random.default_rng(0)
-    return [(random.normal(0, n_in**-0.5, (n_out, n_in)), random.normal(0, 0.02, n_out)) for n_in, n_out in pairwise(sizes)]
+    return [
+        (random.normal(0, n_in**-0.5, (n_out, n_in)), random.normal(0, 0.02, n_out)) for n_in, n_out in pairwise(sizes)
+    ]
 
 
 def prepared(layers: Layers, dtype: Any) -> tuple[Layers, Layers]:
     """(matrix, shift) pairs for `h @ matrix + shift`: backwards with the bias folded in, and forwards."""
     backward = [(np.linalg.pinv(weights).T, -np.linalg.pinv(weights) @ bias) for weights, bias in reversed(layers)]
     forward = [(weights.T, bias) for weights, bias in layers]
-    backward, forward = ([(np.ascontiguousarray(a, dtype), b.astype(dtype)) for a, b in chain] for chain in (backward, forward))
+    backward, forward = (
+        [(np.ascontiguousarray(a, dtype), b.astype(dtype)) for a, b in chain] for chain in (backward, forward)
+    )
     return backward, forward
 
 

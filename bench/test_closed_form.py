@@ -10,7 +10,12 @@ from timing import against, race
 import fastinv as fi
 
 # Layer sizes: (rows in the batch, target ratio)
-CASES = {(16, 16, 4): (1_000_000, 5), (64, 32, 8): (500_000, 3.5), (256, 128, 64, 16): (100_000, 1.8), (784, 256, 10): (30_000, 1.3)}
+CASES = {
+    (16, 16, 4): (1_000_000, 5),
+    (64, 32, 8): (500_000, 3.5),
+    (256, 128, 64, 16): (100_000, 1.8),
+    (784, 256, 10): (30_000, 1.3),
+}
 LIBRARIES = {"NumPy": peers.with_numpy, "PyTorch": peers.with_torch, "JAX": peers.with_jax}
 
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -50,7 +55,13 @@ def test_unchecked(benchmark, report, quick, sizes, dtype):
     best = race(benchmark, contenders, rounds=1 if quick else 7)
     ratio = min(best[name] for name in LIBRARIES) / best["fastinv"]
     rates = {name: rate(len(y), seconds) for name, seconds in best.items()}
-    row = {"network": label(sizes), "dtype": dtype, **rates, "ratio": f"{ratio:.2f}x", "target": against(ratio, CASES[sizes][1])}
+    row = {
+        "network": label(sizes),
+        "dtype": dtype,
+        **rates,
+        "ratio": f"{ratio:.2f}x",
+        "target": against(ratio, CASES[sizes][1]),
+    }
     report("closed form, verify=False: million targets a second", row)
 
 
@@ -64,7 +75,10 @@ def test_checked(benchmark, report, quick, sizes, dtype):
     best = race(benchmark, {"fastinv": lambda: inverter(y), **others}, rounds=1 if quick else 5)
     rates = {name: rate(len(y), seconds) for name, seconds in best.items()}
     ratio = min(best[name] for name in LIBRARIES) / best["fastinv"]
-    report("closed form, checked: million targets a second", {"network": label(sizes), "dtype": dtype, **rates, "ratio": f"{ratio:.2f}x"})
+    report(
+        "closed form, checked: million targets a second",
+        {"network": label(sizes), "dtype": dtype, **rates, "ratio": f"{ratio:.2f}x"},
+    )
 
 
 @each_network
@@ -76,11 +90,16 @@ def test_two_threads(benchmark, report, request, quick, sizes):
     kept, before = one(y), os.sched_getaffinity(0)
     os.sched_setaffinity(0, request.config.all_cpus)
     try:
-        best = race(benchmark, {"two": lambda: two(y, out=kept), "one": lambda: one(y, out=kept)}, rounds=1 if quick else 15)
+        best = race(
+            benchmark, {"two": lambda: two(y, out=kept), "one": lambda: one(y, out=kept)}, rounds=1 if quick else 15
+        )
     finally:
         os.sched_setaffinity(0, before)
     ratio = best["one"] / best["two"]
-    report("closed form, two threads over one", {"network": label(sizes), "ratio": f"{ratio:.2f}x", "target": against(ratio, 1.7)})
+    report(
+        "closed form, two threads over one",
+        {"network": label(sizes), "ratio": f"{ratio:.2f}x", "target": against(ratio, 1.7)},
+    )
 
 
 @each_dtype

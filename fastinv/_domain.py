@@ -20,7 +20,9 @@ class Domain:
 
     def default_tol(self, dtype: DType) -> Floats:
         # A target cannot be stated more finely than its dtype resolves it.
-        return frozen(np.maximum(_RELATIVE_TOL[dtype.itemsize] * self.output_spread, np.finfo(dtype).eps * self.output_size))
+        return frozen(
+            np.maximum(_RELATIVE_TOL[dtype.itemsize] * self.output_spread, np.finfo(dtype).eps * self.output_size)
+        )
 
 
 def standard_units(network: Network) -> Scaling:
@@ -49,6 +51,8 @@ def domain_of(network: Network) -> Domain:
             spread, size = outputs.std(axis=0), np.abs(outputs).max(axis=0)
         # An output that never moved, or overflowed, has only its scaling to go by.
         known = np.isfinite(spread) & (spread > 1e-14 * size)
-        return Domain(units, np.where(known, spread, np.abs(network._output.scale)), np.where(np.isfinite(size), size, 0))
+        return Domain(
+            units, np.where(known, spread, np.abs(network._output.scale)), np.where(np.isfinite(size), size, 0)
+        )
 
     return network._remember("domain", measure)

@@ -172,6 +172,12 @@ cdef class Answers:
         if checked:
             self.residual = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
 
+    def __reduce__(self):
+        return Answers, (0, 0, self.x.dtype, False), (self.x, self.status, self.residual, self.layer)
+
+    def __setstate__(self, state):
+        self.x, self.status, self.residual, self.layer = state
+
 
 cdef class Stage:
     cdef core.fastinv_stage *handle

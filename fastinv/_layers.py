@@ -74,7 +74,9 @@ def checked_layers(
             )
 
     layers = []
-    for index, (matrix, activation) in enumerate(zip(matrices, parse_activations(activations, len(weights)), strict=True)):
+    for index, (matrix, activation) in enumerate(
+        zip(matrices, parse_activations(activations, len(weights)), strict=True)
+    ):
         given = None if biases is None else biases[index]
         bias = np.zeros(len(matrix)) if given is None else np.atleast_1d(numbers(given, f"layer {index}: bias"))
         if bias.shape != (len(matrix),):

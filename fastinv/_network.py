@@ -89,7 +89,9 @@ class Network:
         """The same network with a sample of its training inputs, in the units that it takes."""
         rows, _ = as_rows(data, self.n_inputs, "data", "inputs")
         if len(rows) < 2 or rows.size > MAX_DATA_VALUES:
-            raise ValueError(f"data has shape {rows.shape}; pass 2 rows or more, and at most {MAX_DATA_VALUES:,} values")
+            raise ValueError(
+                f"data has shape {rows.shape}; pass 2 rows or more, and at most {MAX_DATA_VALUES:,} values"
+            )
         require_finite(rows, "data")
         return replace(self, data=frozen(rows))
 
@@ -112,7 +114,12 @@ class Network:
         if self.data is not None:
             arrays["data"] = self.data
         activations = [layer.activation.name for layer in self._layers]
-        header = {"activations": activations, "input_names": self.input_names, "output_names": self.output_names}
+        header: dict[str, Any] = {
+            "activations": activations,
+            "input_names": self.input_names,
+            "output_names": self.output_names,
+        }
+        header["has_data"] = self.data is not None
         _storage.write_archive(path, header, arrays)
 
     @classmethod
@@ -127,9 +134,9 @@ class Network:
             )
             network = network.with_scaling(**{name: arrays[name] for name in _SCALING_ARRAYS})
             network = network.with_names(inputs=header["input_names"], outputs=header["output_names"])
+            return network.with_data(arrays["data"]) if header["has_data"] else network
         except (KeyError, TypeError) as error:
             raise ValueError(f"it lacks a part, or holds one of the wrong kind ({error})") from None
-        return network.with_data(arrays["data"]) if "data" in arrays else network
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, [self.n_inputs, *(len(layer.bias) for layer in self._layers)]))
@@ -147,7 +154,8 @@ class Network:
 
     def _packed(self, dtype: DType, jacobians: bool = False) -> _kernels.PackedNetwork:
         return self._remember(
-            (dtype, jacobians), lambda: _kernels.PackedNetwork(self._layers, self._input, self._output, dtype, jacobians)
+            (dtype, jacobians),
+            lambda: _kernels.PackedNetwork(self._layers, self._input, self._output, dtype, jacobians),
         )
 
     def _row_cost(self, dtype: DType) -> float:

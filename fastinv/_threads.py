@@ -49,7 +49,9 @@ def runs_inline(n_rows: int, row_cost: float) -> bool:
     return n_rows * row_cost < 2 * _WORTH_A_THREAD
 
 
-def run_chunks(work: Callable[[slice], None], n_rows: int, row_cost: float, row_width: int, threads: int | None) -> None:
+def run_chunks(
+    work: Callable[[slice], None], n_rows: int, row_cost: float, row_width: int, threads: int | None
+) -> None:
     """Calls `work` on slices that cover the rows once. The first error stops the rest and is raised here."""
     n_threads = max(1, min(threads or n_rows, usable_cpus(), int(n_rows * row_cost / _WORTH_A_THREAD)))
     largest = min(_PER_CHUNK / row_cost, _VALUES_PER_CHUNK / row_width)
@@ -63,7 +65,11 @@ def run_chunks(work: Callable[[slice], None], n_rows: int, row_cost: float, row_
             while not errors:
                 with lock:
                     # Chunks shrink toward the end, so that the threads finish together.
-                    size = largest if n_threads == 1 else min(largest, max(largest / 8, (n_rows - taken) / (2 * n_threads)))
+                    size = (
+                        largest
+                        if n_threads == 1
+                        else min(largest, max(largest / 8, (n_rows - taken) / (2 * n_threads)))
+                    )
                     size = min(size, n_rows / n_threads)
                     start, taken = taken, min(n_rows, taken + _TILE_MULTIPLE * max(1, math.ceil(size / _TILE_MULTIPLE)))
                     chunk = slice(start, taken)

@@ -32,21 +32,20 @@ template <class T> void activate(const fastinv_activation &activation, Vec<T> *v
     });
 }
 
-template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width) {
+template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width, T slack, const T *needed_soon) {
     Mask<T> inside{};
     Activations::visit(activation, [=, &inside](const auto function) {
         const Range range = function.range();
         const Vec<T> low = splat<T>(range.low), high = splat<T>(range.high);
-        // A dead ReLU's zero comes back from the layer above with rounding of either sign.
-        const T slack = range.closed ? 1024 * Format<T>::epsilon : 0;
         // A NaN from a product fills every feature, so the last one carries it into both extremes.
         Vec<T> least = values[0], most = values[0];
         for (size_t i = 0; i < width; ++i) {
+            __builtin_prefetch(needed_soon + i * lanes<T>);
             const Vec<T> h = values[i];
             least = min(least, h), most = max(most, h);
             values[i] = function.inverse(range.closed ? clip(h, low, high) : h);
         }
-        inside = (least > low - slack) & (most < high * (1 + slack));
+        inside = range.closed ? (least >= low - slack) & (most <= high + slack) & is_finite(most) : (least > low) & (most < high);
     });
     return inside;
 }
@@ -55,7 +54,7 @@ template void activate<float>(const fastinv_activation &, Vec<float> *, size_t);
 template void activate<double>(const fastinv_activation &, Vec<double> *, size_t);
 template void activate<float>(const fastinv_activation &, Vec<float> *, size_t, Vec<float> *);
 template void activate<double>(const fastinv_activation &, Vec<double> *, size_t, Vec<double> *);
-template Mask<float> deactivate<float>(const fastinv_activation &, Vec<float> *, size_t);
-template Mask<double> deactivate<double>(const fastinv_activation &, Vec<double> *, size_t);
+template Mask<float> deactivate<float>(const fastinv_activation &, Vec<float> *, size_t, float, const float *);
+template Mask<double> deactivate<double>(const fastinv_activation &, Vec<double> *, size_t, double, const double *);
 
 }  // namespace fastinv::FASTINV_ISA

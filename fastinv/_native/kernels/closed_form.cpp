@@ -5,7 +5,7 @@
 namespace fastinv::FASTINV_ISA {
 namespace {
 
-constexpr size_t most_columns = 16;
+constexpr size_t most_columns = 12;
 
 template <class T> class ClosedForm final : public fastinv_stage {
   public:
@@ -20,8 +20,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
             n_weights += steps_[k].dense.size();
             widest_ = max(widest_, spec.n_in);
         }
-        // Narrow rows would leave most lanes of the direct product empty.
-        writes_rows_directly_ = n_ % lanes<T> == 0 || n_ > 4 * lanes<T>;
+        // For narrow rows the direct product has empty lanes, or a load for every multiplication.
+        writes_rows_directly_ = n_ > (n_ % lanes<T> == 0 ? 1 : 4) * lanes<T>;
         if (!writes_rows_directly_) widest_ = max(widest_, n_);
         columns_ = min(most_columns, tile_columns<T>(n_weights, widest_));
         for (size_t o = 0; o < m_; ++o) tol_[o] = T(goal_.tol[o] / __builtin_fabs(goal_.network.output.scale[o]));
@@ -58,11 +58,11 @@ template <class T> class ClosedForm final : public fastinv_stage {
         T *const x = static_cast<T *>(batch.x) + first * n_;
 
         for (size_t c = 0; c < n_columns; ++c) scratch.relaxed[c] = Mask<T>{};
-        walk_back(targets, n_rows, scratch);
+        walk_back(targets, x, n_rows, scratch);
         // The exact inverse of a nearly saturated output is huge. If it fails, a point within tol may not.
         bool again = false;
         for (size_t c = 0; c < n_columns; ++c) again |= any(scratch.relaxed[c] = scratch.near_edge[c] & (scratch.left_at[c] >= 0));
-        if (again) walk_back(targets, n_rows, scratch);
+        if (again) walk_back(targets, x, n_rows, scratch);
 
         unsigned failed[most_columns];
         for (size_t c = 0; c < n_columns; ++c) {
@@ -93,7 +93,7 @@ template <class T> class ClosedForm final : public fastinv_stage {
     }
 
     // Leaves the last product's operand in scratch.front.
-    void walk_back(const T *targets, size_t n_rows, Scratch &scratch) const {
+    void walk_back(const T *targets, const T *x, size_t n_rows, Scratch &scratch) const {
         const size_t n_columns = ceil_div(n_rows, lanes<T>);
         load_columns<T>(targets, n_rows, m_, scratch.front);
         for (size_t c = 0; c < n_columns; ++c) {
@@ -103,8 +103,13 @@ template <class T> class ClosedForm final : public fastinv_stage {
             scratch.left_at[c] = Mask<T>{} - 1;
         }
         for (const Step &step : steps_) {
+            const bool first = &step == steps_.begin();
+            // A dead ReLU's zero comes back from the layer above with rounding of either sign.
+            const T slack = first ? 0 : 1024 * Format<T>::epsilon;
             for (size_t c = 0; c < n_columns; ++c) {
-                const Mask<T> inside = deactivate<T>(step.activation, scratch.front[c], step.dense.n_in);
+                const size_t row = c * lanes<T>;
+                const T *const needed_soon = first ? targets + (n_rows + row) * m_ : x + row * n_;
+                const Mask<T> inside = deactivate<T>(step.activation, scratch.front[c], step.dense.n_in, slack, needed_soon);
                 scratch.left_at[c] = ~inside & (scratch.left_at[c] < 0) ? Mask<T>{} + step.layer : scratch.left_at[c];
             }
             if (&step == &steps_.back()) return;
@@ -124,15 +129,17 @@ template <class T> class ClosedForm final : public fastinv_stage {
         // Softmax takes whatever the small classes gain from the large ones.
         const bool shares = is<Softmax>(steps_[0].activation);
         const T part = range_.closed ? 0 : shares ? T(0.5) / m_ : T(0.5);
+        Vec<T> clearance = splat<T>(infinity);
+        for (size_t o = 0; o < m_; ++o) clearance = min(min(column[o] - low, high - column[o]) - tol_[o], clearance);
+        if (!any(clearance <= 0)) return near_edge;
         for (size_t o = 0; o < m_; ++o) {
             const Vec<T> y = column[o], above_low = y - low, below_high = high - y;
-            if (!any(min(above_low, below_high) <= tol_[o])) continue;
             const Vec<T> raised = max(low + part * (above_low + tol_[o]), lowest);
             const Vec<T> lowered = high == T(infinity) ? y : min(high - part * (below_high + tol_[o]), highest);
-            const Mask<T> outside = (y <= low) | (y >= high), reachable = min(above_low, below_high) >= -tol_[o];
+            const Mask<T> outside = (y <= low) | (y >= high), reachable = abs(min(above_low, below_high)) <= tol_[o];
             const Vec<T> aim = above_low < below_high ? max(raised, y) : min(lowered, y);
             column[o] = reachable & (outside | relaxed) ? aim : y;
-            near_edge |= ~outside & (aim != y);
+            near_edge |= reachable & ~outside & (aim != y);
         }
         return near_edge;
     }

@@ -6,49 +6,88 @@ namespace {
 template <size_t N> struct Count { static constexpr size_t value = N; };
 
 // Calls body(Count<count>), for a count from 1 to Most.
-template <size_t Most, class Body> FASTINV_INLINE void with_count(size_t count, Body body) {
+template <size_t Most, class Body> FASTINV_INLINE void with_count(size_t count, const Body &body) {
     if constexpr (Most == 1) body(Count<1>{});
     else if (count >= Most) body(Count<Most>{});
     else with_count<Most - 1>(count, body);
 }
 
-// Calls finish(s, v, sum over k of scalars[k][s] * vectors[v][k]).
-template <size_t Scalars, size_t Vectors, class T, class Finish>
-__attribute__((noinline)) void multiply_block(size_t depth, const T *scalars, const Vec<T> *vectors, size_t stride, Finish finish) {
-    Vec<T> sums[Scalars][Vectors] = {};
-    if (depth == 0) __builtin_unreachable();
-#pragma GCC unroll 2
-    for (size_t k = 0; k < depth; ++k, ++vectors, scalars += lanes<T>) {
-        Vec<T> loaded[Vectors];
-#pragma GCC unroll 8
-        for (size_t v = 0; v < Vectors; ++v) loaded[v] = vectors[v * stride];
-#pragma GCC unroll 8
-        for (size_t s = 0; s < Scalars; ++s) {
-            const Vec<T> factor = splat(scalars[s]);
-#pragma GCC unroll 8
-            for (size_t v = 0; v < Vectors; ++v) sums[s][v] = fma(factor, loaded[v], sums[s][v]);
-        }
-    }
-#pragma GCC unroll 8
-    for (size_t s = 0; s < Scalars; ++s)
-#pragma GCC unroll 8
-        for (size_t v = 0; v < Vectors; ++v) finish(s, v, sums[s][v]);
-}
-
-template <size_t MostScalars, size_t MostVectors, class T, class Finish>
-FASTINV_INLINE void multiply(size_t n_scalars, size_t n_vectors, size_t depth, const T *scalars, const Vec<T> *vectors,
-                             size_t stride, Finish finish) {
-    with_count<MostScalars>(n_scalars, [&](auto s) {
-        with_count<MostVectors>(n_vectors, [&](auto v) {
-            multiply_block<decltype(s)::value, decltype(v)::value>(depth, scalars, vectors, stride, finish);
-        });
-    });
-}
-
 template <class V> const Element<V> *scalars_of(const V *vectors) { return reinterpret_cast<const Element<V> *>(vectors); }
 
-// Takes a remainder of block + 1 as two middling blocks: a block of one vector is bound by loads.
+// sums[s][v] = the sum over k of scalars[k][s] * vectors[v][k], held in registers.
+template <size_t Scalars, size_t Vectors, class T> struct Block {
+    Vec<T> sums[Scalars][Vectors];
+
+    FASTINV_INLINE Block(size_t depth, const T *scalars, const Vec<T> *vectors, size_t stride) {
+        each([&](size_t s, size_t v) { sums[s][v] = splat(scalars[s]) * vectors[v * stride]; });
+#pragma GCC unroll 2
+        for (size_t k = 1; k < depth; ++k) {
+            scalars += lanes<T>, ++vectors;
+            each([&](size_t s, size_t v) { sums[s][v] = fma(splat(scalars[s]), vectors[v * stride], sums[s][v]); });
+        }
+    }
+
+    template <class Body> static FASTINV_INLINE void each(const Body &body) {
+#pragma GCC unroll 16
+        for (size_t s = 0; s < Scalars; ++s)
+#pragma GCC unroll 8
+            for (size_t v = 0; v < Vectors; ++v) body(s, v);
+    }
+};
+
+#define FASTINV_KERNEL template <size_t Scalars, size_t Vectors, class T> __attribute__((noinline, flatten)) void
+
+// Outputs [first, end) of Vectors columns, Scalars at a time.
+FASTINV_KERNEL into_columns(size_t depth, const Vec<T> *panels, const T *bias, size_t first, size_t end, Columns<T> in, Columns<T> out) {
+    for (size_t o = first; o < end; o += Scalars) {
+        const Block<Scalars, Vectors, T> block(depth, scalars_of(panels + o / lanes<T> * depth) + o % lanes<T>, in.data, in.stride);
+        if (bias) block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v] + bias[o + s]; });
+        else block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v]; });
+    }
+}
+
+template <class T> struct Strip {
+    size_t depth;
+    const Vec<T> *panels, *bias;
+    size_t last_lanes;  // the outputs that exist in the last panel
+    T *rows;
+    size_t row_step, ahead;
+};
+
+// Rows [first, end) of Vectors panels, Scalars at a time.
+FASTINV_KERNEL into_rows(const Strip<T> &given, size_t first, size_t end, Columns<T> in) {
+    const Strip<T> strip = given;
+    for (size_t row = first; row < end; row += Scalars) {
+        T *const rows = strip.rows + row * strip.row_step;
+        // A store that misses the cache stalls the product, so fetch what the next tile will write.
+        Block<Scalars, Vectors, T>::each([&](size_t s, size_t v) {
+            if (v * vector_bytes % cache_line == 0) __builtin_prefetch(rows + strip.ahead + s * strip.row_step + v * lanes<T>, 1, 2);
+        });
+        const Block<Scalars, Vectors, T> block(strip.depth, scalars_of(in[row / lanes<T>]) + row % lanes<T>, strip.panels, strip.depth);
+        const auto write = [&](size_t last_lanes) {
+            block.each([&](size_t s, size_t v) {
+                store_lanes(rows + s * strip.row_step + v * lanes<T>, block.sums[s][v] + strip.bias[v], v + 1 < Vectors ? lanes<T> : last_lanes);
+            });
+        };
+        if (strip.last_lanes >= lanes<T>) write(lanes<T>);
+        else write(strip.last_lanes);
+    }
+}
+
+#undef FASTINV_KERNEL
+
+// One row needs this many panels at once to hide the latency of its sums.
+constexpr size_t lone_panels = 8;
+
+// Takes four as two and two: a block of one vector is bound by its loads.
 template <class T> size_t next_vectors(size_t left) { return left == 4 && block_vectors<T> == 3 ? 2 : min(left, block_vectors<T>); }
+
+// Covers [first, end) with whole blocks and one smaller one: body(Count<size>, first, end).
+template <size_t Size, class Body> FASTINV_INLINE void in_blocks(size_t first, size_t end, const Body &body) {
+    const size_t split = end - (end - first) % Size;
+    if (split > first) body(Count<Size>{}, first, split);
+    if (split < end) with_count<Size - 1>(end - split, [&](auto size) { body(size, split, end); });
+}
 
 }  // namespace
 
@@ -59,6 +98,8 @@ Dense<T>::Dense(size_t n_out, size_t n_in, const double *weights, size_t out_ste
         const size_t count = min(lanes<T>, n_out - first);
         Vec<T> *const panel = &panels_[first / lanes<T> * n_in];
         if (in_step == 1 && count == lanes<T>) load_column<T>(weights + first * out_step, count, n_in, panel);
+        else if (out_step == 1 && count == lanes<T>)
+            for (size_t i = 0; i < n_in; ++i) panel[i] = load<T>(weights + first + i * in_step);
         else
             for (size_t i = 0; i < n_in; ++i)
                 for (size_t o = 0; o < count; ++o) panel[i][o] = T(weights[(first + o) * out_step + i * in_step]);
@@ -67,55 +108,50 @@ Dense<T>::Dense(size_t n_out, size_t n_in, const double *weights, size_t out_ste
 }
 
 template <class T> void Dense<T>::apply(Columns<T> in, size_t n_rows, Columns<T> out, bool with_bias) const {
-    static constexpr T no_bias[block_scalars<T>] = {};
-    if (with_bias && n_rows * 4 <= lanes<T> && n_in >= 16) return apply_to_few(in[0], n_rows, out[0]);
+    if (with_bias && n_rows * 4 <= lanes<T> && n_in >= 16) return apply_to_few(in, n_rows, out[0]);
     const size_t n_columns = ceil_div(n_rows, lanes<T>);
-    for (size_t o = 0; o < n_out; o += block_scalars<T>) {
-        const T *const weights = scalars_of(&panels_[o / lanes<T> * n_in]) + o % lanes<T>;
-        const T *const bias = with_bias ? scalars_of(bias_.begin()) + o : no_bias;
+    const T *const bias = with_bias ? scalars_of(bias_.begin()) : nullptr;
+    // Every column meets a strip of weights while it is in the first-level cache.
+    const size_t strip = n_in <= 64 ? 64 : lanes<T>;
+    for (size_t o = 0; o < n_out; o += strip)
         for (size_t c = 0, count; c < n_columns; c += count) {
             count = next_vectors<T>(n_columns - c);
-            multiply<block_scalars<T>, block_vectors<T>>(
-                n_out - o, count, n_in, weights, in[c], in.stride,
-                [bias, first = out[c] + o, stride = out.stride](size_t s, size_t v, Vec<T> sum) { first[v * stride + s] = sum + bias[s]; });
+            with_count<block_vectors<T>>(count, [&](auto vectors) {
+                in_blocks<block_scalars<T>>(o, min(o + strip, n_out), [&](auto scalars, size_t first, size_t end) {
+                    into_columns<scalars.value, decltype(vectors)::value, T>(n_in, panels_.begin(), bias, first, end, {in[c], in.stride}, {out[c], out.stride});
+                });
+            });
         }
-    }
 }
 
-template <class T> void Dense<T>::apply_to_few(const Vec<T> *in, size_t n_rows, Vec<T> *out) const {
-    constexpr size_t most_panels = 4;
-    for (size_t panel = 0; panel < bias_.size(); panel += most_panels) {
-        const size_t first = panel * lanes<T>, count = min(most_panels * lanes<T>, n_out - first);
+// With lanes across outputs, since most lanes of the column are empty.
+template <class T> void Dense<T>::apply_to_few(Columns<T> in, size_t n_rows, Vec<T> *out) const {
+    for (size_t panel = 0; panel < bias_.size(); panel += lone_panels) {
+        const size_t first = panel * lanes<T>, count = min(lone_panels * lanes<T>, n_out - first);
+        T sums[lone_panels * lanes<T>];
+        const Strip<T> strip{n_in, &panels_[panel * n_in], &bias_[panel], lanes<T>, sums, 0, 0};
         for (size_t row = 0; row < n_rows; ++row) {
-            Vec<T> sums[most_panels];
-            multiply<1, most_panels>(1, bias_.size() - panel, n_in, scalars_of(in) + row, &panels_[panel * n_in], n_in,
-                                     [&sums, bias = &bias_[panel]](size_t, size_t v, Vec<T> sum) { sums[v] = sum + bias[v]; });
+            with_count<lone_panels>(bias_.size() - panel, [&](auto vectors) { into_rows<1, vectors.value, T>(strip, row, row + 1, in); });
             for (size_t o = 0; o < count; ++o) {
-                if (row == 0) out[first + o] = splat(scalars_of(sums)[o]);
-                else out[first + o][row] = scalars_of(sums)[o];
+                if (row == 0) out[first + o] = splat(sums[o]);
+                else out[first + o][row] = sums[o];
             }
         }
     }
 }
 
 template <class T> void Dense<T>::apply_to_rows(Columns<T> in, size_t n_rows, T *rows) const {
-    constexpr size_t full = lanes<T>;
-    const size_t width = n_out, whole_panels = width / full;
     for (size_t panel = 0, count; panel < bias_.size(); panel += count) {
-        count = panel < whole_panels ? next_vectors<T>(whole_panels - panel) : 1;
-        const Vec<T> *const weights = &panels_[panel * n_in], *const bias = &bias_[panel];
-        for (size_t row = 0; row < n_rows; row += block_scalars<T>) {
-            const T *const values = scalars_of(in[row / full]) + row % full;
-            T *const first = rows + row * width + panel * full;
-            if (panel < whole_panels)
-                multiply<block_scalars<T>, block_vectors<T>>(
-                    n_rows - row, count, n_in, values, weights, n_in,
-                    [=](size_t s, size_t v, Vec<T> sum) { store_lanes(first + s * width + v * full, sum + bias[v], full); });
-            else
-                multiply<block_scalars<T>, 1>(n_rows - row, 1, n_in, values, weights, n_in, [=](size_t s, size_t, Vec<T> sum) {
-                    store_lanes(first + s * width, sum + *bias, width % full);
+        count = n_rows == 1 ? min(lone_panels, bias_.size() - panel) : next_vectors<T>(bias_.size() - panel);
+        const Strip<T> strip{n_in, &panels_[panel * n_in], &bias_[panel], n_out - (panel + count - 1) * lanes<T>,
+                             rows + panel * lanes<T>, n_out, n_rows == 1 ? 0 : n_rows * n_out};
+        if (n_rows == 1) with_count<lone_panels>(count, [&](auto vectors) { into_rows<1, vectors.value, T>(strip, 0, 1, in); });
+        else
+            with_count<block_vectors<T>>(count, [&](auto vectors) {
+                in_blocks<block_scalars<T>>(0, n_rows, [&](auto scalars, size_t first, size_t end) {
+                    into_rows<scalars.value, decltype(vectors)::value, T>(strip, first, end, in);
                 });
-        }
+            });
     }
 }
 

@@ -28,7 +28,7 @@ template <class T> class Dense {
     size_t n_out = 0, n_in = 0;
 
   private:
-    void apply_to_few(const Vec<T> *in, size_t n_rows, Vec<T> *out) const;
+    void apply_to_few(Columns<T> in, size_t n_rows, Vec<T> *out) const;
 
     // A panel has a column's shape, with outputs for lanes. Either can so be the broadcast operand.
     Array<Vec<T>> panels_, bias_;
@@ -36,8 +36,8 @@ template <class T> class Dense {
 
 // Columns per tile: enough to pay for fetching `n_weights`, few enough to stay in cache.
 template <class T> size_t tile_columns(size_t n_weights, size_t widest) {
-    const bool weights_leave_cache = n_weights * sizeof(T) > 400'000, tile_fits = widest <= 1024;
-    return block_vectors<T> * (weights_leave_cache && tile_fits ? 2 : 1);
+    const size_t bytes = n_weights * sizeof(T), wanted = bytes > 1'000'000 ? 4 : bytes > 400'000 || widest <= 16 ? 2 : 1;
+    return block_vectors<T> * clamp<size_t>(256'000 / (block_vectors<T> * widest * vector_bytes), 1, wanted);
 }
 
 }  // namespace fastinv::FASTINV_ISA

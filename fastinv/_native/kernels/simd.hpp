@@ -141,7 +141,11 @@ template <class Target, class V> FASTINV_INLINE void store_lanes(Target *target,
     typedef Target Converted __attribute__((vector_size(width * sizeof(Target))));
     const Converted converted = __builtin_convertvector(value, Converted);
     if (count >= width) __builtin_memcpy(target, &converted, sizeof converted);
-    else __builtin_memcpy(target, &converted, count * sizeof(Target));
+#if defined(__AVX512F__)
+    else if constexpr (sizeof converted == 64) _mm512_mask_storeu_epi8(target, (uint64_t(1) << count * sizeof(Target)) - 1, (__m512i)converted);
+#endif
+    else
+        for (size_t lane = 0; lane < count; ++lane) target[lane] = converted[lane];
 }
 
 }  // namespace fastinv::FASTINV_ISA

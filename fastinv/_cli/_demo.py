@@ -1,0 +1,59 @@
+"""`fastinv demo`: inverts networks trained on real data."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, whole_number
+from .._importers import load
+from .._inverter import Inverter
+from .._kernels import INSTRUCTION_PATH
+from .._network import Network
+from .._result import Result
+from .._threads import usable_cpus
+from ._exit import Exit
+
+_MOST_ROWS = 20_000_000
+
+
+def register(commands: Any) -> None:
+    about = "invert built-in networks, trained on measurements of wines, for a million colours"
+    parser = commands.add_parser("demo", help=about, description=about)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="how many targets (default: %(default)s)")
+    parser.add_argument("--threads", type=int, help="the most threads to use (default: every usable CPU)")
+    parser.set_defaults(run=run)
+
+
+def _blended_colours(net: Network, n_rows: int) -> Array:
+    """What the network predicts for blends of two of its training wines."""
+    assert net.data is not None
+    random, wines = np.random.default_rng(0), net.data.astype(np.float32)
+    first, second = (wines[random.integers(len(wines), size=n_rows)] for _ in range(2))
+    return net(first + random.random((n_rows, 1), np.float32) * (second - first))
+
+
+def _show(net: Network, inverter: Inverter, targets: Array) -> Result:
+    assert net.data is not None
+    start = time.perf_counter()
+    result = inverter(targets)
+    seconds = time.perf_counter() - start
+    inside = ((result.x >= net.data.min(axis=0)) & (result.x <= net.data.max(axis=0))).all(axis=1)
+    print(result)
+    print(f"  solved and inside the data's range: {np.mean(result.success & inside):.2%}")
+    print(f"  rate: {len(targets) / seconds:,.0f} targets a second ({seconds:.3f} s, planning and checking included)")
+    return result
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    n_rows = whole_number(arguments.rows, "--rows", 1, _MOST_ROWS)
+    narrowing = load(Path(__file__).with_name("demo_narrowing.npz"))
+    closed_form = Inverter(narrowing, method="closed_form", threads=arguments.threads)
+    print("Which chemistry gives a wine this colour intensity and hue?")
+    print("Data: Wine, by M. Forina and others, from the UCI Machine Learning Repository (CC BY 4.0)")
+    print(f"Instruction path: {INSTRUCTION_PATH}; threads: {min(arguments.threads or usable_cpus(), usable_cpus())}")
+    print(f"\nThe closed form on {narrowing}")
+    _show(narrowing, closed_form, _blended_colours(narrowing, n_rows))
+    return Exit.DONE

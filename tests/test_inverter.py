@@ -1,0 +1,134 @@
+"""What goes into an inversion and what comes out, apart from the maths."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from reference import Model, same_rows
+
+import fastinv as fi
+
+MODEL = Model.random((6, 4, 3), "tanh", "identity")
+Y = MODEL(MODEL.inputs(40, 0.3))
+
+
+@pytest.fixture(params=["closed_form"])
+def inverter(request):
+    return fi.Inverter(MODEL.net, method=request.param)
+
+
+def unaligned(array):
+    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        np.ndarray.tolist,
+        np.asfortranarray,
+        unaligned,
+        lambda y: np.repeat(y, 2, axis=1)[:, ::2],
+        lambda y: y[::-1].copy()[::-1],
+        lambda y: y.astype(">f8"),
+        lambda y: y.astype(object),
+        lambda y: y.astype(np.longdouble),
+    ],
+)
+def test_any_layout_gives_the_same_bits(inverter, disguise):
+    assert same_rows(inverter(disguise(Y)), inverter(Y))
+
+
+def test_read_only_memory_map(inverter, tmp_path):
+    np.save(tmp_path / "y.npy", Y)
+    assert same_rows(inverter(np.load(tmp_path / "y.npy", mmap_mode="r")), inverter(Y))
+
+
+@pytest.mark.parametrize(("given", "working"), [("i4", "f8"), ("u1", "f8"), ("?", "f8"), ("f2", "f4"), (">f4", "f4")])
+def test_working_dtype(inverter, given, working):
+    assert same_rows(inverter(np.eye(3, dtype=given)), inverter(np.eye(3, dtype=working)))
+
+
+def test_missing_values_mark_their_rows(inverter):
+    masked = np.ma.masked_array(Y[:2], [[0, 0, 0], [0, 1, 0]])
+    for targets in (masked, [Y[0].tolist(), [0, None, 0]]):
+        assert inverter(targets).status.tolist() == [fi.Status.SOLVED, fi.Status.INVALID]
+
+
+def test_one_vector_gives_unbatched_fields(inverter):
+    result = inverter(Y[0])
+    assert result.x.shape == (6,) and result.status is fi.Status.SOLVED and result.success is True
+    assert result.residual == inverter(Y).residual[0]
+
+
+def test_one_output_needs_no_column_axis():
+    net = Model.random((3, 1)).net
+    assert fi.invert(net, [0.1, 0.2]).x.shape == (2, 3)
+    assert fi.invert(net, 0.1).x.shape == fi.invert(net, [0.1]).x.shape == (3,)
+
+
+@pytest.mark.parametrize("empty", [[], np.empty((0, 3))])
+def test_empty_batch(inverter, empty):
+    result = inverter(empty)
+    assert result.x.shape == (0, 6) and result.success.shape == result.residual.shape == (0,)
+    assert "0 targets" in repr(result)
+
+
+def test_out_is_overwritten_in_place(inverter):
+    first = inverter(np.full_like(Y, 50))
+    x = first.x
+    assert inverter(Y, out=first) is first and first.x is x
+    assert same_rows(first, inverter(Y)) and np.all(first.layer == -1)
+
+
+def test_out_must_fit(inverter):
+    result = inverter(Y)
+    for targets, message in [(Y[:5], "shape"), (Y.astype(np.float32), "float32"), (result.x[:, :3], "overwrite")]:
+        with pytest.raises(ValueError, match=message):
+            inverter(targets, out=result)
+    with pytest.raises(ValueError, match="verify"):
+        fi.Inverter(MODEL.net, method="closed_form", verify=False)(Y, out=result)
+
+
+def test_a_strided_batch_is_not_copied_whole(inverter):
+    targets = np.broadcast_to(Y[0], (600_000, 3))
+    out = inverter(targets)
+    tracemalloc.start()
+    inverter(targets, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < targets.nbytes / 2
+
+
+def test_a_used_inverter_and_its_result_pickle(inverter):
+    result = inverter(Y)
+    assert same_rows(pickle.loads(pickle.dumps(inverter))(Y), pickle.loads(pickle.dumps(result)))
+
+
+def test_summary():
+    text = repr(fi.invert(MODEL.net, np.vstack([Y[:2], [[50, 50, 50], [np.nan] * 3]]), method="closed_form"))
+    assert all(
+        part in text for part in ("4 targets", "SOLVED", "50.00%", "INVALID", "layer 0", "worst solved residual")
+    )
+
+
+@pytest.mark.parametrize(
+    ("targets", "options", "error", "message"),
+    [
+        (Y.T, {}, ValueError, "40 columns but the network has 3 outputs"),
+        (Y[:, 0], {}, ValueError, "length 40"),
+        (Y[None], {}, ValueError, r"\(1, 40, 3\)"),
+        ([[1, 2, 3], [1]], {}, ValueError, "rectangular"),
+        (Y + 0j, {}, TypeError, "real numbers"),
+        (["a", "b", "c"], {}, TypeError, "real numbers"),
+        (Y, {"tol": 0}, ValueError, "tol must be positive"),
+        (Y, {"tol": np.nan}, ValueError, "tol.*finite"),
+        (Y, {"tol": [1, 2]}, ValueError, "each of the 3 outputs"),
+        (Y, {"method": "newton"}, ValueError, "method must be"),
+        (Y, {"ridge": -1}, ValueError, "ridge"),
+        (Y, {"threads": 0}, ValueError, "threads"),
+    ],
+)
+def test_bad_arguments_are_named(targets, options, error, message):
+    with pytest.raises(error, match=message):
+        fi.invert(MODEL.net, targets, **options)

@@ -1,0 +1,154 @@
+import math
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from reference import Model, same_rows
+
+import fastinv as fi
+from fastinv import _kernels, _threads
+
+PRELUDE = """
+import os, signal, threading, numpy as np, fastinv as fi
+from reference import Model, same_rows
+model = Model.random((64, 32, 8))
+y = model.net(model.inputs(50_000, 0.3))
+inverter = fi.Inverter(model.net, method="closed_form")
+"""
+
+
+def run_python(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parent,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def assert_runs(code):
+    finished = run_python(code)
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.fixture
+def many_cpus(monkeypatch):
+    monkeypatch.setattr(_threads, "usable_cpus", lambda: 8)
+
+
+def test_bits_do_not_depend_on_threads_or_order(many_cpus):
+    model = Model.random((64, 32, 8))
+    y = model(model.inputs(30_011)).astype(np.float32)
+    order = np.random.default_rng(0).permutation(len(y))
+    alone = fi.invert(model.net, y, method="closed_form", threads=1)
+    for threads in (2, 5):
+        assert same_rows(alone, fi.invert(model.net, y[order], method="closed_form", threads=threads), order)
+
+
+def test_threads_share_one_inverter():
+    model = Model.random((64, 32, 8))
+    batches = [model(model.inputs(9000, seed=seed)) for seed in range(12)]
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(fi.Inverter(model.net, method="closed_form"), batches))
+    for batch, result in zip(batches, results, strict=True):
+        assert same_rows(result, fi.invert(model.net, batch, method="closed_form"))
+
+
+def test_chunks_cover_the_rows_once_on_the_threads_asked_for(many_cpus):
+    visits, meeting, names = np.zeros(100_003, int), threading.Barrier(3, timeout=30), set()
+
+    def work(chunk):
+        visits[chunk] += 1
+        if threading.get_ident() not in names:
+            names.add(threading.get_ident())
+            meeting.wait()
+
+    _threads.run_chunks(work, len(visits), 1e5, 1, 3)
+    assert np.all(visits == 1) and len(names) == 3
+
+
+def test_an_error_in_any_thread_reaches_the_caller(many_cpus):
+    def work(chunk):
+        if chunk.start > 0:
+            raise MemoryError("no room")
+
+    before = threading.active_count()
+    with pytest.raises(MemoryError, match="no room"):
+        _threads.run_chunks(work, 100_000, 1e5, 1, 4)
+    assert threading.active_count() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_affinity_limits_the_threads():
+    code = "import os, fastinv; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); fastinv.show_config()"
+    assert "threads: 1\n" in run_python(code).stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 1.5),
+        ({"cpu.max": "max 100000\n"}, math.inf),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
+    ],
+)
+def test_container_quota(tmp_path, files, quota):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert _threads.cgroup_quota(tmp_path) == quota
+
+
+def test_after_fork():
+    assert_runs(f"""{PRELUDE}
+before = inverter(y)
+if os.fork() == 0:
+    os._exit(0 if same_rows(before, inverter(y)) else 1)
+assert os.wait()[1] == 0
+""")
+
+
+def test_beside_pytorch():
+    pytest.importorskip("torch")
+    assert_runs(f"""{PRELUDE}
+before = inverter(y)
+import torch
+busy = threading.Thread(target=lambda: [torch.ones(500, 500) @ torch.ones(500, 500) for _ in range(30)])
+busy.start()
+assert same_rows(before, inverter(torch.from_numpy(y)))
+busy.join()
+""")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_long_call(threads):
+    # Left alone, this call would outlast the timeout many times over.
+    assert_runs(f"""{PRELUDE}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+inverter = fi.Inverter(Model.random((2, 400, 400, 400, 400, 2)).net, method="closed_form", threads={threads})
+inverter([0, 0])
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    inverter(np.broadcast_to(0.1, (50_000_000, 2)))
+except KeyboardInterrupt:
+    assert not any(thread.name == "fastinv" for thread in threading.enumerate())
+else:
+    raise SystemExit("the call was not interrupted")
+""")
+
+
+def test_the_instruction_path_can_be_chosen():
+    assert os.environ.get("FASTINV_ISA", _kernels.instruction_paths()[0]) == _kernels.INSTRUCTION_PATH
+    assert (
+        "instruction path: portable"
+        in run_python("import fastinv; fastinv.show_config()", FASTINV_ISA="portable").stdout
+    )
+    assert "FASTINV_ISA is 'mmx'" in run_python("import fastinv", FASTINV_ISA="mmx").stderr
