@@ -5,6 +5,21 @@ from ._importers import load
 from ._inverter import Inverter, invert
 from ._network import Network
 from ._null_space import null_space
-from ._result import Result, Status
+from ._proof import Proof
+from ._result import Result
+from ._status import Stage, Status, Stop
 
-__all__ = ["Inverter", "Network", "Result", "Status", "__version__", "invert", "load", "null_space", "show_config"]
+__all__ = [
+    "Inverter",
+    "Network",
+    "Proof",
+    "Result",
+    "Stage",
+    "Status",
+    "Stop",
+    "__version__",
+    "invert",
+    "load",
+    "null_space",
+    "show_config",
+]

@@ -1,8 +1,10 @@
 """Names and parameters of activations. The core defines them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any, NamedTuple
 
 from . import _kernels
 
@@ -12,6 +14,13 @@ ActivationSpec = str | tuple[str | float, ...]
 _TABLE = _kernels.activation_table()
 _KINDS = {name: kind for kind, name in enumerate(_TABLE)}
 _ALIASES = {"linear": "identity", "logistic": "sigmoid", "swish": "silu", "exponential": "exp"}
+
+
+class Shape(NamedTuple):
+    low: float
+    high: float
+    lowest_at: float  # -inf for an activation that only rises
+    bends: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,16 @@ class Activation:
         return _KINDS[self.name]
 
     @property
+    def shape(self) -> Shape:
+        fields = _kernels.activation_shape(self)
+        assert fields is not None
+        return Shape(*fields)
+
+    @property
+    def is_monotone(self) -> bool:
+        return self.shape.lowest_at == -math.inf
+
+    @property
     def spec(self) -> ActivationSpec:
         return self.name if self.parameters == tuple(_TABLE[self.name].values()) else (self.name, *self.parameters)
 
@@ -31,7 +50,7 @@ class Activation:
 IDENTITY = Activation("identity")
 
 
-def parse_activation(spec: object, where: str) -> Activation:
+def parse_activation(spec: Any, where: str) -> Activation:
     name, *given = spec if isinstance(spec, tuple | list) and spec else ["identity" if spec is None else spec]
     name = _ALIASES.get(name.lower(), name.lower()) if isinstance(name, str) else repr(name)
     if name not in _TABLE:
@@ -43,7 +62,7 @@ def parse_activation(spec: object, where: str) -> Activation:
     if name == "leaky_relu" and given == [0]:
         return parse_activation("relu", where)
     activation = Activation(name, (*map(float, given), *list(defaults.values())[len(given) :]))
-    if _kernels.activation_range(activation) is None:
+    if _kernels.activation_shape(activation) is None:
         raise ValueError(f"{where}: {name} needs a positive {' and '.join(defaults)}, but got {given}")
     return activation
 

@@ -1,5 +1,5 @@
 # The declarations of include/fastinv.h.
-from libc.stdint cimport int16_t, uint8_t
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t, uint64_t
 
 
 cdef extern from "fastinv.h" nogil:
@@ -16,7 +16,11 @@ cdef extern from "fastinv.h" nogil:
         FASTINV_VALUES
         FASTINV_JACOBIANS
 
+    ctypedef enum fastinv_start:
+        pass
+
     ctypedef struct fastinv_isa
+    ctypedef struct fastinv_table
     ctypedef struct fastinv_network
     ctypedef struct fastinv_stage
 
@@ -44,18 +48,65 @@ cdef extern from "fastinv.h" nogil:
         const fastinv_layer *layers
         fastinv_scaling input, output
 
+    ctypedef struct fastinv_shape:
+        double low, high, lowest_at
+        double bends[2]
+
+    ctypedef struct fastinv_trace:
+        uint32_t steps
+        uint8_t stage, stop
+
+    ctypedef struct fastinv_per_row:
+        const double *values
+        size_t stride
+
+    ctypedef struct fastinv_proof:
+        size_t capacity, n_nodes
+        double *box
+        int32_t *splits
+        double *directions
+
     ctypedef struct fastinv_goal:
         fastinv_dtype dtype
         const fastinv_network *network
         const double *tol
+        const double *low
+        const double *high
 
     ctypedef struct fastinv_batch:
         size_t n_rows
         const void *targets
+        fastinv_per_row low, high, x0
         void *x
         uint8_t *status
         double *residual
         int16_t *layer
+        fastinv_trace *trace
+        double *distance
+        fastinv_proof *proof
+        int (*interrupted)(void *) noexcept nogil
+        void *context
+
+    ctypedef struct fastinv_model:
+        const fastinv_network *network
+        fastinv_scaling units
+        int units_are_guessed, after_activation
+        const double *weights
+
+    ctypedef struct fastinv_search:
+        fastinv_start start
+        const fastinv_table *table
+        uint32_t first_attempt, n_attempts, max_iter, most_steps, patience
+        double radius, within, dead_zone
+        int descends, predicts
+        uint64_t seed
+
+    ctypedef struct fastinv_prover_spec:
+        size_t n_layers
+        const fastinv_layer *layers
+        const double *weights
+        size_t budget
+        double reach, shift
 
     ctypedef struct fastinv_inverse_step:
         fastinv_layer affine
@@ -64,7 +115,7 @@ cdef extern from "fastinv.h" nogil:
     const fastinv_isa *fastinv_isa_at(size_t)
     const char *fastinv_isa_name(const fastinv_isa *)
     const fastinv_activation_info *fastinv_activation_at(size_t)
-    fastinv_error fastinv_activation_range(const fastinv_activation *, double *, double *)
+    fastinv_error fastinv_activation_shape(const fastinv_activation *, fastinv_shape *)
 
     fastinv_error fastinv_network_create(
         const fastinv_isa *, const fastinv_network_spec *, fastinv_dtype, fastinv_quantity, fastinv_network **
@@ -74,8 +125,20 @@ cdef extern from "fastinv.h" nogil:
     void fastinv_network_run(const fastinv_network *, size_t, const void *, void *, void *)
 
     fastinv_error fastinv_closed_form_create(
-        const fastinv_goal *, size_t, const fastinv_inverse_step *, fastinv_stage **
+        const fastinv_goal *, size_t, const fastinv_inverse_step *, int, fastinv_stage **
     )
+    fastinv_error fastinv_screen_create(const fastinv_goal *, int, fastinv_stage **)
+    fastinv_error fastinv_repair_create(
+        const fastinv_goal *, size_t, const fastinv_layer *, size_t, const fastinv_inverse_step *, fastinv_stage **
+    )
+    fastinv_error fastinv_table_create(
+        const fastinv_model *, size_t, const double *, const fastinv_layer *, int, fastinv_table **
+    )
+    void fastinv_table_free(fastinv_table *)
+    fastinv_error fastinv_solver_create(
+        const fastinv_goal *, const fastinv_model *, const fastinv_search *, fastinv_stage **
+    )
+    fastinv_error fastinv_prover_create(const fastinv_goal *, const fastinv_prover_spec *, fastinv_stage **)
     void fastinv_stage_free(fastinv_stage *)
     size_t fastinv_stage_workspace_size(const fastinv_stage *)
     void fastinv_stage_run(const fastinv_stage *, const fastinv_batch *, void *)

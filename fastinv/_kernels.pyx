@@ -6,9 +6,12 @@ import os
 import numpy as np
 
 cimport numpy as cnp
-from libc.stdint cimport int16_t, uint8_t, uintptr_t
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int16_t, int32_t, uint8_t, uintptr_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memchr
 from libcpp.vector cimport vector
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from fastinv cimport _core as core
 
@@ -47,11 +50,13 @@ def activation_table():
         }
 
 
-def activation_range(activation):
-    """None where the parameters are not allowed."""
+def activation_shape(activation):
+    """The fields of fastinv_shape, or None where the parameters are not allowed."""
     cdef core.fastinv_activation converted = to_activation(activation)
-    cdef double low = 0, high = 0
-    return None if core.fastinv_activation_range(&converted, &low, &high) else (low, high)
+    cdef core.fastinv_shape shape
+    if core.fastinv_activation_shape(&converted, &shape):
+        return None
+    return shape.low, shape.high, shape.lowest_at, (shape.bends[0], shape.bends[1])
 
 
 cdef int check(core.fastinv_error error) except -1:
@@ -112,6 +117,13 @@ cdef core.fastinv_layer to_layer(layer) except *:
     return converted
 
 
+cdef vector[core.fastinv_layer] to_layers(layers) except *:
+    cdef vector[core.fastinv_layer] converted
+    for layer in layers:
+        converted.push_back(to_layer(layer))
+    return converted
+
+
 cdef core.fastinv_scaling to_scaling(scaling, size_t width) except *:
     return core.fastinv_scaling(doubles(scaling.offset, width), doubles(scaling.scale, width))
 
@@ -122,10 +134,8 @@ cdef class PackedNetwork:
     cdef int typenum
 
     def __cinit__(self, layers, input_scaling, output_scaling, cnp.dtype dtype not None, bint jacobians):
-        cdef vector[core.fastinv_layer] converted
+        cdef vector[core.fastinv_layer] converted = to_layers(layers)
         cdef core.fastinv_network_spec spec
-        for layer in layers:
-            converted.push_back(to_layer(layer))
         self.n_inputs, self.n_outputs = converted.at(0).n_in, converted.back().n_out
         self.out_width = self.n_outputs * (self.n_inputs if jacobians else 1)
         self.typenum = dtype.num
@@ -149,75 +159,5 @@ cdef class PackedNetwork:
         free(workspace)
 
 
-cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
-    cdef cnp.npy_intp shape[2]
-    shape[0], shape[1] = n_rows, width
-    if n_rows < 256:
-        return cnp.PyArray_EMPTY(2, shape, typenum, 0)
-    # NumPy aligns to 16 bytes, which would split every vector store across two cache lines.
-    cdef cnp.ndarray padded = np.empty(n_rows * width + 16, cnp.PyArray_DescrFromType(typenum))
-    cdef size_t skip = (-<uintptr_t>cnp.PyArray_DATA(padded) & 63) // cnp.PyArray_ITEMSIZE(padded)
-    return padded[skip : skip + n_rows * width].reshape(n_rows, width)
-
-
-cdef class Answers:
-    """The arrays that stages fill."""
-
-    cdef readonly cnp.ndarray x, status, residual, layer
-
-    def __cinit__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, cnp.dtype dtype not None, bint checked):
-        self.x = empty_rows(n_rows, n_inputs, dtype.num)
-        self.status = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT8, 0)
-        self.layer = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT16, 0)
-        if checked:
-            self.residual = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
-
-    def __reduce__(self):
-        return Answers, (0, 0, self.x.dtype, False), (self.x, self.status, self.residual, self.layer)
-
-    def __setstate__(self, state):
-        self.x, self.status, self.residual, self.layer = state
-
-
-cdef class Stage:
-    cdef core.fastinv_stage *handle
-    cdef PackedNetwork network
-    cdef int typenum
-
-    def __dealloc__(self):
-        core.fastinv_stage_free(self.handle)
-
-    cdef core.fastinv_goal adopt(self, goal) except *:
-        self.network = <PackedNetwork?>goal.network
-        self.typenum = goal.dtype.num
-        return core.fastinv_goal(to_dtype(self.typenum), self.network.handle, doubles(goal.tol, self.network.n_outputs))
-
-    @staticmethod
-    def closed_form(goal, steps):
-        cdef Stage stage = Stage()
-        cdef core.fastinv_goal converted_goal = stage.adopt(goal)
-        cdef vector[core.fastinv_inverse_step] converted
-        for step in steps:
-            converted.push_back(core.fastinv_inverse_step(to_layer(step), step.index))
-        check(core.fastinv_closed_form_create(&converted_goal, converted.size(), converted.data(), &stage.handle))
-        return stage
-
-    def run(self, cnp.ndarray targets not None, Answers answers not None, size_t first):
-        """Answers `targets` into the rows from `first` on."""
-        cdef core.fastinv_batch batch
-        cdef size_t total = len(answers.status), n = self.network.n_inputs
-        batch.n_rows = len(targets)
-        if first + batch.n_rows > total:
-            raise ValueError("the targets run past the end of the answers")
-        targets = readable(targets, self.typenum)
-        batch.targets = data_of(targets, self.typenum, batch.n_rows * self.network.n_outputs)
-        batch.x = data_of(answers.x, self.typenum, total * n) + first * n * cnp.PyArray_ITEMSIZE(answers.x)
-        batch.status = <uint8_t *>data_of(answers.status, cnp.NPY_UINT8, total) + first
-        batch.layer = <int16_t *>data_of(answers.layer, cnp.NPY_INT16, total) + first
-        batch.residual = NULL
-        if answers.residual is not None:
-            batch.residual = <double *>doubles(answers.residual, total) + first
-        cdef void *workspace = allocate(core.fastinv_stage_workspace_size(self.handle))
-        with nogil:
-            core.fastinv_stage_run(self.handle, &batch, workspace)
-        free(workspace)
+include "_kernels_batch.pxi"
+include "_kernels_stages.pxi"

@@ -144,8 +144,8 @@ class Network:
         return f"<Network {sizes}: {activations}{'' if self.data is None else f'; {len(self.data):,} data rows'}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        portable = {key: value for key, value in self._derived.items() if not isinstance(value, _kernels.PackedNetwork)}
-        return {**self.__dict__, "_derived": portable}
+        # A worker should not redo the SVD. The rest is cheap, or tied to this processor.
+        return {**self.__dict__, "_derived": {key: value for key, value in self._derived.items() if key == "svd"}}
 
     def _remember(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
         """Threads may race to make a value; all get the one that was stored first."""

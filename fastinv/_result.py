@@ -1,61 +1,31 @@
 """What an inversion returns."""
 
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Array, Floats
-from ._kernels import Answers
-
-
-class Status(IntEnum):
-    """The verdict on one row."""
-
-    SOLVED = 0
-    APPROXIMATE = 1
-    UNREACHABLE = 2
-    OUT_OF_DOMAIN = 3
-    INVALID = 4
-    UNVERIFIED = 5
-
-
-MEANINGS = {
-    Status.SOLVED: "checked in float64",
-    Status.APPROXIMATE: "no inverse found, none ruled out",
-    Status.UNREACHABLE: "proved: no allowed input comes within tol",
-    Status.OUT_OF_DOMAIN: "the closed form left an inverse activation's domain",
-    Status.INVALID: "the row holds NaN or infinity",
-    Status.UNVERIFIED: "not checked",
-}
-
-
-def count_statuses(status: Array) -> Array:
-    return np.array([np.count_nonzero(status == member.value) for member in Status])
-
-
-def describe_counts(counts: Array) -> list[str]:
-    return [
-        f"  {status.name:<13} {count:>11,} {count / counts.sum():>8.2%}  {MEANINGS[status]}"
-        for status, count in zip(Status, counts, strict=True)
-        if count
-    ]
+from ._box import Box
+from ._data_distance import data_distance
+from ._kernels import TRACE, Answers
+from ._plan import Plan
+from ._proof import Proof, prove
+from ._status import Stage, Status, Stop
+from ._summary import UNBOUNDED, Summary
 
 
 class Result:
     """One answer per target. For a single target vector, the fields have no batch axis."""
 
-    __slots__ = ("_answers", "_single", "_tol")
+    __slots__ = ("_answers", "_box", "_distances", "_plan", "_single", "_targets")
 
-    def __init__(self, answers: Answers, single: bool, tol: Floats) -> None:
-        self._answers, self._single, self._tol = answers, single, tol
-
-    def _unbatched(self, rows: Array) -> Any:
-        return rows[0] if self._single else rows
+    def __init__(self, answers: Answers, plan: Plan, targets: Array, box: Box | None, single: bool) -> None:
+        self._answers, self._plan, self._targets, self._box, self._single = answers, plan, targets, box, single
+        self._distances: Floats | None = None
 
     @property
     def x(self) -> Array:
-        """The inputs, in the working dtype."""
+        """The inputs, in the working dtype. For a target that was not met, the closest point found."""
         return self._answers.x[0] if self._single else self._answers.x
 
     @property
@@ -71,8 +41,12 @@ class Result:
     @property
     def residual(self) -> Any:
         """The largest absolute miss of a float64 forward pass, in the user's units; NaN where none was made."""
-        residual = self._answers.residual
-        return self._unbatched(np.broadcast_to(np.nan, len(self)) if residual is None else residual)
+        return self._unbatched(self._residuals())
+
+    @property
+    def tol(self) -> Floats:
+        """The miss allowed on each output."""
+        return self._plan.tol
 
     @property
     def layer(self) -> Any:
@@ -80,9 +54,33 @@ class Result:
         return self._unbatched(self._answers.layer)
 
     @property
-    def tol(self) -> Floats:
-        """The miss allowed on each output."""
-        return self._tol
+    def stage(self) -> Any:
+        """The `Stage` that found each row's x, or that proved it unreachable."""
+        return Stage(self._trace()["stage"][0]) if self._single else self._trace()["stage"]
+
+    @property
+    def steps(self) -> Any:
+        """The steps taken for each row, over all stages and starts."""
+        return self._unbatched(self._trace()["steps"])
+
+    @property
+    def stop(self) -> Any:
+        """The rows' `Stop` values: why the work on each ended."""
+        return Stop(self._trace()["stop"][0]) if self._single else self._trace()["stop"]
+
+    @property
+    def data_distance(self) -> Any:
+        """From x to the nearest training row, in standardised inputs; NaN without data. Worked out on first use."""
+        if self._distances is None:
+            self._distances = data_distance(self._plan.network, self._answers.x)
+        return self._unbatched(self._distances)
+
+    def proof(self, row: int = 0) -> Proof:
+        """The proof for an `UNREACHABLE` row. The call's targets and bounds must not have changed since."""
+        status = Status(self._answers.status[row])
+        if status is not Status.UNREACHABLE:
+            raise ValueError(f"row {row} is {status.name}; only UNREACHABLE rows have a proof")
+        return prove(self._plan, self._targets[row], (self._box or self._plan.goal.box).rows(row))
 
     def __len__(self) -> int:
         return len(self._answers.status)
@@ -91,17 +89,36 @@ class Result:
         raise TypeError("a Result is neither true nor false; test result.success")
 
     def __repr__(self) -> str:
-        answers, low, high = self._answers, self._tol.min(), self._tol.max()
+        low, high = self.tol.min(), self.tol.max()
         tol = f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
-        lines = [f"Result: {len(self):,} target{'' if len(self) == 1 else 's'}, {answers.x.dtype}, tol {tol}"]
-        counts = count_statuses(answers.status)
-        lines += describe_counts(counts)
-        if counts[Status.SOLVED] and answers.residual is not None:
-            worst = answers.residual.max(where=answers.status == Status.SOLVED.value, initial=0)
-            lines.append(f"  worst solved residual: {worst:.3g}")
-        if counts[Status.OUT_OF_DOMAIN]:
-            layers = np.unique(answers.layer[answers.layer >= 0])
-            lines.append(f"  domain left at layer {', '.join(map(str, layers))} (counted from 0)")
+        lines = [f"Result: {len(self):,} target{'' if len(self) == 1 else 's'}, {self._answers.x.dtype}, tol {tol}"]
+        lines += self._add_to(Summary()).lines()
+        if self._is_unbounded():
+            lines.append(UNBOUNDED)
         if self._single:
-            lines.append(f"  x = {np.array2string(self.x, precision=5, threshold=8)}")
-        return "\n".join(lines)
+            lines.append(f"x = {np.array2string(self.x, precision=5, threshold=8)}")
+        return "\n  ".join(lines)
+
+    def _is_unbounded(self) -> bool:
+        return self._plan.network.data is None and self._box is None and self._plan.goal.box.is_open
+
+    def _add_to(self, summary: Summary) -> Summary:
+        trace = self._trace()
+        summary.add(self._answers.status, self._residuals(), self._answers.layer, trace["stage"], trace["stop"])
+        return summary
+
+    def _unbatched(self, rows: Array) -> Any:
+        return rows[0] if self._single else rows
+
+    def _residuals(self) -> Floats:
+        residual = self._answers.residual
+        return np.broadcast_to(np.nan, len(self)) if residual is None else residual
+
+    def _trace(self) -> Array:
+        if self._answers.trace is not None:
+            return self._answers.trace.view(TRACE)
+        # The closed form alone spends no memory traffic on this: it follows from the status.
+        status, trace = self._answers.status, np.zeros(len(self), TRACE)
+        trace["stage"][status == Status.INVALID.value] = Stage.NONE
+        trace["stop"][status != Status.SOLVED.value] = Stop.NO_SEARCH
+        return trace

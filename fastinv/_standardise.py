@@ -1,10 +1,20 @@
 """A network's layers as the planners want them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ._activations import IDENTITY
 from ._layers import Layer, Scaling
 from ._network import Network
+
+
+def with_monotone_end(layers: Sequence[Layer]) -> list[Layer]:
+    """Adds an identity layer after an output activation that cannot be undone."""
+    last = layers[-1]
+    if last.activation.is_monotone:
+        return list(layers)
+    return [*layers, Layer(np.eye(len(last.bias)), np.zeros(len(last.bias)), IDENTITY, last.index)]
 
 
 def standard_layers(network: Network, units: Scaling) -> list[Layer]:

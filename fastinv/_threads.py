@@ -7,7 +7,7 @@ library's. The caller works too, and meets Ctrl-C between its chunks.
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +19,8 @@ _PER_CHUNK = 4e8
 # Caps the copy made of a chunk that is strided or of another type.
 _VALUES_PER_CHUNK = 2**18
 _TILE_MULTIPLE = 96
+# The solver's restarts need this many rows for the few hard ones to fill its lanes.
+_WATCHED_ROWS = 4096
 
 
 def cgroup_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
@@ -49,35 +51,51 @@ def runs_inline(n_rows: int, row_cost: float) -> bool:
     return n_rows * row_cost < 2 * _WORTH_A_THREAD
 
 
+def _chunk_sizes(n_rows: int, largest: float, smallest: float, n_threads: int) -> Iterator[slice]:
+    """Chunks shrink toward the end, so that the threads finish together."""
+    start = 0
+    while start < n_rows:
+        size = largest if n_threads == 1 else min(largest, max(smallest, (n_rows - start) / (2 * n_threads)))
+        size = min(size, n_rows / n_threads)
+        multiple = _TILE_MULTIPLE if size > _TILE_MULTIPLE else 16
+        stop = min(n_rows, start + multiple * math.ceil(size / multiple))
+        yield slice(start, stop)
+        start = stop
+
+
 def run_chunks(
-    work: Callable[[slice], None], n_rows: int, row_cost: float, row_width: int, threads: int | None
+    work: Callable[[slice], None],
+    n_rows: int,
+    row_cost: float,
+    row_width: int,
+    threads: int | None,
+    abandoned: threading.Event | None = None,
 ) -> None:
-    """Calls `work` on slices that cover the rows once. The first error stops the rest and is raised here."""
+    """Calls `work` on slices that cover the rows once. The first error stops the rest and is raised here.
+
+    An error sets `abandoned`. Work that watches it, and Ctrl-C, by itself gets longer chunks.
+    """
     n_threads = max(1, min(threads or n_rows, usable_cpus(), int(n_rows * row_cost / _WORTH_A_THREAD)))
-    largest = min(_PER_CHUNK / row_cost, _VALUES_PER_CHUNK / row_width)
-    lock = threading.Lock()
+    largest = _PER_CHUNK / row_cost if abandoned is None else max(_WATCHED_ROWS, 8 * _PER_CHUNK / row_cost)
+    largest = min(largest, _VALUES_PER_CHUNK / row_width)
+    chunks, lock = _chunk_sizes(n_rows, largest, largest / 8, n_threads), threading.Lock()
+    stop = abandoned or threading.Event()
     errors: list[BaseException] = []
-    taken = 0
+
+    def fail(error: BaseException) -> None:
+        errors.append(error)
+        stop.set()
 
     def work_until_done() -> None:
-        nonlocal taken
         try:
-            while not errors:
+            while not stop.is_set():
                 with lock:
-                    # Chunks shrink toward the end, so that the threads finish together.
-                    size = (
-                        largest
-                        if n_threads == 1
-                        else min(largest, max(largest / 8, (n_rows - taken) / (2 * n_threads)))
-                    )
-                    size = min(size, n_rows / n_threads)
-                    start, taken = taken, min(n_rows, taken + _TILE_MULTIPLE * max(1, math.ceil(size / _TILE_MULTIPLE)))
-                    chunk = slice(start, taken)
-                if start == n_rows:
+                    chunk = next(chunks, None)
+                if chunk is None:
                     return
                 work(chunk)
         except BaseException as error:
-            errors.append(error)
+            fail(error)
 
     helpers = [threading.Thread(target=work_until_done, name="fastinv") for _ in range(n_threads - 1)]
     try:
@@ -87,7 +105,7 @@ def run_chunks(
         for helper in helpers:
             helper.join()
     except BaseException as error:
-        errors.append(error)
+        fail(error)
         for helper in helpers:
             if helper.is_alive():
                 helper.join()

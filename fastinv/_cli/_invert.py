@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .._arrays import as_rows
 from .._importers import load
 from .._inverter import Inverter
-from .._result import Status, count_statuses, describe_counts
+from .._options import METHODS
+from .._status import Status
+from .._summary import UNBOUNDED, Summary
 from ._exit import EXIT_CODES, Exit
 from ._npy import open_array, result_writer
 
@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
         metavar="OUT",
         help=".npz for x, status, residual and tol; .npy for x alone, with NaN in each row that is not solved",
     )
-    parser.add_argument("--method", choices=["auto", "closed_form"], default="auto")
+    parser.add_argument("--method", choices=METHODS, default="auto")
     parser.add_argument("--tol", type=float, nargs="+", help="the miss allowed: one number, or one per output")
     parser.add_argument("--threads", type=int, help="the most threads to use (default: every usable CPU)")
     parser.set_defaults(run=run)
@@ -43,14 +43,13 @@ def run(arguments: argparse.Namespace) -> Exit:
         if arguments.output.exists() and arguments.output.samefile(source):
             raise ValueError(f"the output would replace {source}; choose another name")
     inverter = Inverter(net, method=arguments.method, tol=arguments.tol, threads=arguments.threads)
-    counts = np.zeros(len(Status), np.int64)
+    summary = Summary()
     block = max(1, _VALUES_PER_BLOCK // max(net.n_inputs, net.n_outputs))
     with result_writer(arguments.output) as write:
         for start in range(0, max(1, len(targets)), block):
             result = inverter(targets[start : start + block])
-            counts += count_statuses(result.status)
+            result._add_to(summary)
             write(result)
-    print(
-        f"{len(targets):,} targets, written to {arguments.output}", *describe_counts(counts), sep="\n", file=sys.stderr
-    )
-    return Exit.DONE if counts[Status.SOLVED] == len(targets) else Exit.SOME_ROWS_FAILED
+    lines = summary.lines() + [UNBOUNDED] * result._is_unbounded()
+    print(f"{len(targets):,} targets, written to {arguments.output}", *lines, sep="\n  ", file=sys.stderr)
+    return Exit.DONE if summary.statuses[Status.SOLVED] == len(targets) else Exit.SOME_ROWS_FAILED

@@ -8,6 +8,8 @@ fastinv_network::fastinv_network() = default;
 fastinv_network::~fastinv_network() = default;
 fastinv_stage::fastinv_stage() = default;
 fastinv_stage::~fastinv_stage() = default;
+fastinv_table::fastinv_table() = default;
+fastinv_table::~fastinv_table() = default;
 
 namespace {
 
@@ -15,34 +17,47 @@ bool is_dtype(fastinv_dtype dtype) { return dtype == FASTINV_FLOAT32 || dtype ==
 
 // Extends a chain of layers whose output so far has `width` values.
 bool follows(const fastinv_layer &layer, size_t &width) {
-    double low, high;
+    fastinv_shape shape;
     const bool fits = layer.n_in == width && width > 0 && layer.n_out > 0 && layer.weights && layer.bias;
     width = layer.n_out;
-    return fits && fastinv_activation_range(&layer.activation, &low, &high) == FASTINV_OK;
+    return fits && fastinv_activation_shape(&layer.activation, &shape) == FASTINV_OK;
+}
+
+bool is_chain(size_t n_layers, const fastinv_layer *layers) {
+    if (!n_layers || !layers) return false;
+    size_t width = layers[0].n_in;
+    for (size_t k = 0; k < n_layers; ++k) {
+        if (!follows(layers[k], width)) return false;
+        const char *name = fastinv_activation_at(layers[k].activation.kind)->name;
+        if (k + 1 < n_layers && std::strcmp(name, "softmax") == 0) return false;
+    }
+    return true;
 }
 
 bool is_network(const fastinv_network_spec *spec) {
-    if (!spec || !spec->n_layers || !spec->layers) return false;
-    size_t width = spec->layers[0].n_in;
-    for (size_t k = 0; k < spec->n_layers; ++k) {
-        if (!follows(spec->layers[k], width)) return false;
-        const char *name = fastinv_activation_at(spec->layers[k].activation.kind)->name;
-        if (k + 1 < spec->n_layers && std::strcmp(name, "softmax") == 0) return false;
-    }
-    return spec->input.offset && spec->input.scale && spec->output.offset && spec->output.scale;
+    return spec && is_chain(spec->n_layers, spec->layers) && spec->input.offset && spec->input.scale &&
+           spec->output.offset && spec->output.scale;
 }
 
 bool is_goal(const fastinv_goal *goal) {
-    return goal && is_dtype(goal->dtype) && goal->tol && goal->network && goal->network->dtype == FASTINV_FLOAT64 &&
-           goal->network->quantity == FASTINV_VALUES;
+    return goal && is_dtype(goal->dtype) && goal->tol && goal->low && goal->high && goal->network &&
+           goal->network->dtype == FASTINV_FLOAT64 && goal->network->quantity == FASTINV_VALUES;
 }
 
-bool leads_to_inputs(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps) {
+bool leads_to_inputs(const fastinv_goal &goal, size_t width, size_t n_steps, const fastinv_inverse_step *steps) {
     if (!n_steps || !steps) return false;
-    size_t width = goal.network->n_outputs;
     for (size_t k = 0; k < n_steps; ++k)
         if (!follows(steps[k].affine, width)) return false;
     return width == goal.network->n_inputs;
+}
+
+bool leads_to_outputs(const fastinv_goal &goal, size_t n_layers, const fastinv_layer *layers) {
+    return is_chain(n_layers, layers) && layers[n_layers - 1].n_out == goal.network->n_outputs;
+}
+
+bool is_model(const fastinv_model *model) {
+    return model && model->network && model->network->quantity == FASTINV_JACOBIANS && model->units.offset &&
+           model->units.scale && model->weights;
 }
 
 template <class Handle, class Make> fastinv_error create(bool valid, Handle **handle, Make make) {
@@ -59,9 +74,9 @@ template <class Handle, class Make> fastinv_error create(bool valid, Handle **ha
 
 const fastinv_activation_info *fastinv_activation_at(size_t kind) { return fastinv::portable::isa.activation_at(kind); }
 
-fastinv_error fastinv_activation_range(const fastinv_activation *activation, double *low, double *high) {
-    const bool valid = activation && low && high && fastinv_activation_at(activation->kind) &&
-                       fastinv::portable::isa.activation_range(*activation, *low, *high);
+fastinv_error fastinv_activation_shape(const fastinv_activation *activation, fastinv_shape *shape) {
+    const bool valid = activation && shape && fastinv_activation_at(activation->kind) &&
+                       fastinv::portable::isa.activation_shape(*activation, *shape);
     return valid ? FASTINV_OK : FASTINV_BAD_ARGUMENT;
 }
 
@@ -84,9 +99,44 @@ void fastinv_network_run(const fastinv_network *network, size_t n_rows, const vo
 }
 
 fastinv_error fastinv_closed_form_create(const fastinv_goal *goal, size_t n_steps, const fastinv_inverse_step *steps,
-                                         fastinv_stage **stage) {
-    return create(is_goal(goal) && leads_to_inputs(*goal, n_steps, steps), stage,
-                  [&] { return goal->network->isa->make_closed_form(*goal, n_steps, steps); });
+                                         int checked, fastinv_stage **stage) {
+    return create(is_goal(goal) && leads_to_inputs(*goal, goal->network->n_outputs, n_steps, steps), stage,
+                  [&] { return goal->network->isa->make_closed_form(*goal, n_steps, steps, checked); });
+}
+
+fastinv_error fastinv_screen_create(const fastinv_goal *goal, int after_closed_form, fastinv_stage **stage) {
+    return create(is_goal(goal), stage, [&] { return goal->network->isa->make_screen(*goal, after_closed_form); });
+}
+
+fastinv_error fastinv_repair_create(const fastinv_goal *goal, size_t n_layers, const fastinv_layer *layers,
+                                    size_t n_steps, const fastinv_inverse_step *steps, fastinv_stage **stage) {
+    const bool valid = is_goal(goal) && leads_to_outputs(*goal, n_layers, layers) &&
+                       leads_to_inputs(*goal, layers[0].n_in, n_steps, steps);
+    return create(valid, stage, [&] { return goal->network->isa->make_repair(*goal, n_layers, layers, n_steps, steps); });
+}
+
+fastinv_error fastinv_table_create(const fastinv_model *model, size_t n_points, const double *points,
+                                   const fastinv_layer *keys, int with_jacobians, fastinv_table **table) {
+    const bool valid = is_model(model) && points && n_points >= 16 && n_points <= 1 << 24 && !(n_points & (n_points - 1)) &&
+                       is_chain(1, keys) && keys->n_in == model->network->n_outputs && keys->n_out <= 16;
+    return create(valid, table, [&] { return model->network->isa->make_table(*model, n_points, points, *keys, with_jacobians); });
+}
+
+void fastinv_table_free(fastinv_table *table) { delete table; }
+
+fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_search *search,
+                                    fastinv_stage **stage) {
+    bool valid = is_goal(goal) && is_model(model) && search && model->network->isa == goal->network->isa &&
+                 model->network->n_inputs == goal->network->n_inputs && model->network->n_outputs == goal->network->n_outputs;
+    if (valid && (search->start == FASTINV_FROM_NEAREST || search->start == FASTINV_FROM_RANKED))
+        valid = search->table && search->table->network == model->network;
+    return create(valid, stage, [&] { return goal->network->isa->make_solver(*goal, *model, *search); });
+}
+
+fastinv_error fastinv_prover_create(const fastinv_goal *goal, const fastinv_prover_spec *spec, fastinv_stage **stage) {
+    const bool valid = is_goal(goal) && spec && spec->weights && leads_to_outputs(*goal, spec->n_layers, spec->layers) &&
+                       spec->layers[0].n_in == goal->network->n_inputs;
+    return create(valid, stage, [&] { return goal->network->isa->make_prover(*goal, *spec); });
 }
 
 void fastinv_stage_free(fastinv_stage *stage) { delete stage; }

@@ -28,13 +28,29 @@ struct fastinv_stage {
     fastinv_stage();
 };
 
+struct fastinv_table {
+    virtual ~fastinv_table();
+
+    const fastinv_network *network;
+
+  protected:
+    fastinv_table();
+};
+
 // The makers throw std::bad_alloc and trust their arguments.
 struct fastinv_isa {
     const char *name;
     const fastinv_activation_info *(*activation_at)(size_t kind);
-    bool (*activation_range)(const fastinv_activation &, double &low, double &high);
+    bool (*activation_shape)(const fastinv_activation &, fastinv_shape &);
     fastinv_network *(*make_network)(const fastinv_network_spec &, fastinv_dtype, fastinv_quantity);
-    fastinv_stage *(*make_closed_form)(const fastinv_goal &, size_t n_steps, const fastinv_inverse_step *);
+    fastinv_stage *(*make_closed_form)(const fastinv_goal &, size_t n_steps, const fastinv_inverse_step *, bool checked);
+    fastinv_stage *(*make_screen)(const fastinv_goal &, bool after_closed_form);
+    fastinv_stage *(*make_repair)(const fastinv_goal &, size_t n_layers, const fastinv_layer *, size_t n_steps,
+                                  const fastinv_inverse_step *);
+    fastinv_table *(*make_table)(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,
+                                 bool with_jacobians);
+    fastinv_stage *(*make_solver)(const fastinv_goal &, const fastinv_model &, const fastinv_search &);
+    fastinv_stage *(*make_prover)(const fastinv_goal &, const fastinv_prover_spec &);
 };
 
 namespace fastinv {

@@ -57,8 +57,14 @@ typedef struct {
 /* NULL past the last kind. */
 const fastinv_activation_info *fastinv_activation_at(size_t kind);
 
-/* The ends of the range, or FASTINV_BAD_ARGUMENT where the parameters are not allowed. */
-fastinv_error fastinv_activation_range(const fastinv_activation *activation, double *low, double *high);
+typedef struct {
+    double low, high; /* of the range */
+    double lowest_at; /* it falls before this and rises after; -infinity if it only rises */
+    double bends[2];  /* it is convex or concave before, between and after these */
+} fastinv_shape;
+
+/* FASTINV_BAD_ARGUMENT where the parameters are not allowed. */
+fastinv_error fastinv_activation_shape(const fastinv_activation *activation, fastinv_shape *shape);
 
 /* ---- Networks ---- */
 
@@ -94,21 +100,79 @@ void fastinv_network_run(const fastinv_network *network, size_t n_rows, const vo
 
 /* ---- Inversion ---- */
 
+/* A batch passes through stages. The first is the closed form or the screen; each later one works on
+ * the rows that are still open and keeps, for each, the closest point found by any stage. */
+
+typedef enum {
+    FASTINV_BY_CLOSED_FORM = 0,
+    FASTINV_BY_REPAIR = 1,
+    FASTINV_BY_SOLVER = 2,
+    FASTINV_BY_PROVER = 3,
+    FASTINV_BY_NONE = 4
+} fastinv_answered_by;
+
+typedef enum {
+    FASTINV_MET = 0,
+    FASTINV_STALLED = 1,
+    FASTINV_MAX_ITER = 2,
+    FASTINV_ROUNDING = 3, /* the search believed the point within tol, and the check did not */
+    FASTINV_PROVED = 4,
+    FASTINV_NO_SEARCH = 5
+} fastinv_stop;
+
+typedef struct {
+    uint32_t steps;
+    uint8_t stage; /* fastinv_answered_by */
+    uint8_t stop;  /* fastinv_stop */
+} fastinv_trace;
+
+/* n_inputs values for each row, `stride` apart. Stride 0 shares them; NULL leaves them out. */
+typedef struct {
+    const double *values;
+    size_t stride;
+} fastinv_per_row;
+
+/* Where the prover writes one row's tree of boxes, depth first. */
+typedef struct {
+    size_t capacity, n_nodes;
+    double *box;        /* the root: n_inputs lower ends, then the upper ends */
+    int32_t *splits;    /* -1 for a leaf; else twice the input halved, plus 1 if the upper half comes first */
+    double *directions; /* (capacity, n_outputs): for a leaf, the direction that separates */
+} fastinv_proof;
+
 /* What every stage is held to. */
 typedef struct {
     fastinv_dtype dtype;            /* of targets and x */
     const fastinv_network *network; /* float64 values; must outlive the stage */
     const double *tol;              /* one per output, in the user's units */
+    const double *low, *high;       /* one per input; infinite where open */
 } fastinv_goal;
 
 typedef struct {
     size_t n_rows;
-    const void *targets; /* (n_rows, n_outputs) */
-    void *x;             /* (n_rows, n_inputs) */
-    uint8_t *status;     /* fastinv_status */
-    double *residual;    /* NULL skips the check: the closed form then answers FASTINV_UNVERIFIED */
-    int16_t *layer;      /* whose inverse activation's domain was left, or -1 */
+    const void *targets;       /* (n_rows, n_outputs) */
+    fastinv_per_row low, high; /* both or neither; they replace the goal's */
+    fastinv_per_row x0;
+
+    void *x;          /* (n_rows, n_inputs) */
+    uint8_t *status;  /* fastinv_status */
+    double *residual; /* only an unchecked closed form does without */
+    int16_t *layer;   /* whose inverse activation's domain was left, or -1 */
+
+    /* The closed form uses none of these. */
+    fastinv_trace *trace;
+    double *distance;     /* the sum of (miss / tol)^2: what "closest" means */
+    fastinv_proof *proof; /* NULL, unless the batch has one row */
+    /* NULL, or asked between steps. After a yes, the stage returns and leaves the rest undone. */
+    int (*interrupted)(void *context);
+    void *context;
 } fastinv_batch;
+
+typedef struct fastinv_stage fastinv_stage;
+
+void fastinv_stage_free(fastinv_stage *stage);
+size_t fastinv_stage_workspace_size(const fastinv_stage *stage);
+void fastinv_stage_run(const fastinv_stage *stage, const fastinv_batch *batch, void *workspace);
 
 /* One step of the closed form: undo `affine.activation`, then apply the weights and the bias. */
 typedef struct {
@@ -116,15 +180,74 @@ typedef struct {
     int layer; /* the network's layer that the activation belongs to */
 } fastinv_inverse_step;
 
-typedef struct fastinv_stage fastinv_stage;
-
 /* The first step takes targets in the network's units; the last gives x in the user's. */
 fastinv_error fastinv_closed_form_create(const fastinv_goal *goal, size_t n_steps, const fastinv_inverse_step *steps,
-                                         fastinv_stage **stage);
+                                         int checked, fastinv_stage **stage);
 
-void fastinv_stage_free(fastinv_stage *stage);
-size_t fastinv_stage_workspace_size(const fastinv_stage *stage);
-void fastinv_stage_run(const fastinv_stage *stage, const fastinv_batch *batch, void *workspace);
+/* Marks invalid rows and opens the others, except those that a closed form before it answered. */
+fastinv_error fastinv_screen_create(const fastinv_goal *goal, int after_closed_form, fastinv_stage **stage);
+
+/* `layers` are the network's from the second on, rewritten so that each takes tanh of its input.
+ * `steps` lead from the input of the first of them to x. */
+fastinv_error fastinv_repair_create(const fastinv_goal *goal, size_t n_layers, const fastinv_layer *layers,
+                                    size_t n_steps, const fastinv_inverse_step *steps, fastinv_stage **stage);
+
+/* The network as the solver sees it. */
+typedef struct {
+    const fastinv_network *network; /* Jacobians, on standardised inputs; must outlive its users */
+    fastinv_scaling units;          /* from standardised inputs to the user's */
+    int units_are_guessed;          /* then a row's own box gives its units */
+    /* Residuals are taken after the output activation, or else before it (softmax: in log-odds). */
+    int after_activation;
+    const double *weights; /* one per residual */
+} fastinv_model;
+
+/* Starting points, indexed by their outputs. */
+typedef struct fastinv_table fastinv_table;
+
+/* `points` are standardised, and number 16 times a power of two. `keys` maps a residual's operand to at
+ * most 16 coordinates in which distance is meaningful. */
+fastinv_error fastinv_table_create(const fastinv_model *model, size_t n_points, const double *points,
+                                   const fastinv_layer *keys, int with_jacobians, fastinv_table **table);
+void fastinv_table_free(fastinv_table *table);
+
+typedef enum {
+    FASTINV_FROM_X0 = 0,
+    FASTINV_FROM_NEAREST = 1,    /* the table's entry with about the nearest outputs */
+    FASTINV_FROM_RANKED = 2,     /* entries by the length of their Newton step, and random points between them */
+    FASTINV_FROM_NEAR_MISS = 3, /* the best point, if it stopped with FASTINV_ROUNDING or lies `within` */
+    FASTINV_FROM_BEST = 4 /* the best point, also of unreachable rows */
+} fastinv_start;
+
+typedef struct {
+    fastinv_start start;
+    const fastinv_table *table; /* for the starts that need one; must outlive the stage */
+    uint32_t first_attempt, n_attempts;
+    uint32_t max_iter;   /* for one attempt */
+    uint32_t most_steps; /* for a row, over all stages so far */
+    uint32_t patience;   /* steps without progress that end an attempt */
+    double radius;       /* of the first step, in standardised units */
+    double within;       /* a distance, for FASTINV_FROM_NEAR_MISS */
+    double dead_zone;    /* the share of tol within which a miss costs nothing */
+    int descends;        /* never goes uphill, and runs on to the closest point */
+    int predicts;        /* hands in a step that should land within tol without evaluating it */
+    uint64_t seed;
+} fastinv_search;
+
+fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_search *search,
+                                    fastinv_stage **stage);
+
+typedef struct {
+    size_t n_layers;
+    const fastinv_layer *layers; /* the network's own; the last activation must be monotone */
+    const double *weights;       /* one per input of the last activation: its scale, inverted */
+    size_t budget;               /* boxes for one row */
+    /* 0, or for a linear network: any reachable z has an input, in the network's units, no larger than
+     * reach * (max |z| + shift). Used where no input has a bound. */
+    double reach, shift;
+} fastinv_prover_spec;
+
+fastinv_error fastinv_prover_create(const fastinv_goal *goal, const fastinv_prover_spec *spec, fastinv_stage **stage);
 
 #ifdef __cplusplus
 }

@@ -34,6 +34,7 @@ template <class T> void activate(const fastinv_activation &activation, Vec<T> *v
 
 template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width, T slack, const T *needed_soon) {
     Mask<T> inside{};
+    if (!needed_soon) needed_soon = reinterpret_cast<const T *>(values);
     Activations::visit(activation, [=, &inside](const auto function) {
         const Range range = function.range();
         const Vec<T> low = splat<T>(range.low), high = splat<T>(range.high);

@@ -1,4 +1,4 @@
-// Every activation: name, parameters, range, value with slope, and inverse.
+// Every activation: name, parameters, shape, value with slope, and inverse.
 // To add one, write its struct and list it in `Activations`.
 #pragma once
 
@@ -12,11 +12,18 @@ struct Range {
     bool closed;  // whether the finite ends are attained
 };
 
+struct Bends {
+    double first, second;
+};
+
 // `value` is defined everywhere, and `inverse` inside the range.
 struct Parameters {
     double first, second;
     bool valid() const { return true; }
     Range range() const { return {-infinity, infinity, false}; }
+    // It is convex or concave before, between and after the bends, and monotone on each side of `lowest_at`.
+    Bends bends() const { return {0, 0}; }
+    static constexpr double lowest_at = -infinity;
 };
 
 constexpr bool is_positive(double value) { return value > 0 && value < infinity; }
@@ -61,6 +68,7 @@ struct Relu : Parameters {
     static constexpr fastinv_activation_info info{"relu", {"max_value"}, {infinity}};
     bool valid() const { return first > 0; }
     Range range() const { return {0, first, true}; }
+    Bends bends() const { return {first / 2, first / 2}; }
     FASTINV_VECTOR V value(V z, V &slope) const {
         const V h = clip(z, V{}, splat<T>(first));
         slope = (z > 0) & (z < T(first)) ? splat<T>(1) : V{};
@@ -138,6 +146,8 @@ struct Exp : Parameters {
 template <class Gate> struct Gated : Parameters {
     static constexpr fastinv_activation_info info{Gate::name, {}, {}};
     Range range() const { return {Gate::lowest, infinity, true}; }
+    Bends bends() const { return {-Gate::bend, Gate::bend}; }
+    static constexpr double lowest_at = Gate::lowest_at;
 
     FASTINV_VECTOR V value(V z, V &slope) const {
         V gate_slope;
@@ -162,13 +172,13 @@ template <class Gate> struct Gated : Parameters {
 
 struct NormalGate {
     static constexpr const char *name = "gelu";
-    static constexpr double lowest_at = -0.7517915246935645, lowest = -0.16997120747990366, first_guess = 1.8;
+    static constexpr double lowest_at = -0.7517915246935645, lowest = -0.16997120747990366, bend = 1.4142135623730951, first_guess = 1.8;
     FASTINV_VECTOR static V value(V z, V &slope) { return normal_cdf(z, slope); }
 };
 
 struct CubicGate {
     static constexpr const char *name = "gelu_tanh";
-    static constexpr double lowest_at = -0.7524614220710163, lowest = -0.17004075057125406, first_guess = 1.8;
+    static constexpr double lowest_at = -0.7524614220710163, lowest = -0.17004075057125406, bend = 1.4185040087908283, first_guess = 1.8;
     FASTINV_VECTOR static V value(V z, V &slope) {
         constexpr T linear = 1.59576912160573071176, cubic = 1.59576912160573071176 * 0.044715;
         const V square = min(splat<T>(1e4), z * z), gate = sigmoid(z * (linear + cubic * square), slope);
@@ -179,7 +189,7 @@ struct CubicGate {
 
 struct SigmoidGate {
     static constexpr const char *name = "silu";
-    static constexpr double lowest_at = -1.2784645427610737, lowest = -0.2784645427610738, first_guess = 2.4;
+    static constexpr double lowest_at = -1.2784645427610737, lowest = -0.2784645427610738, bend = 2.3993572805154675, first_guess = 2.4;
     FASTINV_VECTOR static V value(V z, V &slope) { return sigmoid(z, slope); }
 };
 
@@ -218,6 +228,16 @@ using Activations = ActivationList<Identity, Tanh, BipolarSigmoid, Sigmoid, Relu
 template <class Kind> bool is(const fastinv_activation &activation) {
     return activation.kind == Activations::kind_of<Kind>();
 }
+
+inline fastinv_shape shape_of(const fastinv_activation &activation) {
+    fastinv_shape shape{};
+    Activations::visit(activation, [&](auto f) {
+        shape = {f.range().low, f.range().high, f.lowest_at, {f.bends().first, f.bends().second}};
+    });
+    return shape;
+}
+
+template <class Kind> constexpr fastinv_activation plain{Activations::kind_of<Kind>(), {}};
 
 inline Range range_of(const fastinv_activation &activation) {
     Range range{};

@@ -7,7 +7,7 @@ Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable
     : layers(n_layers), n_inputs(specs[0].n_in), n_outputs(specs[n_layers - 1].n_out) {
     for (size_t k = 0; k < n_layers; ++k) {
         const fastinv_layer &spec = specs[k];
-        layers[k].dense = Dense<T>(spec.n_out, spec.n_in, spec.weights, spec.n_in, 1, spec.bias);
+        layers[k].dense = Dense<T>(spec);
         layers[k].activation = spec.activation;
         layers[k].first_slope = n_slopes_;
         n_weights += spec.n_out * spec.n_in;
@@ -20,7 +20,7 @@ Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable
     // The layer that a direction starts from costs no product.
     reverse_ = n_outputs * (n_weights - layers.back().dense.size()) < n_inputs * (n_weights - layers[0].dense.size());
     for (size_t k = 0; reverse_ && k + 1 < n_layers; ++k)
-        layers[k].transposed = Dense<T>(specs[k].n_in, specs[k].n_out, specs[k].weights, 1, specs[k].n_in, nullptr);
+        layers[k].transposed = Dense<T>::transpose_of(specs[k]);
     // Wide Jacobians fill the register block with directions instead of rows, and need the memory.
     if (n_inputs * n_outputs > 4096) columns = 1;
     directions_ = ceil_div(tile_columns<T>(n_weights, widest), columns);

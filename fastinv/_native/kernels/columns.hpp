@@ -29,6 +29,25 @@ template <class V> FASTINV_INLINE Mask<Element<V>> all_finite(const V *column, s
     return poison == 0;
 }
 
+template <class V> FASTINV_INLINE void copy(const V *source, size_t width, V *target) {
+    for (size_t i = 0; i < width; ++i) target[i] = source[i];
+}
+
+template <class V> FASTINV_INLINE V dot(const V *a, const V *b, size_t width) {
+    V sums[4] = {};
+    size_t i = 0;
+    for (; i + 4 <= width; i += 4)
+        for (size_t k = 0; k < 4; ++k) sums[k] = fma(a[i + k], b[i + k], sums[k]);
+    if (i) sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; i < width; ++i) sums[0] = fma(a[i], b[i], sums[0]);
+    return sums[0];
+}
+
+// target += factor * source
+template <class V> FASTINV_INLINE void add_multiple(V factor, const V *source, size_t width, V *target) {
+    for (size_t i = 0; i < width; ++i) target[i] = fma(factor, source[i], target[i]);
+}
+
 // Lanes First, First + 2, ... of a followed by b.
 template <size_t First, size_t... Lane, class V> FASTINV_INLINE V alternate_lanes(V a, V b) {
     if constexpr (sizeof...(Lane) < lanes<Element<V>>) return alternate_lanes<First, Lane..., First + 2 * sizeof...(Lane)>(a, b);
@@ -83,6 +102,20 @@ template <class T, class Source> void load_column(const Source *rows, size_t n_r
     for (size_t i = 0; i < width; ++i) column[i] = splat(T(rows[i]));
     for (size_t row = 1; row < min(n_rows, full); ++row)
         for (size_t i = 0; i < width; ++i) column[i][row] = T(rows[row * width + i]);
+}
+
+// The same, from one row per lane anywhere in memory. Reads up to a vector past each row's end.
+template <class T> void gather_column(const T *const *rows, size_t width, Vec<T> *column) {
+    constexpr size_t full = lanes<T>;
+    for (size_t first = 0; first < width; first += full) {
+        Vec<T> block[full];
+#pragma GCC unroll 16
+        for (size_t lane = 0; lane < full; ++lane) block[lane] = load<T>(rows[lane] + first);
+        unzip(block);
+#pragma GCC unroll 16
+        for (size_t i = 0; i < full; ++i)
+            if (first + i < width) column[first + i] = block[i];
+    }
 }
 
 template <class T> void store_column(const Vec<T> *column, size_t n_rows, size_t width, T *rows) {

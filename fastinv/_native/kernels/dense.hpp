@@ -2,6 +2,7 @@
 #pragma once
 
 #include "columns.hpp"
+#include "fastinv.h"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -16,6 +17,8 @@ template <class T> class Dense {
     Dense() = default;
     // Entry (o, i) is weights[o * out_step + i * in_step]. The bias may be null.
     Dense(size_t n_out, size_t n_in, const double *weights, size_t out_step, size_t in_step, const double *bias);
+    explicit Dense(const fastinv_layer &layer) : Dense(layer.n_out, layer.n_in, layer.weights, layer.n_in, 1, layer.bias) {}
+    static Dense transpose_of(const fastinv_layer &layer) { return {layer.n_in, layer.n_out, layer.weights, 1, layer.n_in, nullptr}; }
 
     void apply(Columns<T> in, size_t n_rows, Columns<T> out, bool with_bias = true) const;
     // Writes row-major rows, at no cost for the transposition.

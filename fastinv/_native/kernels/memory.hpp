@@ -60,8 +60,11 @@ class Arena {
     template <class Scratch, class Plan> static size_t size_of(const Plan &plan) {
         Arena arena;
         Scratch{plan, arena};
-        return arena.next_ + cache_line;
+        return arena.taken();
     }
+
+    // Of an arena with no workspace; includes room to align one.
+    size_t taken() const { return next_ + cache_line; }
 
   private:
     uintptr_t next_;

@@ -1,7 +1,7 @@
 // Vectors of the native width.
 //
-// Everything in this folder is compiled once per instruction path, into the namespace FASTINV_ISA.
-// It instantiates no standard template, because the linker would merge those across paths.
+// Everything in the folders of _native is compiled once per instruction path, into the namespace FASTINV_ISA.
+// It instantiates no standard template on plain types, because the linker would merge those across paths.
 // Contraction is off in the build, so a row's bits depend only on the fma() calls written here.
 #pragma once
 
@@ -126,6 +126,10 @@ template <class M> FASTINV_INLINE unsigned lane_bits(M mask) {
 }
 
 template <class M> FASTINV_INLINE bool any(M mask) { return lane_bits(mask) != 0; }
+
+template <class Body> FASTINV_INLINE void each_lane(unsigned set, const Body &body) {
+    for (; set; set &= set - 1) body(size_t(__builtin_ctz(set)));
+}
 
 // A vector's worth of values from memory of any alignment, converted to T.
 template <class T, class Source> FASTINV_INLINE Vec<T> load(const Source *source) {

@@ -1,6 +1,6 @@
 // This instruction path's entry in the dispatch table.
-#include "closed_form.hpp"
-#include "network.hpp"
+#include "../kernels/network.hpp"
+#include "makers.hpp"
 
 #define FASTINV_QUOTE(name) #name
 #define FASTINV_NAME_OF(name) FASTINV_QUOTE(name)
@@ -10,15 +10,16 @@ namespace {
 
 const fastinv_activation_info *activation_at(size_t kind) { return kind < Activations::count ? Activations::infos[kind] : nullptr; }
 
-bool activation_range(const fastinv_activation &activation, double &low, double &high) {
+bool activation_shape(const fastinv_activation &activation, fastinv_shape &shape) {
     bool valid = false;
     Activations::visit(activation, [&](auto function) { valid = function.valid(); });
-    low = range_of(activation).low, high = range_of(activation).high;
+    shape = shape_of(activation);
     return valid;
 }
 
 }  // namespace
 
-const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_range, make_network, make_closed_form};
+const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_shape, make_network, make_closed_form,
+                         make_screen, make_repair, make_table, make_solver, make_prover};
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,6 +1,6 @@
-#include "closed_form.hpp"
-
+// The closed form: inverse activations and pseudo-inverses, layer by layer, a tile at a time.
 #include "judge.hpp"
+#include "makers.hpp"
 
 namespace fastinv::FASTINV_ISA {
 namespace {
@@ -9,14 +9,14 @@ constexpr size_t most_columns = 12;
 
 template <class T> class ClosedForm final : public fastinv_stage {
   public:
-    ClosedForm(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *specs)
-        : goal_(goal), n_(goal_.network.n_inputs), m_(goal_.network.n_outputs), steps_(n_steps),
+    ClosedForm(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *specs, bool checked)
+        : goal_(goal), checked_(checked), n_(goal_.network.n_inputs), m_(goal_.network.n_outputs), steps_(n_steps),
           output_(goal_.network.output.offset.begin(), goal_.network.output.scale.begin(), m_), tol_(m_),
           range_(range_of(specs[0].affine.activation)), widest_(m_) {
         size_t n_weights = 0;
         for (size_t k = 0; k < n_steps; ++k) {
             const fastinv_layer &spec = specs[k].affine;
-            steps_[k] = {Dense<T>(spec.n_out, spec.n_in, spec.weights, spec.n_in, 1, spec.bias), spec.activation, specs[k].layer};
+            steps_[k] = {Dense<T>(spec), spec.activation, specs[k].layer};
             n_weights += steps_[k].dense.size();
             widest_ = max(widest_, spec.n_in);
         }
@@ -24,7 +24,7 @@ template <class T> class ClosedForm final : public fastinv_stage {
         writes_rows_directly_ = n_ > (n_ % lanes<T> == 0 ? 1 : 4) * lanes<T>;
         if (!writes_rows_directly_) widest_ = max(widest_, n_);
         columns_ = min(most_columns, tile_columns<T>(n_weights, widest_));
-        for (size_t o = 0; o < m_; ++o) tol_[o] = T(goal_.tol[o] / __builtin_fabs(goal_.network.output.scale[o]));
+        for (size_t o = 0; o < m_; ++o) tol_[o] = T(goal_.inner_tol[o]);
         workspace_size = Arena::size_of<Scratch>(*this);
     }
 
@@ -81,7 +81,16 @@ template <class T> class ClosedForm final : public fastinv_stage {
             steps_.back().dense.apply(scratch.front, n_rows, scratch.back);
             store_columns(scratch.back, n_rows, n_, x);
         }
-        if (!batch.residual) return;
+        const Rows rows(goal_, batch);
+        for (size_t row = 0; rows.are_bounded() && row < n_rows; ++row) {
+            if (rows.has_box(first + row)) {
+                rows.confine(first + row, x + row * n_);
+                continue;
+            }
+            failed[row / lanes<T>] |= 1u << row % lanes<T>;
+            rows.mark_invalid(first + row);
+        }
+        if (!checked_) return;
 
         uint8_t verdicts[most_columns * lanes<T>];
         scratch.judge.check(x, targets, n_rows, verdicts, batch.residual + first);
@@ -145,6 +154,7 @@ template <class T> class ClosedForm final : public fastinv_stage {
     }
 
     const Goal goal_;
+    const bool checked_;
     const size_t n_, m_;
     Array<Step> steps_;
     const Scaling<T> output_;
@@ -156,9 +166,9 @@ template <class T> class ClosedForm final : public fastinv_stage {
 
 }  // namespace
 
-fastinv_stage *make_closed_form(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps) {
-    if (goal.dtype == FASTINV_FLOAT32) return new ClosedForm<float>(goal, n_steps, steps);
-    return new ClosedForm<double>(goal, n_steps, steps);
+fastinv_stage *make_closed_form(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps, bool checked) {
+    if (goal.dtype == FASTINV_FLOAT32) return new ClosedForm<float>(goal, n_steps, steps, checked);
+    return new ClosedForm<double>(goal, n_steps, steps, checked);
 }
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,202 @@
+"""Inversion as a careful user of JAX, SciPy, optimistix or PyTorch would write it.
+
+Each peer works in standardised units with the scaling folded into the weights, compares probabilities in log-odds,
+starts from the data's mean or the box's centre, and stops as soon as it is within fastinv's tol.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix
+import scipy.optimize
+import scipy.special
+import torch
+from networks import Problem
+
+Solver = Callable[[Any], Any]
+
+VALUES_AND_SLOPES = {
+    "identity": lambda z: (z, None),
+    "tanh": lambda z: (h := np.tanh(z), 1 - h * h),
+    "sigmoid": lambda z: (h := scipy.special.expit(z), h * (1 - h)),
+    "relu": lambda z: (np.maximum(z, 0), z > 0),
+    "softplus": lambda z: (np.logaddexp(0, z), scipy.special.expit(z)),
+}
+JAX_ACTIVATIONS = {
+    "identity": lambda z: z,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "relu": jax.nn.relu,
+    "softplus": jax.nn.softplus,
+}
+TORCH_ACTIVATIONS = {
+    "identity": lambda z: z,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "relu": torch.relu,
+    "softplus": torch.nn.functional.softplus,
+}
+
+
+class Standardised:
+    """The problem as `layers(u) = goal`, for u between `low` and `high`, starting from 0."""
+
+    def __init__(self, problem: Problem, tol: Any, dtype: str) -> None:
+        data = problem.data
+        self.centre = (problem.low + problem.high) / 2 if data is None else data.mean(axis=0)
+        self.scale = (problem.high - problem.low) / 12**0.5 if data is None else np.maximum(data.std(axis=0), 0.05)
+        self.low, self.high = (
+            ((side - self.centre) / self.scale).astype(dtype) for side in (problem.low, problem.high)
+        )
+        weights, biases, names = list(problem.weights), list(problem.biases), list(problem.activations)
+        weights[0], biases[0] = weights[0] * self.scale, biases[0] + weights[0] @ self.centre
+        self.is_softmax, self.dtype = names[-1] == "softmax", dtype
+        if self.is_softmax:
+            weights[-1], biases[-1], names[-1] = (
+                weights[-1] - weights[-1].mean(axis=0),
+                biases[-1] - biases[-1].mean(),
+                "identity",
+            )
+        self.layers = [
+            (w.astype(dtype), b.astype(dtype), name) for w, b, name in zip(weights, biases, names, strict=True)
+        ]
+        self.weight = (1 / self.unscaled_goals(problem.targets(1000, "float64")).std(axis=0)).astype(dtype)
+        self.tol = (0.9 * tol).astype(dtype)
+
+    def unscaled_goals(self, y: Any) -> Any:
+        return np.log(y) - np.log(y).mean(axis=1, keepdims=True) if self.is_softmax else y
+
+    def inputs(self, u: Any) -> Any:
+        return self.centre + self.scale * np.clip(np.asarray(u), self.low, self.high)
+
+    def jax_layers(self, u: Any) -> Any:
+        for weights, bias, name in self.layers:
+            u = JAX_ACTIVATIONS[name](weights @ u + bias)
+        return u
+
+
+def _solve_positive(matrix: Any, right: Any) -> Any:
+    """Unrolled elimination: under vmap, a LAPACK call for each small matrix is several times slower."""
+    size = len(right)
+    rows = [jnp.append(matrix[k], right[k]) for k in range(size)]
+    for k in range(size):
+        rows[k] = rows[k] / rows[k][k]
+        rows = [row if i == k else row - row[k] * rows[k] for i, row in enumerate(rows)]
+    return jnp.stack([row[-1] for row in rows])
+
+
+def _in_batches(solve: Callable[..., Any], arrays: list[Any], size: int) -> Any:
+    """Batches of one size stay in cache, compile once, and wait only for their own slowest row."""
+    n_rows = len(arrays[0])
+    size = min(size, n_rows)
+    rows = np.arange(-(-n_rows // size) * size).reshape(-1, size) % n_rows
+    return np.concatenate([solve(*(array[batch] for array in arrays)) for batch in rows])[:n_rows]
+
+
+def with_jax(task: Standardised, max_steps: int, batch_size: int) -> Solver:
+    n, m = len(task.low), len(task.tol)
+    differentiate = jax.jacfwd if n <= m else jax.jacrev
+
+    def solve(y: Any, goal: Any) -> Any:
+        def linearise(u: Any) -> Any:
+            jacobian, z = differentiate(lambda u: (task.jax_layers(u),) * 2, has_aux=True)(u)
+            met = jnp.all(jnp.abs((jax.nn.softmax(z) if task.is_softmax else z) - y) <= task.tol)
+            return u, (z - goal) * task.weight, jacobian * task.weight[:, None], met
+
+        def step(state: Any) -> Any:
+            (u, residual, jacobian, _), damping, count = state
+            slope = residual @ jacobian
+            free = jacobian * ~(((u <= task.low) & (slope > 0)) | ((u >= task.high) & (slope < 0)))
+            gram = free @ free.T if m <= n else free.T @ free
+            gram += (damping + 4 * np.finfo(task.dtype).eps * jnp.trace(gram)) * jnp.eye(min(m, n), dtype=task.dtype)
+            change = _solve_positive(gram, residual) @ free if m <= n else _solve_positive(gram, residual @ free)
+            trial = linearise(jnp.clip(u - change, task.low, task.high))
+            better = trial[1] @ trial[1] < residual @ residual
+            kept = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, state[0])
+            return kept, jnp.where(better, damping / 10, damping * 10), count + 1
+
+        start = linearise(jnp.zeros(n, task.dtype)), jnp.asarray(1e-2, task.dtype), 0
+        return jax.lax.while_loop(lambda state: ~state[0][3] & (state[2] < max_steps), step, start)[0][0]
+
+    compiled = jax.jit(jax.vmap(solve))
+    return lambda y: _in_batches(compiled, [y, task.unscaled_goals(y)], batch_size)
+
+
+def with_optimistix(task: Standardised) -> Solver:
+    """Its Levenberg-Marquardt takes no bounds, so the residual clips its input."""
+    precision = float(0.1 * (task.tol * task.weight).min()) if not task.is_softmax else 1e-5
+    solver = optimistix.LevenbergMarquardt(rtol=precision, atol=precision)
+
+    def residual(u: Any, goal: Any) -> Any:
+        return (task.jax_layers(jnp.clip(u, task.low, task.high)) - goal) * task.weight
+
+    def solve(goal: Any) -> Any:
+        start = jnp.zeros(len(task.low), task.dtype)
+        return optimistix.least_squares(residual, solver, start, goal, max_steps=30, throw=False).value
+
+    compiled = jax.jit(jax.vmap(solve))
+    return lambda y: _in_batches(compiled, [task.unscaled_goals(y)], 256)
+
+
+def with_scipy(task: Standardised) -> Solver:
+    """In float64, as least_squares always is. Its callback ends the search at tol."""
+    layers = [
+        (weights.astype(float), bias.astype(float), VALUES_AND_SLOPES[name]) for weights, bias, name in task.layers
+    ]
+    slopes: list[Any] = []
+
+    def residual(u: Any, goal: Any) -> Any:
+        slopes.clear()
+        for weights, bias, activate in layers:
+            u, slope = activate(weights @ u + bias)
+            slopes.append(slope)
+        return (u - goal) * task.weight
+
+    def jacobian(u: Any, goal: Any) -> Any:
+        # least_squares asks for it only at the point that it last evaluated.
+        product = np.diag(task.weight)
+        for (weights, _, _), slope in zip(layers[::-1], slopes[::-1], strict=True):
+            product = (product if slope is None else product * slope) @ weights
+        return product
+
+    def solve(y: Any, goal: Any) -> Any:
+        def stop_at_tol(intermediate_result: Any) -> None:
+            z = intermediate_result.fun / task.weight + goal
+            if np.all(np.abs((scipy.special.softmax(z) if task.is_softmax else z) - y) <= task.tol):
+                raise StopIteration
+
+        # Strictly inside: on a bound, the trust region starts with no room.
+        start = np.clip(0, task.low + 1e-2, task.high - 1e-2).astype(float)
+        options = {"args": (goal,), "callback": stop_at_tol, "max_nfev": 100}
+        return scipy.optimize.least_squares(residual, start, jacobian, (task.low, task.high), **options).x
+
+    return lambda y: np.array([solve(*row) for row in zip(y, task.unscaled_goals(y), strict=True)])
+
+
+def with_adam(task: Standardised, n_steps: int = 400) -> Solver:
+    layers = [
+        (torch.from_numpy(weights), torch.from_numpy(bias), TORCH_ACTIVATIONS[name])
+        for weights, bias, name in task.layers
+    ]
+    low, high, weight = map(torch.from_numpy, (task.low, task.high, task.weight))
+
+    def solve(y: Any) -> Any:
+        goals = torch.from_numpy(task.unscaled_goals(y))
+        u = torch.zeros(len(y), len(low), dtype=low.dtype, requires_grad=True)
+        optimiser = torch.optim.Adam([u], lr=0.1, betas=(0.9, 0.99), fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, n_steps)
+        for _ in range(n_steps):
+            h = u
+            for weights, bias, activate in layers:
+                h = activate(torch.nn.functional.linear(h, weights, bias))
+            optimiser.zero_grad()
+            ((h - goals) * weight).square().sum().backward()
+            optimiser.step()
+            schedule.step()
+            u.data.clamp_(low, high)
+        return u.detach().numpy()
+
+    return solve

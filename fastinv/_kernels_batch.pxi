@@ -1,0 +1,143 @@
+# Part of _kernels.pyx: the rows that stages work on.
+
+TRACE = np.dtype([("steps", np.uint32), ("stage", np.uint8), ("stop", np.uint8)], align=True)
+
+
+cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
+    cdef cnp.npy_intp shape[2]
+    shape[0], shape[1] = n_rows, width
+    if n_rows < 256:
+        return cnp.PyArray_EMPTY(2, shape, typenum, 0)
+    # NumPy aligns to 16 bytes, which would split every vector store across two cache lines.
+    cdef cnp.ndarray padded = np.empty(n_rows * width + 16, cnp.PyArray_DescrFromType(typenum))
+    cdef size_t skip = (-<uintptr_t>cnp.PyArray_DATA(padded) & 63) // cnp.PyArray_ITEMSIZE(padded)
+    return padded[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+cdef class Answers:
+    """The arrays that stages fill. Those that a plan would not write are None."""
+
+    cdef readonly cnp.ndarray x, status, residual, layer, trace
+
+    def __cinit__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, cnp.dtype dtype not None):
+        self.x = empty_rows(n_rows, n_inputs, dtype.num)
+        self.status = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT8, 0)
+        self.layer = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT16, 0)
+
+    def keep(self, bint residual, bint trace):
+        cdef cnp.npy_intp n_rows = len(self.status)
+        if residual != (self.residual is not None):
+            self.residual = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0) if residual else None
+        if trace != (self.trace is not None):
+            # Unstructured, which NumPy allocates far faster; TRACE is the view.
+            self.trace = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT64, 0) if trace else None
+
+    def __reduce__(self):
+        return Answers, (0, 0, self.x.dtype), (self.x, self.status, self.residual, self.layer, self.trace)
+
+    def __setstate__(self, state):
+        self.x, self.status, self.residual, self.layer, self.trace = state
+
+
+cdef double seconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef struct Watch:
+    void *batch
+    unsigned calls
+    double next_look
+    bint stopped
+
+
+cdef int interrupted(void *context) noexcept nogil:
+    """Takes the GIL about every 50 ms, to run signal handlers and to see whether another thread has failed."""
+    cdef Watch *watch = <Watch *>context
+    watch.calls += 1
+    if watch.stopped or watch.calls % 8:
+        return watch.stopped
+    cdef double now = seconds()
+    if watch.next_look == 0 or now > watch.next_look:
+        if watch.next_look:
+            with gil:
+                watch.stopped = (<Batch>watch.batch).should_stop()
+        watch.next_look = now + 0.05
+    return watch.stopped
+
+
+cdef class Batch:
+    """Targets on their way through the stages, into the rows of `answers` from `first` on."""
+
+    cdef core.fastinv_batch rows
+    cdef core.fastinv_proof proof
+    cdef Watch watch
+    cdef size_t n_inputs, n_outputs
+    cdef int typenum
+    cdef list borrowed
+    cdef object abandoned, error
+
+    def __cinit__(self, cnp.ndarray targets not None, Answers answers not None, size_t first, abandoned):
+        cdef size_t total = len(answers.status)
+        self.rows.n_rows, self.typenum = len(targets), cnp.PyArray_TYPE(answers.x)
+        if first + self.rows.n_rows > total or cnp.PyArray_NDIM(targets) != 2 or cnp.PyArray_NDIM(answers.x) != 2:
+            raise ValueError("the targets do not fit the answers")
+        self.n_inputs, self.n_outputs = cnp.PyArray_DIM(answers.x, 1), cnp.PyArray_DIM(targets, 1)
+        targets = readable(targets, self.typenum)
+        self.borrowed, self.abandoned = [targets, answers.x, answers.status, answers.layer], abandoned
+        self.rows.targets = cnp.PyArray_DATA(targets)
+        cdef char *x = data_of(answers.x, self.typenum, total * self.n_inputs)
+        self.rows.x = x + first * self.n_inputs * cnp.PyArray_ITEMSIZE(answers.x)
+        self.rows.status = <uint8_t *>data_of(answers.status, cnp.NPY_UINT8, total) + first
+        self.rows.layer = <int16_t *>data_of(answers.layer, cnp.NPY_INT16, total) + first
+        if answers.residual is not None:
+            self.borrowed.append(answers.residual)
+            self.rows.residual = <double *>doubles(answers.residual, total) + first
+        if answers.trace is not None:
+            self.borrowed.append(answers.trace)
+            self.rows.trace = <core.fastinv_trace *>data_of(answers.trace, cnp.NPY_UINT64, total) + first
+            self.rows.distance = <double *>allocate((1 + self.rows.n_rows) * sizeof(double))
+        self.watch.batch = <void *>self
+        self.rows.interrupted, self.rows.context = interrupted, &self.watch
+
+    def __dealloc__(self):
+        free(self.rows.distance)
+
+    cdef core.fastinv_per_row per_row(self, cnp.ndarray values) except *:
+        cdef bint shared = cnp.PyArray_NDIM(values) == 1
+        values = readable(values, cnp.NPY_FLOAT64)
+        self.borrowed.append(values)
+        cdef size_t size = self.n_inputs * (1 if shared else self.rows.n_rows)
+        return core.fastinv_per_row(doubles(values, size), 0 if shared else self.n_inputs)
+
+    def set_bounds(self, cnp.ndarray low not None, cnp.ndarray high not None):
+        self.rows.low, self.rows.high = self.per_row(low), self.per_row(high)
+
+    def set_x0(self, cnp.ndarray x0 not None):
+        self.rows.x0 = self.per_row(x0)
+
+    def record_proof(self, cnp.ndarray box not None, cnp.ndarray splits not None, cnp.ndarray directions not None):
+        if self.rows.n_rows != 1:
+            raise ValueError("a proof is recorded for one row")
+        self.borrowed += [box, splits, directions]
+        self.proof.capacity, self.proof.n_nodes = len(splits), 0
+        self.proof.box = <double *>doubles(box, 2 * self.n_inputs)
+        self.proof.splits = <int32_t *>data_of(splits, cnp.NPY_INT32, self.proof.capacity)
+        self.proof.directions = <double *>doubles(directions, self.proof.capacity * self.n_outputs)
+        self.rows.proof = &self.proof
+
+    @property
+    def proof_nodes(self):
+        return self.proof.n_nodes
+
+    def has_rows(self, int status):
+        return not self.watch.stopped and memchr(self.rows.status, status, self.rows.n_rows) != NULL
+
+    cdef bint should_stop(self) noexcept:
+        try:
+            PyErr_CheckSignals()
+            return self.abandoned is not None and self.abandoned.is_set()
+        except BaseException as error:
+            self.error = error
+            return True

@@ -1,0 +1,141 @@
+// One iteration for a column of attempts: judge the point just evaluated, then step or stop.
+//
+// The damping is a multiple of cost / radius^2. It vanishes with the residual, so convergence is
+// quadratic, and it does not depend on the size of the Jacobian, so saturated units need no special case.
+//
+// Looking for a root, uphill steps are kept. On a ReLU network the cost has narrow, bent valleys; a
+// descent method crawls along them, while short Newton steps cut across and arrive.
+#pragma once
+
+#include "attempt.hpp"
+#include "model.hpp"
+#include "step.hpp"
+#include <stdlib.h>
+#define KNOB(name, value) static const T name = getenv("K_" #name) ? atof(getenv("K_" #name)) : value
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T> class Advance {
+    using V = Vec<T>;
+    using Progress = typename Attempts<T>::Progress;
+
+  public:
+    Advance(const Model<T> &model, const fastinv_search &search, Arena &arena)
+        : step(model.m, model.n, arena), model_(model), search_(search), residual_(arena.take<V>(model.m)), unit_(arena.take<V>(model.n)) {}
+
+    // Returns each lane's fastinv_stop, or -1 where it goes on. A lane that stops has its answer in `best`.
+    Mask<T> operator()(const Attempts<T> &attempts, V *values, bool units_from_box) {
+        const size_t m = model_.m, n = model_.n;
+        Progress &progress = attempts.progress;
+        V *const jacobian = values + m;
+
+        V cost{}, overshoot = splat<T>(-infinity);
+        for (size_t o = 0; o < m; ++o) {
+            const V miss = values[o] - clip(values[o], attempts.aim_low[o], attempts.aim_high[o]);
+            overshoot = max(abs(miss) - attempts.slack[o], overshoot);
+            residual_[o] = miss * model_.weights[o];
+            cost = fma(residual_[o], residual_[o], cost);
+        }
+        cost = min(cost, splat<T>(infinity));
+        const Mask<T> met = (overshoot <= 0) & is_finite(cost), is_best = met | (cost < progress.best_cost);
+        const Mask<T> retreats = search_.descends ? ~is_best : ~(cost < progress.best_cost * T(1e6));
+        for (size_t i = 0; i < n; ++i) attempts.best[i] = is_best ? attempts.point[i] : attempts.best[i];
+        progress.best_cost = min(cost, progress.best_cost);
+        const V surprise = abs(sqrt(cost) - sqrt(progress.foreseen_cost));
+        adapt(progress, cost);
+
+        const Mask<T> none{};
+        Mask<T> stop = progress.steps >= progress.most_steps ? none + int(FASTINV_MAX_ITER) : none - 1;
+        stop = (progress.idle >= T(search_.patience)) | ~is_finite(progress.best_cost) ? none + int(FASTINV_STALLED) : stop;
+        stop = met ? none + int(FASTINV_ROUNDING) : stop;
+        if (!any(stop < 0)) return stop;
+
+        const V size = weigh(attempts, values, jacobian, units_from_box);
+        constexpr T noise = 4 * Format<T>::epsilon * Format<T>::epsilon;
+        KNOB(damp, 0.01); KNOB(rounds, 4); KNOB(safety, 3);
+        const V damping = (search_.descends ? T(0.25) : damp) * cost / (progress.radius * progress.radius) + noise * size;
+        step.solve(jacobian, residual_, max(damping, splat<T>(1e-30)), search_.descends ? 8 : rounds);
+
+        const V full_length = sqrt(dot(step.change, step.change, n)), share = min(progress.radius / full_length, splat<T>(1));
+        V length = full_length * share, foreseen{};
+        const V growth = length / progress.last_length, error = safety * surprise * growth * growth;
+        Mask<T> lands = search_.predicts ? ~retreats & (progress.steps > 0) : none;
+        for (size_t o = 0; o < m; ++o) {
+            const V left = fma(share, step.remaining[o] - residual_[o], residual_[o]);
+            lands &= abs(left) + error <= attempts.slack[o] * model_.weights[o];
+            foreseen = fma(left, left, foreseen);
+        }
+        stop = (stop < 0) & ~retreats & ~(length > 0) ? none + int(FASTINV_STALLED) : stop;
+        progress.steps += stop < 0 ? splat<T>(1) : V{};
+        lands &= stop < 0;
+
+        for (size_t i = 0; i < n; ++i) {
+            const V onward = fma(step.change[i] * share, unit_[i], attempts.point[i]);
+            const V back = fma(attempts.point[i] - attempts.best[i], splat<T>(0.25), attempts.best[i]);
+            // A step to a bound must end on it exactly, or the next one would not see that it is there.
+            const V whole = share < 1 ? splat<T>(not_a_number) : step.change[i];
+            const V next = whole <= step.low[i] ? attempts.low[i] : whole >= step.high[i] ? attempts.high[i] : onward;
+            attempts.point[i] = clip(retreats ? back : next, attempts.low[i], attempts.high[i]);
+            attempts.best[i] = lands ? attempts.point[i] : attempts.best[i];
+        }
+        // The model at the best point foresees about 0.4 of its gain from a quarter of the step.
+        progress.foreseen_cost = retreats ? fma(progress.foreseen_cost - progress.last_cost, splat<T>(0.4), progress.last_cost) : foreseen;
+        progress.last_cost = retreats ? progress.last_cost : cost;
+        progress.last_length = retreats ? progress.last_length * T(0.25) : length;
+        return lands ? none + int(FASTINV_ROUNDING) : stop;
+    }
+
+    Step<T> step;
+
+  private:
+    // Sets the radius by how much of the foreseen gain came true, and counts idle steps.
+    void adapt(Progress &progress, V cost) const {
+        KNOB(grow, 2); KNOB(shrink, 0.7); KNOB(prog, 0.7); KNOB(good, 0.75); KNOB(tolen, 3);
+        const V foreseen = progress.last_cost - progress.foreseen_cost, gain = (progress.last_cost - cost) / foreseen;
+        const V radius = progress.radius, length = progress.last_length;
+        const Mask<T> first = progress.steps == 0, trusted = gain > good;
+        V wider, narrower;
+        if (search_.descends) {
+            // At this radius, the damping alone would halve the last step.
+            const V biting = length * sqrt(progress.last_cost / (8 * foreseen));
+            wider = 3 * radius, narrower = gain > T(0.25) ? radius : min(biting, radius / 2);
+        } else {
+            wider = max(grow * length, radius), narrower = gain > 0 ? radius : shrink * min(tolen * length, radius);
+        }
+        // A target many spreads away needs a step of many units.
+        const V opening = search_.descends ? radius : radius * max(sqrt(cost / T(16 * model_.m)), splat<T>(1));
+        progress.radius = first ? opening : trusted ? wider : narrower;
+
+        const Mask<T> fell = progress.best_cost < progress.mark * (search_.descends ? T(0.9999) : prog);
+        const Mask<T> was_held_back = trusted & (length > T(0.9) * radius) & (cost == progress.best_cost);
+        progress.mark = fell ? progress.best_cost : progress.mark;
+        progress.idle = fell ? V{} : was_held_back ? progress.idle : progress.idle + 1;
+    }
+
+    // Weighs the Jacobian, drops outputs that lie inside their interval, and sets the step's box.
+    // Returns the sum of the squared entries.
+    V weigh(const Attempts<T> &attempts, const V *values, V *jacobian, bool units_from_box) {
+        const size_t n = model_.n;
+        for (size_t i = 0; i < n; ++i) {
+            step.low[i] = attempts.low[i] - attempts.point[i], step.high[i] = attempts.high[i] - attempts.point[i];
+            unit_[i] = splat<T>(1);
+            if (!units_from_box) continue;
+            const V deviation = (attempts.high[i] - attempts.low[i]) * T(0.288675);
+            unit_[i] = is_finite(deviation) & (deviation > 0) ? deviation : unit_[i];
+            step.low[i] /= unit_[i], step.high[i] /= unit_[i];
+        }
+        V size{};
+        for (size_t o = 0; o < model_.m; ++o) {
+            const V weight = (values[o] > attempts.aim_low[o]) & (values[o] < attempts.aim_high[o]) ? V{} : splat(model_.weights[o]);
+            for (size_t i = 0; i < n; ++i) jacobian[o * n + i] *= weight * unit_[i];
+            size += dot(jacobian + o * n, jacobian + o * n, n);
+        }
+        return size;
+    }
+
+    const Model<T> &model_;
+    const fastinv_search &search_;
+    V *const residual_, *const unit_;
+};
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,62 @@
+// Modified Gram-Schmidt on a few vectors, a separate problem in each lane.
+//
+// Normal equations would cost half as much, but square the condition number: in float32 they lose
+// every direction that is a thousand times weaker than the strongest, well above the default tol.
+#pragma once
+
+#include "../kernels/columns.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+// Vector k is `length` given entries, followed by damping_k in place k of `count` more.
+// Afterwards given = L * orthogonal, with L unit lower triangular.
+template <class T> class GramSchmidt {
+  public:
+    GramSchmidt(size_t count, size_t length, Arena &arena)
+        : count(count), length(length), vectors_(arena, count, length + count), lower_(arena, count, count),
+          per_norm_(arena.take<Vec<T>>(count)) {}
+
+    Vec<T> *operator[](size_t k) const { return vectors_[k]; }
+
+    template <class Damping> void factor(const Damping &damping) {
+        for (size_t k = 0; k < count; ++k) {
+            for (size_t i = 0; i < k; ++i) vectors_[k][length + i] = Vec<T>{};
+            vectors_[k][length + k] = damping(k);
+        }
+        for (size_t k = 0; k < count; ++k) {
+            const size_t used = length + k + 1;
+            per_norm_[k] = 1 / max(dot(vectors_[k], vectors_[k], used), splat(Format<T>::smallest));
+            for (size_t later = k + 1; later < count; ++later) {
+                lower_[later][k] = dot(vectors_[later], vectors_[k], used) * per_norm_[k];
+                add_multiple(-lower_[later][k], vectors_[k], used, vectors_[later]);
+            }
+        }
+    }
+
+    // Takes vector k's part out of `values`, or as much as leaves their product at `-wanted`; returns how much.
+    Vec<T> remove(size_t k, Vec<T> *values, Vec<T> wanted = Vec<T>{}) const {
+        const Vec<T> share = (dot(vectors_[k], values, length + k + 1) + wanted) * per_norm_[k];
+        add_multiple(-share, vectors_[k], length + k + 1, values);
+        return share;
+    }
+
+    void divide_by_lower(Vec<T> *values) const {
+        for (size_t k = 1; k < count; ++k) values[k] -= dot(lower_[k], values, k);
+    }
+
+    void divide_by_norms(Vec<T> *values) const {
+        for (size_t k = 0; k < count; ++k) values[k] *= per_norm_[k];
+    }
+
+    void divide_by_upper(Vec<T> *values) const {
+        for (size_t k = count; k-- > 1;) add_multiple(-values[k], lower_[k], k, values);
+    }
+
+    const size_t count, length;
+
+  private:
+    Columns<T> vectors_, lower_;
+    Vec<T> *per_norm_;
+};
+
+}  // namespace fastinv::FASTINV_ISA

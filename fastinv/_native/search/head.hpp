@@ -1,0 +1,103 @@
+// The space in which a search compares outputs with targets.
+//
+// That is before the output activation, where nothing saturates, and in log-odds for softmax. A target
+// becomes an interval to aim for there, and a slack around it that is still within tol.
+#pragma once
+
+#include "../kernels/activate.hpp"
+#include "../kernels/columns.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T> class Head {
+    using V = Vec<T>;
+
+  public:
+    Head(const fastinv_activation &activation, size_t m, size_t n, bool after_activation)
+        : activation_(activation), m_(m), n_(n), after_activation_(after_activation || is<Identity>(activation)) {}
+
+    size_t scratch_width() const { return m_ + n_; }
+
+    // From the last layer's sums and their Jacobian, which may be null, to this space.
+    void transform(V *values, V *jacobian, V *scratch) const {
+        if (is<Identity>(activation_)) return;
+        if (after_activation_) apply_activation(values, jacobian, scratch);
+        else if (is<Softmax>(activation_)) to_log_odds(values, jacobian, scratch);
+    }
+
+    struct Aim {
+        V low, high, slack;
+    };
+
+    // `y` and `tol` are in the network's units.
+    Aim aim(V y, T tol, T dead_zone) const {
+        if (after_activation_) return {y - dead_zone * tol, y + dead_zone * tol, splat<T>((1 - dead_zone) * safe * tol)};
+        const fastinv_activation &undone = is<Softmax>(activation_) ? plain<Sigmoid> : activation_;
+        const Range range = range_of(undone);
+        const V low = splat<T>(range.low), high = splat<T>(range.high);
+        // Where tol reaches an end of the range, anything further that way will do.
+        const Mask<T> open_below = y - tol <= low, open_above = y + tol >= high;
+        y = y + tol <= low ? low : y - tol >= high ? high : y;
+        V points[3] = {y, y - tol, y + tol};
+        if (!range.closed) points[0] = open_below ? (low + y + tol) / 2 : open_above ? (high + y - tol) / 2 : y;
+        const T nudge = range.closed ? 0 : Format<T>::epsilon;
+        const V least = range.low == 0 && nudge ? splat(Format<T>::smallest) : low * (1 - nudge);
+        for (V &point : points) point = clip(point, least, high * (1 - nudge));
+        deactivate<T>(undone, points, 3);
+        const V endless = splat<T>(infinity);
+        return {open_below ? -endless : points[0], open_above ? endless : points[0],
+                safe * min(open_below ? endless : points[0] - points[1], open_above ? endless : points[2] - points[0])};
+    }
+
+    // A finite point of the interval.
+    static V point_of(V low, V high) { return is_finite(low) ? low : is_finite(high) ? high : V{}; }
+
+  private:
+    // Leaves room for the rounding between the search and the check.
+    static constexpr T safe = T(0.8);
+
+    void apply_activation(V *values, V *jacobian, V *slopes) const {
+        activate<T>(activation_, values, m_, slopes);
+        for (size_t i = 0; jacobian && i < n_; ++i) {
+            V shared{};
+            for (size_t o = 0; is<Softmax>(activation_) && o < m_; ++o) shared = fma(slopes[o], jacobian[o * n_ + i], shared);
+            for (size_t o = 0; o < m_; ++o) jacobian[o * n_ + i] = (jacobian[o * n_ + i] - shared) * slopes[o];
+        }
+    }
+
+    // z_o - log(sum of e^z over the others). The top class is kept out of the sums, where it would
+    // swallow the rest: `shares` are the others' e^z, scaled to sum to 1, and `odds` is their total over the top's.
+    void to_log_odds(V *values, V *jacobian, V *scratch) const {
+        V *const shares = scratch, top = values[0], top_class{}, second = splat<T>(-infinity), total{};
+        for (size_t o = 1; o < m_; ++o) {
+            top_class = values[o] > top ? splat(T(o)) : top_class;
+            second = max(min(top, values[o]), second);
+            top = max(values[o], top);
+        }
+        for (size_t o = 0; o < m_; ++o) total += shares[o] = top_class == T(o) ? V{} : exp(values[o] - second);
+        const V top_value = top - second - log(total), odds = exp(-top_value);
+        for (size_t o = 0; o < m_; ++o) {
+            shares[o] /= total;
+            values[o] = top_class == T(o) ? top_value : values[o] - top - log(1 + odds * (1 - shares[o]));
+        }
+        if (!jacobian) return;
+        V *const rest = scratch + m_;
+        for (size_t i = 0; i < n_; ++i) {
+            V of_top{};
+            for (size_t o = 0; o < m_; ++o) of_top = top_class == T(o) ? jacobian[o * n_ + i] : of_top;
+            rest[i] = V{};
+            for (size_t o = 0; o < m_; ++o) rest[i] = fma(shares[o], jacobian[o * n_ + i] -= of_top, rest[i]);
+        }
+        for (size_t o = 0; o < m_; ++o) {
+            const V per_sum = 1 / (1 + odds * (1 - shares[o]));
+            const V own = (1 + odds) * per_sum, others = top_class == T(o) ? splat<T>(1) : odds * per_sum;
+            for (size_t i = 0; i < n_; ++i) jacobian[o * n_ + i] = own * jacobian[o * n_ + i] - others * rest[i];
+        }
+    }
+
+    const fastinv_activation activation_;
+    const size_t m_, n_;
+    const bool after_activation_;
+};
+
+}  // namespace fastinv::FASTINV_ISA

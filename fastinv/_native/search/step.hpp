@@ -1,0 +1,83 @@
+// The Levenberg-Marquardt step: minimise |r + J d|^2 + damping |d|^2 with d in a box.
+//
+// Inputs that a bound stops are held there and the rest is solved again. Merely clipping the step
+// would leave the free inputs with a share of the work that assumed the others' help.
+#pragma once
+
+#include "gram_schmidt.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+template <class T> class Step {
+    using V = Vec<T>;
+
+  public:
+    Step(size_t m, size_t n, Arena &arena)
+        : low(arena.take<V>(n)), high(arena.take<V>(n)), change(arena.take<V>(n)), remaining(arena.take<V>(m)), m_(m), n_(n),
+          basis_(min(m, n), max(m, n), arena), free_(arena.take<V>(n)), solution_(arena.take<V>(m + n)), work_(arena.take<V>(m + n)) {}
+
+    // Fills `change` and `remaining`, which is r + J d. The box, in `low` and `high`, holds 0.
+    void solve(const V *jacobian, const V *residual, V damping, int rounds) {
+        for (size_t i = 0; i < n_; ++i) {
+            V slope{};
+            for (size_t o = 0; o < m_; ++o) slope = fma(jacobian[o * n_ + i], residual[o], slope);
+            const V room = slope > 0 ? -low[i] : high[i];
+            free_[i] = room > 0 ? splat<T>(1) : V{};
+            change[i] = V{};
+        }
+        copy(residual, m_, remaining);
+        while (true) {
+            solve_free(jacobian, remaining, damping);
+            Mask<T> stopped{};
+            for (size_t i = 0; i < n_; ++i) {
+                const V inside = clip(solution_[i], low[i], high[i]);
+                change[i] = free_[i] > 0 ? inside : change[i];
+                const V still_free = inside == solution_[i] ? free_[i] : V{};
+                stopped |= still_free != free_[i];
+                free_[i] = still_free;
+            }
+            // A lane that no bound stopped gets the same step again, so its neighbours do not matter.
+            const bool last = --rounds == 0 || !any(stopped);
+            for (size_t i = 0; i < n_; ++i) work_[i] = last ? change[i] : change[i] * (1 - free_[i]);
+            for (size_t o = 0; o < m_; ++o) remaining[o] = residual[o] + dot(jacobian + o * n_, work_, n_);
+            if (last) return;
+        }
+    }
+
+    // |d|^2 + |r + J d|^2 / damping at the minimum with no box.
+    V effort(const V *jacobian, const V *residual, V damping) {
+        for (size_t i = 0; i < n_; ++i) free_[i] = splat<T>(1);
+        solve_free(jacobian, residual, damping);
+        return m_ <= n_ ? dot(solution_, solution_, m_ + n_) : dot(work_, work_, m_ + n_) / damping;
+    }
+
+    V *const low, *const high, *const change, *const remaining;
+
+  private:
+    void solve_free(const V *jacobian, const V *residual, V damping) {
+        const bool wide = m_ <= n_;
+        for (size_t o = 0; o < m_; ++o) {
+            if (wide) for (size_t i = 0; i < n_; ++i) basis_[o][i] = jacobian[o * n_ + i] * free_[i];
+            else for (size_t i = 0; i < n_; ++i) basis_[i][o] = jacobian[o * n_ + i] * free_[i];
+        }
+        const V root = sqrt(damping);
+        basis_.factor([&](size_t) { return root; });
+        if (wide) {
+            // The shortest solution of [J, root I] (d, e) = -r. Last vector first: that order is stable.
+            copy(residual, m_, work_);
+            basis_.divide_by_lower(work_);
+            for (size_t i = 0; i < m_ + n_; ++i) solution_[i] = V{};
+            for (size_t o = m_; o-- > 0;) basis_.remove(o, solution_, work_[o]);
+        } else {
+            for (size_t o = 0; o < m_ + n_; ++o) work_[o] = o < m_ ? -residual[o] : V{};
+            for (size_t i = 0; i < n_; ++i) solution_[i] = basis_.remove(i, work_);
+            basis_.divide_by_upper(solution_);
+        }
+    }
+
+    const size_t m_, n_;
+    GramSchmidt<T> basis_;
+    V *const free_, *const solution_, *const work_;
+};
+
+}  // namespace fastinv::FASTINV_ISA

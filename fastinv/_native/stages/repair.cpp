@@ -1,0 +1,125 @@
+// The closed form again, for rows whose shortest hidden vector left (-1, 1): at each layer, take one
+// that lies inside. With one hidden layer this finds an inverse whenever one exists.
+#include "../search/box_newton.hpp"
+#include "../search/head.hpp"
+#include "ledger.hpp"
+#include "makers.hpp"
+
+namespace fastinv::FASTINV_ISA {
+namespace {
+
+template <class T> class Repair final : public fastinv_stage {
+    using V = Vec<T>;
+
+  public:
+    Repair(const fastinv_goal &goal, size_t n_layers, const fastinv_layer *layers, size_t n_steps, const fastinv_inverse_step *steps)
+        : goal_(goal), activation_(layers[n_layers - 1].activation), layers_(n_layers), steps_(n_steps) {
+        for (size_t k = 0; k < n_layers; ++k) layers_[k] = Dense<T>(layers[k]);
+        for (size_t k = 0; k < n_steps; ++k) steps_[k] = Dense<T>(steps[k].affine);
+        for (const Dense<T> &layer : layers_) widest_ = max(widest_, layer.n_in);
+        widest_ = max(widest_, goal_.n);
+        for (const Dense<T> &layer : layers_) {
+            Arena arena;
+            BoxNewton<T>(layer.n_out, layer.n_in + 1, arena);
+            newton_bytes_ = max(newton_bytes_, arena.taken());
+        }
+        workspace_size = Arena::size_of<Scratch>(*this);
+    }
+
+    void run(const fastinv_batch &batch, void *workspace) const override {
+        Arena arena(workspace);
+        Scratch scratch(*this, arena);
+        const Rows rows(goal_, batch);
+        for (size_t row = 0; row < batch.n_rows && !rows.interrupted();) {
+            size_t chosen[lanes<T>], count = 0;
+            for (; row < batch.n_rows && count < lanes<T>; ++row)
+                if (rows.is_open(row)) chosen[count++] = row;
+            if (count) repair(rows, chosen, count, scratch);
+        }
+    }
+
+  private:
+    struct Scratch {
+        Scratch(const Repair &plan, Arena &arena)
+            : ledger(plan.goal_, lanes<T>, arena), front(arena, 1, plan.widest_), back(arena, 1, plan.widest_),
+              newton(arena.take<char>(plan.newton_bytes_)) {}
+
+        Ledger ledger;
+        Columns<T> front, back;
+        char *newton;
+    };
+
+    void repair(const Rows &rows, const size_t *chosen, size_t count, Scratch &scratch) const {
+        Mask<T> alive{};
+        for (size_t lane = 0; lane < count; ++lane) alive[lane] = -1;
+        V steps{};
+        for (size_t k = layers_.size(); k-- > 0 && any(alive);) {
+            const Dense<T> &layer = layers_[k];
+            const bool is_last = k + 1 == layers_.size(), shifts = is_last && is<Softmax>(activation_);
+            Arena arena(scratch.newton);
+            BoxNewton<T> newton(layer.n_out, layer.n_in + shifts, arena);
+            for (size_t o = 0; o < layer.n_out; ++o) {
+                for (size_t j = 0; j < layer.n_in; ++j) newton.matrix[o][j] = splat(layer.weight(o, j));
+                newton.z[o] = is_last ? V{} : scratch.front[0][o] - layer.bias(o), newton.width[o] = V{};
+            }
+            if (is_last) aim_at_targets(rows, chosen, count, newton);
+            const auto outcome = newton.solve(alive);
+            alive = outcome.inside, steps += outcome.steps;
+            copy(newton.sums, layer.n_in, scratch.front[0]);
+        }
+        for (size_t lane = 0; lane < count; ++lane) rows.batch.trace[chosen[lane]].steps += uint32_t(steps[lane]);
+        if (!any(alive)) return;
+
+        for (const Dense<T> &step : steps_) {
+            step.apply(scratch.front, lanes<T>, scratch.back);
+            exchange(scratch.front, scratch.back);
+        }
+        for (size_t lane = 0; lane < count; ++lane)
+            for (size_t i = 0; i < goal_.n; ++i) scratch.ledger.point(lane)[i] = alive[lane] ? scratch.front[0][i][lane] : 0;
+        scratch.ledger.check(rows, count, [&](size_t lane) { return chosen[lane]; });
+        each_lane(lane_bits(alive), [&](size_t lane) { scratch.ledger.offer(rows, lane, chosen[lane], FASTINV_BY_REPAIR, FASTINV_STALLED); });
+    }
+
+    // Gives each output the interval that tol allows, cut to what its row of weights can reach.
+    void aim_at_targets(const Rows &rows, const size_t *chosen, size_t count, BoxNewton<T> &newton) const {
+        const Dense<T> &layer = layers_.back();
+        // Softmax is exp(z - shift), with the shift as one more unknown.
+        const bool shifts = is<Softmax>(activation_);
+        const Head<T> head(shifts ? plain<Exp> : activation_, goal_.m, goal_.n, false);
+        const auto reach_of = [&](size_t o) {
+            T reach = 0;
+            for (size_t j = 0; j < layer.n_in; ++j) reach += __builtin_fabs(layer.weight(o, j));
+            return reach;
+        };
+        T shift = 0;
+        for (size_t o = 0; shifts && o < goal_.m; ++o) shift = max<T>(shift, reach_of(o) + __builtin_fabs(layer.bias(o)) + T(goal_.m));
+        for (size_t o = 0; o < goal_.m; ++o) {
+            V y{};
+            for (size_t lane = 0; lane < lanes<T>; ++lane) y[lane] = T(rows.inner_target(chosen[lane < count ? lane : 0], o));
+            // What the small classes gain, the large ones lose.
+            const auto aim = head.aim(y, T(goal_.inner_tol[o] / (shifts ? goal_.m + 1 : 1)), 0);
+            const V far = splat(reach_of(o) + shift);
+            const V low = aim.low - aim.slack - layer.bias(o), high = aim.high + aim.slack - layer.bias(o);
+            const V from = is_finite(low) ? low : min(high, -far), to = is_finite(high) ? high : max(low, far);
+            const Mask<T> is_point = aim.low == aim.high;
+            newton.z[o] = is_point ? aim.low - layer.bias(o) : (from + to) / 2;
+            newton.width[o] = is_point ? aim.slack : (to - from) / 2;
+            if (shifts) newton.matrix[o][layer.n_in] = splat(-shift);
+        }
+    }
+
+    const Goal goal_;
+    const fastinv_activation activation_;
+    Array<Dense<T>> layers_, steps_;
+    size_t widest_ = 0, newton_bytes_ = 0;
+};
+
+}  // namespace
+
+fastinv_stage *make_repair(const fastinv_goal &goal, size_t n_layers, const fastinv_layer *layers, size_t n_steps,
+                           const fastinv_inverse_step *steps) {
+    if (goal.dtype == FASTINV_FLOAT32) return new Repair<float>(goal, n_layers, layers, n_steps, steps);
+    return new Repair<double>(goal, n_layers, layers, n_steps, steps);
+}
+
+}  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,274 @@
+// Bounded Levenberg-Marquardt, with one attempt in each lane.
+//
+// A round gives each open row of a block one or more attempts and sweeps over them until all have
+// stopped; after each sweep, attempts from the end fill the lanes that came free. A row's attempts are
+// then handed in by their number, up to the first that solves it, so it cannot matter how many ran at once.
+#include "../search/advance.hpp"
+#include "../search/starts.hpp"
+#include "ledger.hpp"
+#include "makers.hpp"
+
+namespace fastinv::FASTINV_ISA {
+namespace {
+
+template <class T> class Solver final : public fastinv_stage {
+    using V = Vec<T>;
+
+  public:
+    Solver(const fastinv_goal &goal, const fastinv_model &model, const fastinv_search &search)
+        : goal_(goal), model_(model), search_(search), table_(static_cast<const Table<T> *>(search.table)), n_(model_.n), m_(model_.m),
+          n_ranked_(search.start == FASTINV_FROM_RANKED ? min<size_t>(search.n_attempts, 512) : 0) {
+        const size_t bytes = Attempts<T>::width(m_, n_, true) * sizeof(T) + (n_ + m_) * sizeof(double) + n_ranked_ * sizeof(uint32_t);
+        capacity_ = model_.tile_rows() * max<size_t>(1, min<size_t>(2048, 1'000'000 / bytes) / model_.tile_rows());
+        workspace_size = Arena::size_of<Run>(*this);
+    }
+
+    void run(const fastinv_batch &batch, void *workspace) const override {
+        Arena arena(workspace);
+        Run(*this, arena).solve(Rows(goal_, batch));
+    }
+
+  private:
+    struct Job {
+        size_t row;
+        uint32_t attempt, place;  // place: the row's, in the block
+        uint32_t steps;
+        fastinv_stop stop;
+    };
+
+    class Run {
+      public:
+        Run(const Solver &plan, Arena &arena)
+            : plan_(plan), model_(plan.model_), search_(plan.search_), n_(plan.n_), m_(plan.m_), evaluator_(model_, arena),
+              advance_(model_, search_, arena), ranker_(model_, plan.n_ranked_ ? plan.table_ : nullptr, plan.n_ranked_, arena),
+              ledger_(plan.goal_, plan.capacity_, arena), state_(arena, plan.capacity_ / lanes<T>, Attempts<T>::width(m_, n_, true)),
+              shared_box_(arena.take<V>(2 * n_)), open_(arena.take<Job>(plan.capacity_)), jobs_(arena.take<Job>(plan.capacity_)),
+              ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)), stopped_(arena.take<unsigned>(plan.capacity_ / lanes<T>)) {}
+
+        void solve(const Rows &rows) {
+            state_.stride = Attempts<T>::width(m_, n_, rows.have_own_boxes);
+            if (rows.have_own_boxes) shared_box_ = nullptr;
+            for (size_t i = 0; shared_box_ && i < n_; ++i) {
+                shared_box_[i] = splat(standard(plan_.goal_.low[i], i));
+                shared_box_[n_ + i] = splat(standard(plan_.goal_.high[i], i));
+            }
+            for (size_t row = 0; row < rows.batch.n_rows;) {
+                uint32_t n_open = 0;
+                for (; row < rows.batch.n_rows && n_open < plan_.capacity_; ++row)
+                    if (wants(rows, row)) open_[n_open] = {row, 0, n_open, 0, FASTINV_STALLED}, ++n_open;
+                if (!solve_block(rows, n_open)) return;
+            }
+        }
+
+      private:
+        T standard(double x, size_t i) const { return T((x - model_.units.offset[i]) * model_.units.reciprocal[i]); }
+        Attempts<T> column(size_t c) const { return {state_[c], m_, n_, shared_box_}; }
+
+        bool wants(const Rows &rows, size_t row) const {
+            const fastinv_batch &batch = rows.batch;
+            if (!rows.is_open(row)) return search_.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE;
+            return search_.start != FASTINV_FROM_NEAR_MISS || batch.trace[row].stop == FASTINV_ROUNDING || batch.distance[row] <= search_.within;
+        }
+
+        bool solve_block(const Rows &rows, size_t n_open) {
+            for (size_t k = 0; plan_.n_ranked_ && k < n_open; ++k) {
+                if (k % lanes<T> == 0 && rows.interrupted()) return false;
+                load_problem(rows, &open_[k], 1, column(0));
+                ranker_.rank(column(0), advance_.step, ranked_ + k * plan_.n_ranked_);
+            }
+            for (uint32_t done = 0; n_open && done < search_.n_attempts;) {
+                // Running ahead fills the lanes when few rows are left. Doubling at most bounds the waste.
+                const size_t useful = max<size_t>(1, min<size_t>(plan_.capacity_, 32 * lanes<T>) / n_open);
+                const uint32_t each = uint32_t(min<size_t>(min<size_t>(useful, 1 + done), search_.n_attempts - done));
+                for (size_t k = 0; k < n_open; ++k)
+                    for (uint32_t a = 0; a < each; ++a) (jobs_[k * each + a] = open_[k]).attempt = done + a;
+                if (!run_round(rows, n_open * each)) return false;
+                hand_in(rows, n_open * each);
+                done += each;
+                size_t kept = 0;
+                for (size_t k = 0; done < search_.n_attempts && k < n_open; ++k)
+                    if (rows.is_open(open_[k].row)) open_[kept++] = open_[k];
+                n_open = kept;
+            }
+            return true;
+        }
+
+        bool run_round(const Rows &rows, size_t n_active) {
+            const bool units_from_box = rows.have_own_boxes && model_.units_are_guessed;
+            for (bool is_first = true; n_active; is_first = false, n_active = refill(n_active)) {
+                for (size_t first = 0; first < n_active; first += model_.tile_rows()) {
+                    if (rows.interrupted()) return false;
+                    const size_t count = min(model_.tile_rows(), n_active - first), first_column = first / lanes<T>;
+                    bool is_evaluated = is_first;
+                    for (size_t c = 0; is_first && c * lanes<T> < count; ++c)
+                        is_evaluated &= begin(rows, first + c * lanes<T>, min(lanes<T>, count - c * lanes<T>), evaluator_.results[c]);
+                    if (!is_evaluated) evaluator_.evaluate({state_[first_column], state_.stride}, count);
+                    for (size_t c = 0; c * lanes<T> < count; ++c) {
+                        const Attempts<T> attempts = column(first_column + c);
+                        const Mask<T> stop = advance_(attempts, evaluator_.results[c], units_from_box);
+                        stopped_[first_column + c] = lane_bits(stop >= 0) & ((1u << min(lanes<T>, count - c * lanes<T>)) - 1);
+                        each_lane(stopped_[first_column + c], [&](size_t lane) { retire(attempts, lane, fastinv_stop(stop[lane])); });
+                    }
+                }
+            }
+            return true;
+        }
+
+        void retire(const Attempts<T> &attempts, size_t lane, fastinv_stop stop) {
+            const size_t job = size_t(int(attempts.progress.job[lane]));
+            jobs_[job].steps = uint32_t(attempts.progress.steps[lane]);
+            jobs_[job].stop = stop;
+            double *const point = ledger_.point(job);
+            for (size_t i = 0; i < n_; ++i) {
+                const T u = attempts.best[i][lane];
+                // The ledger clips, which returns a bound bit for bit.
+                const double beyond = u <= attempts.low[i][lane] ? -infinity : u >= attempts.high[i][lane] ? infinity : 0;
+                point[i] = model_.units.offset[i] + model_.units.scale[i] * u + beyond;
+            }
+        }
+
+        // Moves attempts from the end into the lanes that stopped, and returns how many still run.
+        size_t refill(size_t n_active) {
+            const auto has_stopped = [&](size_t k) { return stopped_[k / lanes<T>] >> k % lanes<T> & 1; };
+            for (size_t c = 0; c * lanes<T> < n_active; ++c)
+                each_lane(stopped_[c], [&](size_t lane) {
+                    const size_t hole = c * lanes<T> + lane;
+                    while (n_active > hole && has_stopped(n_active - 1)) --n_active;
+                    if (n_active <= hole) return;
+                    --n_active;
+                    const T *const source = reinterpret_cast<const T *>(state_[n_active / lanes<T>]) + n_active % lanes<T>;
+                    T *const target = reinterpret_cast<T *>(state_[c]) + lane;
+                    for (size_t f = 0, end = state_.stride * lanes<T>; f < end; f += lanes<T>) target[f] = source[f];
+                });
+            return n_active;
+        }
+
+        void hand_in(const Rows &rows, size_t n_jobs) {
+            ledger_.check(rows, n_jobs, [&](size_t job) { return jobs_[job].row; });
+            for (size_t job = 0; job < n_jobs; ++job) {
+                const Job &done = jobs_[job];
+                if (rows.batch.status[done.row] == FASTINV_SOLVED) continue;
+                fastinv_trace &trace = rows.batch.trace[done.row];
+                trace.steps += done.steps;
+                // A search that set out from the best point has the last word on why that is the best.
+                if (!ledger_.offer(rows, job, done.row, FASTINV_BY_SOLVER, done.stop) && resumes() && done.steps && rows.is_open(done.row)) trace.stop = done.stop;
+            }
+        }
+
+        bool resumes() const { return search_.start >= FASTINV_FROM_NEAR_MISS; }
+
+        // Spare lanes repeat the first job.
+        void load_problem(const Rows &rows, const Job *jobs, size_t count, const Attempts<T> &attempts) const {
+            const auto fill = [&](const auto &value_of) {
+                V values = splat(T(value_of(jobs[0].row)));
+                T *const scalars = reinterpret_cast<T *>(&values);
+                for (size_t lane = 1; lane < count; ++lane) scalars[lane] = T(value_of(jobs[lane].row));
+                return values;
+            };
+            for (size_t o = 0; o < m_; ++o) {
+                const V y = fill([&](size_t row) { return rows.inner_target(row, o); });
+                const auto aim = model_.head.aim(y, T(plan_.goal_.inner_tol[o]), T(search_.dead_zone));
+                attempts.aim_low[o] = aim.low, attempts.aim_high[o] = aim.high, attempts.slack[o] = aim.slack;
+            }
+            for (size_t i = 0; !shared_box_ && i < n_; ++i) {
+                attempts.low[i] = fill([&](size_t row) { return standard(rows.low(row)[i], i); });
+                attempts.high[i] = fill([&](size_t row) { return standard(rows.high(row)[i], i); });
+            }
+        }
+
+        // Starts a column of jobs. Returns whether `results` already holds their first evaluation.
+        bool begin(const Rows &rows, size_t first, size_t count, V *results) {
+            const Job *const jobs = jobs_ + first;
+            const Attempts<T> attempts = column(first / lanes<T>);
+            load_problem(rows, jobs, count, attempts);
+
+            T numbers[lanes<T>] = {}, most_steps[lanes<T>] = {};
+            for (size_t lane = 0; lane < count; ++lane) {
+                const uint32_t left = search_.most_steps - min(search_.most_steps, rows.batch.trace[jobs[lane].row].steps);
+                numbers[lane] = T(int(first + lane));
+                most_steps[lane] = T(resumes() ? min(search_.max_iter, left) : search_.max_iter);
+            }
+            const V endless = splat<T>(infinity), one = splat<T>(1);
+            attempts.progress = {load<T>(numbers), V{}, load<T>(most_steps), endless, endless, V{}, one, one, one, splat<T>(search_.radius)};
+
+            const bool is_evaluated = place(rows, jobs, count, attempts, results);
+            for (size_t i = 0; i < n_; ++i) attempts.best[i] = attempts.point[i] = clip(attempts.point[i], attempts.low[i], attempts.high[i]);
+            return is_evaluated;
+        }
+
+        bool place(const Rows &rows, const Job *jobs, size_t count, const Attempts<T> &attempts, V *results) const {
+            const bool centre_on_box = !shared_box_ && model_.units_are_guessed;
+            const auto draw = [&](size_t number, size_t i, size_t lane) {
+                return T(random_start(search_.seed, number, i, attempts.low[i][lane], attempts.high[i][lane], centre_on_box));
+            };
+            if (search_.start != FASTINV_FROM_NEAREST && search_.start != FASTINV_FROM_RANKED) {
+                const fastinv_per_row &x0 = rows.batch.x0;
+                for (size_t i = 0; i < n_; ++i)
+                    for (size_t lane = 0; lane < lanes<T>; ++lane) {
+                        const size_t row = jobs[lane < count ? lane : 0].row;
+                        const double given = resumes() ? rows.x(row, i) : x0.values ? x0.values[row * x0.stride + i] : not_a_number;
+                        const T start = clamp<T>(standard(given, i), attempts.low[i][lane], attempts.high[i][lane]);
+                        attempts.point[i][lane] = __builtin_isfinite(start) ? start : draw(0, i, lane);
+                    }
+                return false;
+            }
+
+            // The table was not drawn from a row's own box, so random points matter more there.
+            const uint32_t period = shared_box_ ? (search_.first_attempt < 32 ? 4 : 16) : 2;
+            uint32_t entries[lanes<T>] = {};
+            unsigned random_lanes = 0;
+            if (search_.start == FASTINV_FROM_NEAREST) {
+                for (size_t o = 0; o < m_; ++o) results[o] = Head<T>::point_of(attempts.aim_low[o], attempts.aim_high[o]);
+                plan_.table_->nearest(results, entries);
+            } else {
+                for (size_t lane = 0; lane < count; ++lane) {
+                    const uint32_t attempt = jobs[lane].attempt, rank = attempt - attempt / period;
+                    if (attempt % period == period - 1 || rank >= plan_.n_ranked_) random_lanes |= 1u << lane;
+                    else entries[lane] = ranked_[jobs[lane].place * plan_.n_ranked_ + rank];
+                }
+            }
+            const T *sources[lanes<T>];
+            for (size_t lane = 0; lane < lanes<T>; ++lane) sources[lane] = plan_.table_->entry(entries[lane]);
+            gather_column(sources, n_, attempts.point);
+            each_lane(random_lanes, [&](size_t lane) {
+                const size_t number = jobs[lane].attempt / period + (search_.first_attempt > 2) * search_.first_attempt;
+                for (size_t i = 0; i < n_; ++i) attempts.point[i][lane] = draw(number, i, lane);
+            });
+            // The stored evaluation has the bits that a new one would have.
+            if (random_lanes || !shared_box_ || !plan_.table_->has_jacobians) return false;
+            for (const T *&source : sources) source += n_;
+            gather_column(sources, m_ * (1 + n_), results);
+            return true;
+        }
+
+        const Solver &plan_;
+        const Model<T> &model_;
+        const fastinv_search &search_;
+        const size_t n_, m_;
+        Evaluator<T> evaluator_;
+        Advance<T> advance_;
+        Ranker<T> ranker_;
+        Ledger ledger_;
+        Columns<T> state_;
+        V *shared_box_;
+        Job *const open_, *const jobs_;
+        uint32_t *const ranked_;
+        unsigned *const stopped_;
+    };
+
+    const Goal goal_;
+    const Model<T> model_;
+    const fastinv_search search_;
+    const Table<T> *const table_;
+    const size_t n_, m_, n_ranked_;
+    size_t capacity_;
+};
+
+}  // namespace
+
+fastinv_stage *make_solver(const fastinv_goal &goal, const fastinv_model &model, const fastinv_search &search) {
+    if (model.network->dtype == FASTINV_FLOAT32) return new Solver<float>(goal, model, search);
+    return new Solver<double>(goal, model, search);
+}
+
+}  // namespace fastinv::FASTINV_ISA

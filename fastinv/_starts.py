@@ -1,0 +1,103 @@
+"""Tables of starting points. Their size depends on the network alone: a row's answer must not depend on its batch."""
+
+import math
+
+import numpy as np
+
+from ._activations import IDENTITY
+from ._arrays import FLOAT32, Floats
+from ._domain import Domain
+from ._kernels import Table
+from ._layers import Layer
+from ._search import Model
+from ._svd import svd
+
+_MOST_KEYS = 8
+_MOST_JACOBIAN_ENTRIES = 4096
+# In the units of `_threads`, and in stored values: about 1.5 ms and 4 MB, then 0.4 s and 40 MB.
+_SMALL = 8e7, 2**20
+_LARGE = 2e10, 10 * 2**20
+
+
+def _stores_jacobians(domain: Domain) -> bool:
+    return domain.network.n_inputs * domain.network.n_outputs <= _MOST_JACOBIAN_ENTRIES
+
+
+def _size(domain: Domain, budget: tuple[float, int], least: int, most: int) -> int:
+    n, m = domain.network.n_inputs, domain.network.n_outputs
+    with_jacobians = _stores_jacobians(domain)
+    cost = domain.network._row_cost(FLOAT32) * (1 + with_jacobians * min(n, m)) + 500 * n + 5000
+    affordable = min(max(least, budget[0] / cost), budget[1] / (n + m + with_jacobians * n * m), most)
+    return 2 ** max(4, int(math.log2(affordable)))
+
+
+def _keys(values: Floats, model: Model) -> Layer:
+    """The leading principal components, whitened: outputs that move together should count once."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    centre = values.mean(axis=0)
+    _, singular, directions = svd((values - centre) * model.weights / len(values) ** 0.5)
+    gains = 1 / np.hypot(singular, 0.03 * max(singular[0], 1))
+    weights = np.ascontiguousarray((directions * gains[:, None] * model.weights)[:_MOST_KEYS])
+    return Layer(weights, -weights @ centre, IDENTITY, 0)
+
+
+def _from_data(domain: Domain, random: np.random.Generator, count: int, noise: float) -> Floats:
+    """Training rows, then noisy copies of them if there are too few."""
+    data = domain.network.data
+    assert data is not None
+    points = domain.units.inner(data[np.resize(random.choice(len(data), min(count, len(data)), replace=False), count)])
+    points[len(data) :] += noise * random.standard_normal(points[len(data) :].shape, np.float32)
+    return points
+
+
+def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats:
+    box, points = domain.standard_box, domain.sample(random, count)
+    n_free = int(np.count_nonzero(box.low < box.high))
+    # Extremes lie at corners, and may be all that a mostly dead network shows.
+    corners = min(count // 32, 4 * 2 ** min(n_free, 20))
+    points[:corners] *= np.where(box.high - box.low < 100, 1e3, 4)
+    # With many inputs, uniform points saturate the units.
+    shrunk = count // 2 if n_free > 16 else count // 16
+    points[count - shrunk :] *= 10 ** -random.uniform(0, 1.5, (shrunk, 1))
+    return points
+
+
+def _table(domain: Domain, model: Model, values: Floats, points: Floats) -> Table:
+    inside = np.clip(points, domain.standard_box.low, domain.standard_box.high)
+    return Table(model, np.ascontiguousarray(inside), _keys(values, model), _stores_jacobians(domain))
+
+
+def small_table(domain: Domain, model: Model, values: Floats, seed: int) -> Table:
+    """Cheap enough to build for a single target."""
+    random, count = np.random.default_rng([seed, 1]), _size(domain, _SMALL, 128, 4096)
+    points = _from_box(domain, random, count) if domain.network.data is None else _from_data(domain, random, count, 0.2)
+    return _table(domain, model, values, points)
+
+
+def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:
+    """Standardised points of the box: near the data, if there is any, and elsewhere."""
+    points = _from_box(domain, random, count)
+    if domain.network.data is not None:
+        points[1::2] = _from_data(domain, random, count // 2, 0) + random.normal(0, 0.3, points[1::2].shape)
+    return np.clip(points, domain.standard_box.low, domain.standard_box.high)
+
+
+def large_table(domain: Domain, model: Model, values: Floats, seed: int, hard: Floats | None) -> Table:
+    """For the rows that the small table failed. Most of it surrounds `hard`: inputs whose outputs it failed too."""
+    random = np.random.default_rng([seed, 2])
+    count = _size(domain, _LARGE, 1024, 2**13 if hard is None else 2**18)
+    points = typical_points(domain, random, count if hard is None else count // 4)
+    if hard is not None:
+        box = domain.standard_box
+        focused = hard[random.integers(len(hard), size=count - len(points))]
+        focused += KN("jit", 0.35) * random.standard_normal(focused.shape, np.float32)
+        # Mirrored at the bounds, where they would otherwise pile up.
+        inside = np.clip(focused, box.low, box.high)
+        points = np.concatenate([points, 2 * inside - focused])
+    return _table(domain, model, values, points)
+
+
+def KN(name, value):
+    import os
+
+    return type(value)(os.environ.get("P_" + name, value))

@@ -1,0 +1,35 @@
+"""The verdicts on a row, and the account of how it got there. The values are the core's."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """The verdict on one row."""
+
+    SOLVED = 0
+    APPROXIMATE = 1
+    UNREACHABLE = 2
+    OUT_OF_DOMAIN = 3
+    INVALID = 4
+    UNVERIFIED = 5
+
+
+class Stage(IntEnum):
+    """What answered a row."""
+
+    CLOSED_FORM = 0
+    REPAIR = 1
+    SOLVER = 2
+    PROVER = 3
+    NONE = 4
+
+
+class Stop(IntEnum):
+    """Why the work on a row ended."""
+
+    MET = 0
+    STALLED = 1
+    MAX_ITER = 2
+    ROUNDING = 3
+    PROVED = 4
+    NO_SEARCH = 5
