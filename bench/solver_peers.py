@@ -138,7 +138,13 @@ def with_optimistix(task: Standardised) -> Solver:
         return optimistix.least_squares(residual, solver, start, goal, max_steps=30, throw=False).value
 
     compiled = jax.jit(jax.vmap(solve))
-    return lambda y: _in_batches(compiled, [task.unscaled_goals(y)], 256)
+
+    def run(y: Any) -> Any:
+        # Otherwise it mixes float64 into a float32 problem, and fails.
+        with jax.enable_x64(task.dtype == "float64"):
+            return _in_batches(compiled, [task.unscaled_goals(y)], 256)
+
+    return run
 
 
 def with_scipy(task: Standardised) -> Solver:

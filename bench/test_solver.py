@@ -46,9 +46,8 @@ def best_jax(task, net, y, tol):
 def test_solved_per_second(benchmark, report, quick, name, dtype):
     problem = PROBLEMS[name]()
     net, y = problem.network(), problem.targets(2048 if quick else 204_800, dtype)
-    default, one_start = (
-        fi.Inverter(net, bounds=(problem.low, problem.high), restarts=restarts) for restarts in (None, 0)
-    )
+    default = fi.Inverter(net, bounds=(problem.low, problem.high))
+    one_start = fi.Inverter(net, bounds=(problem.low, problem.high), restarts=0, proof_budget=0)
     tol = default(y[:1]).tol
     task = peers.Standardised(problem, tol, dtype)
     # Each contender with its smallest batch

@@ -96,7 +96,7 @@ cdef extern from "fastinv.h" nogil:
     ctypedef struct fastinv_search:
         fastinv_start start
         const fastinv_table *table
-        uint32_t first_attempt, n_attempts, max_iter, most_steps, patience
+        uint32_t first_attempt, n_attempts, random_every, max_iter, most_steps, patience
         double radius, within, dead_zone
         int descends, predicts
         uint64_t seed

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ._arrays import FLOAT32, DType, Floats, frozen
+from ._arrays import FLOAT32, Array, DType, Floats, frozen
 from ._box import Box
 from ._layers import Scaling
 from ._network import Network
@@ -53,7 +53,7 @@ class Domain:
         return self.network.data is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
 
     @cached_property
-    def _is_range(self) -> Floats:
+    def _is_range(self) -> Array:
         """Per input, whether the box is the best guide to where it lies."""
         with np.errstate(over="ignore"):
             width = self.box.high - self.box.low
@@ -89,7 +89,7 @@ class Domain:
             # Mirrored, or half of the points would sit on a bound through the centre.
             normal = np.where((normal < box.low) | (normal > box.high), -normal, normal)
             points = np.where(self._is_range, points, np.clip(normal, box.low, box.high))
-        return points
+        return np.asarray(points)
 
     @cached_property
     def probes(self) -> Floats:

@@ -59,7 +59,14 @@ class Inverter:
         _require_network(net)
         self._network, self._n_inputs, self._n_outputs = net, net.n_inputs, net.n_outputs
         self._options = Options(
-            method, checked_tol(tol, net.n_outputs), ridge, bool(verify), max_iter, restarts, proof_budget, seed
+            method=method,
+            tol=checked_tol(tol, net.n_outputs),
+            ridge=ridge,
+            verify=bool(verify),
+            max_iter=max_iter,
+            restarts=restarts,
+            proof_budget=proof_budget,
+            seed=seed,
         )
         self._bounds = None if bounds is None else parse_bounds(bounds, net, None)
         if self._bounds and not self._bounds.is_shared:

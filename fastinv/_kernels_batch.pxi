@@ -131,6 +131,10 @@ cdef class Batch:
     def proof_nodes(self):
         return self.proof.n_nodes
 
+    @property
+    def distances(self):
+        return np.array([self.rows.distance[row] for row in range(self.rows.n_rows if self.rows.distance else 0)])
+
     def has_rows(self, int status):
         return not self.watch.stopped and memchr(self.rows.status, status, self.rows.n_rows) != NULL
 

@@ -98,6 +98,7 @@ cdef class Stage:
         how.start, how.first_attempt, how.n_attempts = search.start, search.first_attempt, search.n_attempts
         how.max_iter, how.most_steps, how.patience = search.max_iter, search.most_steps, search.patience
         how.radius, how.dead_zone, how.seed = search.radius, search.dead_zone, search.seed
+        how.random_every = search.random_every
         how.within, how.descends, how.predicts = search.within, search.descends, search.predicts
         check(core.fastinv_solver_create(&stage.goal, &converted, &how, &stage.handle))
         return stage

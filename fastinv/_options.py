@@ -31,6 +31,10 @@ class Options:
         whole_number(self.proof_budget, "proof_budget", 0, 10**6)
         whole_number(self.seed, "seed", 0, 2**64 - 1)
 
+    @property
+    def searches(self) -> bool:
+        return self.method != "closed_form"
+
 
 def checked_tol(tol: ArrayLike | None, n_outputs: int) -> Floats | None:
     checked = None if tol is None else per_column(tol, n_outputs, "tol", "outputs")

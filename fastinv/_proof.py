@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ._activations import Activation
 from ._arrays import Array, Floats
 from ._box import Box
-from ._enclosure import EPS, Enclosure, value_and_slope, most_of
+from ._enclosure import EPS, Enclosure, most_of, value_and_slope
 from ._kernels import Answers, Batch
 from ._linear_reach import linear_reach
 from ._network import Network
@@ -111,8 +111,8 @@ class Proof:
         return bool(np.all(self._root[0] <= low) and np.all(self._root[1] >= high))
 
     def __repr__(self) -> str:
-        count = len(self.directions)
-        return f"<Proof that {self.target} is unreachable: {count} box{'' if count == 1 else 'es'}>"
+        count, target = len(self.directions), np.array2string(self.target, precision=5, threshold=8)
+        return f"<Proof that {target} is unreachable: {count} box{'' if count == 1 else 'es'}>"
 
 
 def prove(plan: Plan, target: Array, box: Box) -> Proof:
@@ -125,8 +125,8 @@ def prove(plan: Plan, target: Array, box: Box) -> Proof:
     batch = Batch(target[None], answers, 0, None)
     batch.set_bounds(box.low, box.high)
     batch.record_proof(root, splits, directions)
-    plan.screen(False).run(batch)
-    plan.prover(plan.options.proof_budget).run(batch)
+    plan.stages.screen().run(batch)
+    plan.stages.prover(plan.options.proof_budget).run(batch)
     if answers.status[0] != Status.UNREACHABLE.value:
         raise ValueError("the targets or bounds were changed after the call, and the row is no longer proved")
     splits = splits[: batch.proof_nodes].copy()

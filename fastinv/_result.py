@@ -80,7 +80,7 @@ class Result:
         status = Status(self._answers.status[row])
         if status is not Status.UNREACHABLE:
             raise ValueError(f"row {row} is {status.name}; only UNREACHABLE rows have a proof")
-        return prove(self._plan, self._targets[row], (self._box or self._plan.goal.box).rows(row))
+        return prove(self._plan, self._targets[row], (self._box or self._plan.box).rows(row))
 
     def __len__(self) -> int:
         return len(self._answers.status)
@@ -100,7 +100,7 @@ class Result:
         return "\n  ".join(lines)
 
     def _is_unbounded(self) -> bool:
-        return self._plan.network.data is None and self._box is None and self._plan.goal.box.is_open
+        return self._plan.network.data is None and self._box is None and self._plan.box.is_open
 
     def _add_to(self, summary: Summary) -> Summary:
         trace = self._trace()

@@ -32,10 +32,11 @@ class Search:
     seed: int
     first_attempt: int = 0
     n_attempts: int = 1
+    random_every: int = 4
     most_steps: int = 0
     patience: int = 5
     radius: float = 1.0
-    within: float = 0.0
+    within: float = np.inf
     dead_zone: float = 0.0
     descends: bool = False
     predicts: bool = False

@@ -10,6 +10,7 @@ from ._domain import Domain
 from ._kernels import Table
 from ._layers import Layer
 from ._search import Model
+from ._stages import Stages
 from ._svd import svd
 
 _MOST_KEYS = 8
@@ -28,7 +29,7 @@ def _size(domain: Domain, budget: tuple[float, int], least: int, most: int) -> i
     with_jacobians = _stores_jacobians(domain)
     cost = domain.network._row_cost(FLOAT32) * (1 + with_jacobians * min(n, m)) + 500 * n + 5000
     affordable = min(max(least, budget[0] / cost), budget[1] / (n + m + with_jacobians * n * m), most)
-    return 2 ** max(4, int(math.log2(affordable)))
+    return 1 << max(4, int(math.log2(affordable)))
 
 
 def _keys(values: Floats, model: Model) -> Layer:
@@ -62,16 +63,18 @@ def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats
     return points
 
 
-def _table(domain: Domain, model: Model, values: Floats, points: Floats) -> Table:
+def _table(stages: Stages, points: Floats) -> Table:
+    domain, model = stages.domain, stages.root_model()
     inside = np.clip(points, domain.standard_box.low, domain.standard_box.high)
-    return Table(model, np.ascontiguousarray(inside), _keys(values, model), _stores_jacobians(domain))
+    return Table(model, np.ascontiguousarray(inside), _keys(stages.values(), model), _stores_jacobians(domain))
 
 
-def small_table(domain: Domain, model: Model, values: Floats, seed: int) -> Table:
+def small_table(stages: Stages) -> Table:
     """Cheap enough to build for a single target."""
-    random, count = np.random.default_rng([seed, 1]), _size(domain, _SMALL, 128, 4096)
+    domain, random = stages.domain, np.random.default_rng([stages.options.seed, 1])
+    count = _size(domain, _SMALL, 128, 4096)
     points = _from_box(domain, random, count) if domain.network.data is None else _from_data(domain, random, count, 0.2)
-    return _table(domain, model, values, points)
+    return _table(stages, points)
 
 
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:
@@ -82,22 +85,16 @@ def typical_points(domain: Domain, random: np.random.Generator, count: int) -> F
     return np.clip(points, domain.standard_box.low, domain.standard_box.high)
 
 
-def large_table(domain: Domain, model: Model, values: Floats, seed: int, hard: Floats | None) -> Table:
+def large_table(stages: Stages, hard: Floats | None) -> Table:
     """For the rows that the small table failed. Most of it surrounds `hard`: inputs whose outputs it failed too."""
-    random = np.random.default_rng([seed, 2])
+    domain, random = stages.domain, np.random.default_rng([stages.options.seed, 2])
     count = _size(domain, _LARGE, 1024, 2**13 if hard is None else 2**18)
     points = typical_points(domain, random, count if hard is None else count // 4)
     if hard is not None:
         box = domain.standard_box
         focused = hard[random.integers(len(hard), size=count - len(points))]
-        focused += KN("jit", 0.35) * random.standard_normal(focused.shape, np.float32)
+        focused += 0.25 * random.standard_normal(focused.shape, np.float32)
         # Mirrored at the bounds, where they would otherwise pile up.
         inside = np.clip(focused, box.low, box.high)
         points = np.concatenate([points, 2 * inside - focused])
-    return _table(domain, model, values, points)
-
-
-def KN(name, value):
-    import os
-
-    return type(value)(os.environ.get("P_" + name, value))
+    return _table(stages, points)

@@ -28,7 +28,7 @@ FUNCTIONS = {
     "leaky_relu": lambda z, slope=0.01: np.where(z > 0, z, slope * z),
     "elu": elu,
     "selu": lambda z, alpha=1.6732632423543772, scale=1.0507009873554805: scale * elu(z, alpha),
-    "softplus": lambda z, beta=1.0: np.logaddexp(0, beta * z) / beta,
+    "softplus": lambda z, beta=1.0: -special.log_expit(-beta * z) / beta,
     "softsign": lambda z: z / (1 + np.abs(z)),
     "exp": np.exp,
     "gelu": lambda z: z * special.ndtr(z),
@@ -82,6 +82,20 @@ class Model:
 
 def hard_cases():
     return json.loads((SHARED / "hard_cases.json").read_text()) if SHARED.is_dir() else []
+
+
+def published():
+    """The names of the networks that others trained."""
+    return sorted(path.name.split(".")[0] for path in SHARED.glob("networks/*.weights.npz"))
+
+
+def read_published(name):
+    """A model and its reference: the box `lo`, `hi`, and outputs `y` at `x`."""
+    with np.load(SHARED / f"networks/{name}.weights.npz") as saved:
+        names = saved["activations"].tolist()
+        model = Model(*([saved[f"{part}{k}"] for k in range(len(names))] for part in "Wb"), names)
+    with np.load(SHARED / f"networks/{name}.ref.npz") as reference:
+        return model, {key: reference[key].astype(float) for key in ("lo", "hi", "x", "y")}
 
 
 def same_rows(a, b, rows=slice(None)):

@@ -22,6 +22,7 @@ def test_demo(capsys):
     assert main(["demo", "--rows", "3000"]) == 0
     text = capsys.readouterr().out
     assert all(part in text for part in ("3,000", "SOLVED", "data's range", "worst solved residual", "a second"))
+    assert "UNREACHABLE" in text and "it holds" in text
 
 
 def test_npz_output_holds_the_whole_result():

@@ -13,7 +13,7 @@ MODEL = Model.random((6, 4, 3), "tanh", "identity")
 Y = MODEL(MODEL.inputs(40, 0.3))
 
 
-@pytest.fixture(params=["closed_form"])
+@pytest.fixture(params=["closed_form", "auto", "iterative"])
 def inverter(request):
     return fi.Inverter(MODEL.net, method=request.param)
 
@@ -86,8 +86,13 @@ def test_out_must_fit(inverter):
     for targets, message in [(Y[:5], "shape"), (Y.astype(np.float32), "float32"), (result.x[:, :3], "overwrite")]:
         with pytest.raises(ValueError, match=message):
             inverter(targets, out=result)
-    with pytest.raises(ValueError, match="verify"):
-        fi.Inverter(MODEL.net, method="closed_form", verify=False)(Y, out=result)
+
+
+def test_out_may_come_from_another_inverter(inverter):
+    unchecked = fi.Inverter(MODEL.net, method="closed_form", verify=False)
+    result = unchecked(Y, out=inverter(Y))
+    assert np.isnan(result.residual).all() and not result.steps.any()
+    assert same_rows(inverter(Y, out=result), inverter(Y))
 
 
 def test_a_strided_batch_is_not_copied_whole(inverter):
@@ -127,6 +132,15 @@ def test_summary():
         (Y, {"method": "newton"}, ValueError, "method must be"),
         (Y, {"ridge": -1}, ValueError, "ridge"),
         (Y, {"threads": 0}, ValueError, "threads"),
+        (Y, {"max_iter": 0}, ValueError, "max_iter"),
+        (Y, {"restarts": -1}, ValueError, "restarts"),
+        (Y, {"seed": 0.5}, ValueError, "seed"),
+        (Y, {"bounds": (1, 0)}, ValueError, "no value of input 0"),
+        (Y, {"bounds": (np.nan, 0)}, ValueError, "no value of input 0"),
+        (Y, {"bounds": [(0, 1)] * 6}, ValueError, "not one pair per input"),
+        (Y, {"bounds": (np.zeros((7, 6)), 1)}, ValueError, r"shape \(7, 6\).*\(40, 6\)"),
+        (Y, {"x0": np.zeros(5)}, ValueError, "x0 has shape"),
+        (Y, {"x0": np.zeros(6), "method": "closed_form"}, ValueError, "has no start"),
     ],
 )
 def test_bad_arguments_are_named(targets, options, error, message):

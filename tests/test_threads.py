@@ -129,15 +129,23 @@ busy.join()
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_a_long_call(threads):
+@pytest.mark.parametrize(
+    ("options", "targets"),
+    [
+        ("method='closed_form'", "np.broadcast_to(0.1, (50_000_000, 2))"),
+        ("bounds=(0, 1), restarts=10**6, proof_budget=0", "np.full((40, 2), 0.99)"),
+    ],
+    ids=["many rows", "long rows"],
+)
+def test_ctrl_c_stops_a_long_call(options, targets, threads):
     # Left alone, this call would outlast the timeout many times over.
     assert_runs(f"""{PRELUDE}
 signal.signal(signal.SIGINT, signal.default_int_handler)
-inverter = fi.Inverter(Model.random((2, 400, 400, 400, 400, 2)).net, method="closed_form", threads={threads})
-inverter([0, 0])
+inverter = fi.Inverter(Model.random((2, 400, 400, 400, 400, 2)).net, {options}, threads={threads})
+inverter([np.nan, 0])
 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
-    inverter(np.broadcast_to(0.1, (50_000_000, 2)))
+    inverter({targets})
 except KeyboardInterrupt:
     assert not any(thread.name == "fastinv" for thread in threading.enumerate())
 else:

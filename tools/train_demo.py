@@ -37,4 +37,5 @@ def train(name: str, inputs: list[str], hidden: tuple[int, ...], activation: str
 
 if __name__ == "__main__":
     chemistry = [name for name in load_wine().feature_names if name not in OUTPUTS]
-    train("demo_narrowing.npz", chemistry, (6,), "tanh", alpha=5.0)
+    train("demo_narrowing.npz", chemistry, (4,), "tanh", alpha=2.0)
+    train("demo_widening.npz", ["alcohol", "malic_acid", "flavanoids", "proline"], (32, 32), "relu", alpha=1.0)

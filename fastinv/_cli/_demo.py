@@ -13,6 +13,7 @@ from .._inverter import Inverter
 from .._kernels import INSTRUCTION_PATH
 from .._network import Network
 from .._result import Result
+from .._status import Status
 from .._threads import usable_cpus
 from ._exit import Exit
 
@@ -47,13 +48,29 @@ def _show(net: Network, inverter: Inverter, targets: Array) -> Result:
     return result
 
 
+def _with_impossible_colours(net: Network, targets: Array) -> Array:
+    """Moves every fiftieth target by the whole range of the wines' colours."""
+    assert net.data is not None
+    colours = net(net.data)
+    targets[::50] += (colours.max(axis=0) - colours.min(axis=0)).astype(np.float32)
+    return targets
+
+
 def run(arguments: argparse.Namespace) -> Exit:
     n_rows = whole_number(arguments.rows, "--rows", 1, _MOST_ROWS)
-    narrowing = load(Path(__file__).with_name("demo_narrowing.npz"))
+    narrowing, widening = (load(Path(__file__).with_name(f"demo_{name}.npz")) for name in ("narrowing", "widening"))
     closed_form = Inverter(narrowing, method="closed_form", threads=arguments.threads)
     print("Which chemistry gives a wine this colour intensity and hue?")
     print("Data: Wine, by M. Forina and others, from the UCI Machine Learning Repository (CC BY 4.0)")
     print(f"Instruction path: {INSTRUCTION_PATH}; threads: {min(arguments.threads or usable_cpus(), usable_cpus())}")
-    print(f"\nThe closed form on {narrowing}")
+    print(f"\n1. The closed form on {narrowing}")
     _show(narrowing, closed_form, _blended_colours(narrowing, n_rows))
+
+    print(f"\n2. The solver on {widening}")
+    print("   The inputs are bounded by the data's range, and 2% of the targets are colours that no wine has.")
+    targets = _with_impossible_colours(widening, _blended_colours(widening, n_rows))
+    result = _show(widening, Inverter(widening, threads=arguments.threads), targets)
+    for row in np.flatnonzero(result.status == Status.UNREACHABLE)[:1]:
+        proof = result.proof(row)
+        print(f"  row {row}: {proof}; checked again in NumPy, it {'holds' if proof.check() else 'FAILS'}")
     return Exit.DONE

@@ -112,14 +112,17 @@ fastinv_error fastinv_repair_create(const fastinv_goal *goal, size_t n_layers, c
                                     size_t n_steps, const fastinv_inverse_step *steps, fastinv_stage **stage) {
     const bool valid = is_goal(goal) && leads_to_outputs(*goal, n_layers, layers) &&
                        leads_to_inputs(*goal, layers[0].n_in, n_steps, steps);
-    return create(valid, stage, [&] { return goal->network->isa->make_repair(*goal, n_layers, layers, n_steps, steps); });
+    return create(valid, stage,
+                  [&] { return goal->network->isa->make_repair(*goal, n_layers, layers, n_steps, steps); });
 }
 
 fastinv_error fastinv_table_create(const fastinv_model *model, size_t n_points, const double *points,
                                    const fastinv_layer *keys, int with_jacobians, fastinv_table **table) {
-    const bool valid = is_model(model) && points && n_points >= 16 && n_points <= 1 << 24 && !(n_points & (n_points - 1)) &&
-                       is_chain(1, keys) && keys->n_in == model->network->n_outputs && keys->n_out <= 16;
-    return create(valid, table, [&] { return model->network->isa->make_table(*model, n_points, points, *keys, with_jacobians); });
+    const bool valid = is_model(model) && points && n_points >= 16 && n_points <= 1 << 24 &&
+                       !(n_points & (n_points - 1)) && is_chain(1, keys) && keys->n_in == model->network->n_outputs &&
+                       keys->n_out <= 16;
+    return create(valid, table,
+                  [&] { return model->network->isa->make_table(*model, n_points, points, *keys, with_jacobians); });
 }
 
 void fastinv_table_free(fastinv_table *table) { delete table; }
@@ -127,14 +130,16 @@ void fastinv_table_free(fastinv_table *table) { delete table; }
 fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_search *search,
                                     fastinv_stage **stage) {
     bool valid = is_goal(goal) && is_model(model) && search && model->network->isa == goal->network->isa &&
-                 model->network->n_inputs == goal->network->n_inputs && model->network->n_outputs == goal->network->n_outputs;
+                 model->network->n_inputs == goal->network->n_inputs &&
+                 model->network->n_outputs == goal->network->n_outputs;
     if (valid && (search->start == FASTINV_FROM_NEAREST || search->start == FASTINV_FROM_RANKED))
-        valid = search->table && search->table->network == model->network;
+        valid = search->random_every > 0 && search->table && search->table->network == model->network;
     return create(valid, stage, [&] { return goal->network->isa->make_solver(*goal, *model, *search); });
 }
 
 fastinv_error fastinv_prover_create(const fastinv_goal *goal, const fastinv_prover_spec *spec, fastinv_stage **stage) {
-    const bool valid = is_goal(goal) && spec && spec->weights && leads_to_outputs(*goal, spec->n_layers, spec->layers) &&
+    const bool valid = is_goal(goal) && spec && spec->weights &&
+                       leads_to_outputs(*goal, spec->n_layers, spec->layers) &&
                        spec->layers[0].n_in == goal->network->n_inputs;
     return create(valid, stage, [&] { return goal->network->isa->make_prover(*goal, *spec); });
 }

@@ -43,7 +43,8 @@ struct fastinv_isa {
     const fastinv_activation_info *(*activation_at)(size_t kind);
     bool (*activation_shape)(const fastinv_activation &, fastinv_shape &);
     fastinv_network *(*make_network)(const fastinv_network_spec &, fastinv_dtype, fastinv_quantity);
-    fastinv_stage *(*make_closed_form)(const fastinv_goal &, size_t n_steps, const fastinv_inverse_step *, bool checked);
+    fastinv_stage *(*make_closed_form)(const fastinv_goal &, size_t n_steps, const fastinv_inverse_step *,
+                                       bool checked);
     fastinv_stage *(*make_screen)(const fastinv_goal &, bool after_closed_form);
     fastinv_stage *(*make_repair)(const fastinv_goal &, size_t n_layers, const fastinv_layer *, size_t n_steps,
                                   const fastinv_inverse_step *);
@@ -54,7 +55,13 @@ struct fastinv_isa {
 };
 
 namespace fastinv {
-namespace portable { extern const fastinv_isa isa; }
-namespace avx2 { extern const fastinv_isa isa; }
-namespace avx512 { extern const fastinv_isa isa; }
+namespace portable {
+extern const fastinv_isa isa;
+}
+namespace avx2 {
+extern const fastinv_isa isa;
+}
+namespace avx512 {
+extern const fastinv_isa isa;
+}
 }  // namespace fastinv

@@ -16,11 +16,7 @@
 extern "C" {
 #endif
 
-typedef enum {
-    FASTINV_OK = 0,
-    FASTINV_BAD_ARGUMENT = 1,
-    FASTINV_NO_MEMORY = 2
-} fastinv_error;
+typedef enum { FASTINV_OK = 0, FASTINV_BAD_ARGUMENT = 1, FASTINV_NO_MEMORY = 2 } fastinv_error;
 
 typedef enum { FASTINV_FLOAT32 = 0, FASTINV_FLOAT64 = 1 } fastinv_dtype;
 
@@ -213,24 +209,25 @@ void fastinv_table_free(fastinv_table *table);
 
 typedef enum {
     FASTINV_FROM_X0 = 0,
-    FASTINV_FROM_NEAREST = 1,    /* the table's entry with about the nearest outputs */
-    FASTINV_FROM_RANKED = 2,     /* entries by the length of their Newton step, and random points between them */
-    FASTINV_FROM_NEAR_MISS = 3, /* the best point, if it stopped with FASTINV_ROUNDING or lies `within` */
-    FASTINV_FROM_BEST = 4 /* the best point, also of unreachable rows */
+    FASTINV_FROM_NEAREST = 1,   /* the table's entry with about the nearest outputs */
+    FASTINV_FROM_RANKED = 2,    /* entries by the length of their Newton step, and random points between them */
+    FASTINV_FROM_NEAR_MISS = 3, /* the best point, also of rows not `within` that stopped with FASTINV_ROUNDING */
+    FASTINV_FROM_BEST = 4       /* the best point, also of unreachable rows */
 } fastinv_start;
 
 typedef struct {
     fastinv_start start;
     const fastinv_table *table; /* for the starts that need one; must outlive the stage */
     uint32_t first_attempt, n_attempts;
-    uint32_t max_iter;   /* for one attempt */
-    uint32_t most_steps; /* for a row, over all stages so far */
-    uint32_t patience;   /* steps without progress that end an attempt */
-    double radius;       /* of the first step, in standardised units */
-    double within;       /* a distance, for FASTINV_FROM_NEAR_MISS */
-    double dead_zone;    /* the share of tol within which a miss costs nothing */
-    int descends;        /* never goes uphill, and runs on to the closest point */
-    int predicts;        /* hands in a step that should land within tol without evaluating it */
+    uint32_t random_every; /* for FASTINV_FROM_RANKED */
+    uint32_t max_iter;     /* for one attempt */
+    uint32_t most_steps;   /* for a row, over all stages so far */
+    uint32_t patience;     /* steps without progress that end an attempt */
+    double radius;         /* of the first step, in standardised units */
+    double within;         /* rows whose distance is larger are passed over */
+    double dead_zone;      /* the share of tol within which a miss costs nothing */
+    int descends;          /* never goes uphill, and runs on to the closest point */
+    int predicts;          /* hands in a step that should land within tol without evaluating it */
     uint64_t seed;
 } fastinv_search;
 

@@ -32,7 +32,8 @@ template <class T> void activate(const fastinv_activation &activation, Vec<T> *v
     });
 }
 
-template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width, T slack, const T *needed_soon) {
+template <class T>
+Mask<T> deactivate(const fastinv_activation &activation, Vec<T> *values, size_t width, T slack, const T *needed_soon) {
     Mask<T> inside{};
     if (!needed_soon) needed_soon = reinterpret_cast<const T *>(values);
     Activations::visit(activation, [=, &inside](const auto function) {
@@ -46,7 +47,8 @@ template <class T> Mask<T> deactivate(const fastinv_activation &activation, Vec<
             least = min(least, h), most = max(most, h);
             values[i] = function.inverse(range.closed ? clip(h, low, high) : h);
         }
-        inside = range.closed ? (least >= low - slack) & (most <= high + slack) & is_finite(most) : (least > low) & (most < high);
+        inside = range.closed ? (least >= low - slack) & (most <= high + slack) & is_finite(most)
+                              : (least > low) & (most < high);
     });
     return inside;
 }

@@ -172,13 +172,15 @@ template <class Gate> struct Gated : Parameters {
 
 struct NormalGate {
     static constexpr const char *name = "gelu";
-    static constexpr double lowest_at = -0.7517915246935645, lowest = -0.16997120747990366, bend = 1.4142135623730951, first_guess = 1.8;
+    static constexpr double lowest_at = -0.7517915246935645, lowest = -0.16997120747990366, bend = 1.4142135623730951,
+                            first_guess = 1.8;
     FASTINV_VECTOR static V value(V z, V &slope) { return normal_cdf(z, slope); }
 };
 
 struct CubicGate {
     static constexpr const char *name = "gelu_tanh";
-    static constexpr double lowest_at = -0.7524614220710163, lowest = -0.17004075057125406, bend = 1.4185040087908283, first_guess = 1.8;
+    static constexpr double lowest_at = -0.7524614220710163, lowest = -0.17004075057125406, bend = 1.4185040087908283,
+                            first_guess = 1.8;
     FASTINV_VECTOR static V value(V z, V &slope) {
         constexpr T linear = 1.59576912160573071176, cubic = 1.59576912160573071176 * 0.044715;
         const V square = min(splat<T>(1e4), z * z), gate = sigmoid(z * (linear + cubic * square), slope);
@@ -189,7 +191,8 @@ struct CubicGate {
 
 struct SigmoidGate {
     static constexpr const char *name = "silu";
-    static constexpr double lowest_at = -1.2784645427610737, lowest = -0.2784645427610738, bend = 2.3993572805154675, first_guess = 2.4;
+    static constexpr double lowest_at = -1.2784645427610737, lowest = -0.2784645427610738, bend = 2.3993572805154675,
+                            first_guess = 2.4;
     FASTINV_VECTOR static V value(V z, V &slope) { return sigmoid(z, slope); }
 };
 
@@ -222,8 +225,8 @@ template <class... Kinds> struct ActivationList {
     }
 };
 
-using Activations = ActivationList<Identity, Tanh, BipolarSigmoid, Sigmoid, Relu, LeakyRelu, Elu, Selu, Softplus, Softsign,
-                                   Exp, Gated<NormalGate>, Gated<CubicGate>, Gated<SigmoidGate>, Softmax>;
+using Activations = ActivationList<Identity, Tanh, BipolarSigmoid, Sigmoid, Relu, LeakyRelu, Elu, Selu, Softplus,
+                                   Softsign, Exp, Gated<NormalGate>, Gated<CubicGate>, Gated<SigmoidGate>, Softmax>;
 
 template <class Kind> bool is(const fastinv_activation &activation) {
     return activation.kind == Activations::kind_of<Kind>();

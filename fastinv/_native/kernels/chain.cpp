@@ -17,10 +17,11 @@ Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable
     columns = tile_columns<T>(n_weights, widest);
     if (!differentiable) return;
 
-    // The layer that a direction starts from costs no product.
-    reverse_ = n_outputs * (n_weights - layers.back().dense.size()) < n_inputs * (n_weights - layers[0].dense.size());
-    for (size_t k = 0; reverse_ && k + 1 < n_layers; ++k)
-        layers[k].transposed = Dense<T>::transpose_of(specs[k]);
+    // The layer that a direction starts from costs no product, and a slope costs about four.
+    const size_t per_direction = n_weights + 4 * n_slopes_;
+    reverse_ =
+        n_outputs * (per_direction - layers.back().dense.size()) < n_inputs * (per_direction - layers[0].dense.size());
+    for (size_t k = 0; reverse_ && k + 1 < n_layers; ++k) layers[k].transposed = Dense<T>::transpose_of(specs[k]);
     // Wide Jacobians fill the register block with directions instead of rows, and need the memory.
     if (n_inputs * n_outputs > 4096) columns = 1;
     directions_ = ceil_div(tile_columns<T>(n_weights, widest), columns);
@@ -28,7 +29,8 @@ Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable
 
 template <class T>
 Chain<T>::Pass::Pass(const Chain &chain, Arena &arena)
-    : chain_(chain), front_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
+    : chain_(chain),
+      front_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
       back_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
       slopes_(arena, chain.columns, chain.n_slopes_) {}
 
@@ -40,8 +42,10 @@ template <class T> Columns<T> Chain<T>::Pass::evaluate(Columns<T> in, size_t n_r
         in = front_;
         if (&layer == &chain_.layers.back()) break;
         for (size_t c = 0; c < n_columns; ++c) {
-            if (chain_.n_slopes_) activate<T>(layer.activation, in[c], layer.dense.n_out, slopes_[c] + layer.first_slope);
-            else activate<T>(layer.activation, in[c], layer.dense.n_out);
+            if (chain_.n_slopes_)
+                activate<T>(layer.activation, in[c], layer.dense.n_out, slopes_[c] + layer.first_slope);
+            else
+                activate<T>(layer.activation, in[c], layer.dense.n_out);
         }
     }
     return in;
@@ -58,8 +62,10 @@ template <class T> void Chain<T>::Pass::differentiate(size_t n_rows, Columns<T> 
     const size_t total = chain_.reverse_ ? m : n;
     const size_t at_once = max(chain_.columns * chain_.directions_, block_vectors<T>) / n_columns;
     for (size_t first = 0; first < total; first += at_once) {
-        if (chain_.reverse_) pull_back(first, min(at_once, total - first), n_rows, jacobian);
-        else push_forward(first, min(at_once, total - first), n_rows, jacobian);
+        if (chain_.reverse_)
+            pull_back(first, min(at_once, total - first), n_rows, jacobian);
+        else
+            push_forward(first, min(at_once, total - first), n_rows, jacobian);
     }
 }
 

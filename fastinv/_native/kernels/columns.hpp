@@ -50,11 +50,14 @@ template <class V> FASTINV_INLINE void add_multiple(V factor, const V *source, s
 
 // Lanes First, First + 2, ... of a followed by b.
 template <size_t First, size_t... Lane, class V> FASTINV_INLINE V alternate_lanes(V a, V b) {
-    if constexpr (sizeof...(Lane) < lanes<Element<V>>) return alternate_lanes<First, Lane..., First + 2 * sizeof...(Lane)>(a, b);
+    if constexpr (sizeof...(Lane) < lanes<Element<V>>)
+        return alternate_lanes<First, Lane..., First + 2 * sizeof...(Lane)>(a, b);
 #if defined(__clang__)
-    else return __builtin_shufflevector(a, b, Lane...);
+    else
+        return __builtin_shufflevector(a, b, Lane...);
 #else
-    else return __builtin_shuffle(a, b, Bits<Element<V>>{Lane...});
+    else
+        return __builtin_shuffle(a, b, Bits<Element<V>>{Lane...});
 #endif
 }
 
@@ -73,7 +76,8 @@ template <size_t Width, class V> FASTINV_INLINE void unzip(V (&block)[Width]) {
     }
 }
 
-template <size_t Width, class T, class Source> FASTINV_INLINE void load_block(const Source *source, size_t step, Vec<T> *features) {
+template <size_t Width, class T, class Source>
+FASTINV_INLINE void load_block(const Source *source, size_t step, Vec<T> *features) {
     Vec<T> block[Width];
 #pragma GCC unroll 16
     for (size_t i = 0; i < Width; ++i) block[i] = load<T>(source + i * step);
@@ -133,7 +137,8 @@ template <class T> void store_column(const Vec<T> *column, size_t n_rows, size_t
         for (size_t i = 0; i < width; ++i) rows[row * width + i] = column[i][row];
 }
 
-template <class T, class Source> void load_columns(const Source *rows, size_t n_rows, size_t width, Columns<T> columns) {
+template <class T, class Source>
+void load_columns(const Source *rows, size_t n_rows, size_t width, Columns<T> columns) {
     for (size_t row = 0; row < n_rows; row += lanes<T>)
         load_column<T>(rows + row * width, n_rows - row, width, columns[row / lanes<T>]);
 }

@@ -3,16 +3,23 @@
 namespace fastinv::FASTINV_ISA {
 namespace {
 
-template <size_t N> struct Count { static constexpr size_t value = N; };
+template <size_t N> struct Count {
+    static constexpr size_t value = N;
+};
 
 // Calls body(Count<count>), for a count from 1 to Most.
 template <size_t Most, class Body> FASTINV_INLINE void with_count(size_t count, const Body &body) {
-    if constexpr (Most == 1) body(Count<1>{});
-    else if (count >= Most) body(Count<Most>{});
-    else with_count<Most - 1>(count, body);
+    if constexpr (Most == 1)
+        body(Count<1>{});
+    else if (count >= Most)
+        body(Count<Most>{});
+    else
+        with_count<Most - 1>(count, body);
 }
 
-template <class V> const Element<V> *scalars_of(const V *vectors) { return reinterpret_cast<const Element<V> *>(vectors); }
+template <class V> const Element<V> *scalars_of(const V *vectors) {
+    return reinterpret_cast<const Element<V> *>(vectors);
+}
 
 // sums[s][v] = the sum over k of scalars[k][s] * vectors[v][k], held in registers.
 template <size_t Scalars, size_t Vectors, class T> struct Block {
@@ -38,11 +45,15 @@ template <size_t Scalars, size_t Vectors, class T> struct Block {
 #define FASTINV_KERNEL template <size_t Scalars, size_t Vectors, class T> __attribute__((noinline, flatten)) void
 
 // Outputs [first, end) of Vectors columns, Scalars at a time.
-FASTINV_KERNEL into_columns(size_t depth, const Vec<T> *panels, const T *bias, size_t first, size_t end, Columns<T> in, Columns<T> out) {
+FASTINV_KERNEL into_columns(size_t depth, const Vec<T> *panels, const T *bias, size_t first, size_t end, Columns<T> in,
+                            Columns<T> out) {
     for (size_t o = first; o < end; o += Scalars) {
-        const Block<Scalars, Vectors, T> block(depth, scalars_of(panels + o / lanes<T> * depth) + o % lanes<T>, in.data, in.stride);
-        if (bias) block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v] + bias[o + s]; });
-        else block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v]; });
+        const Block<Scalars, Vectors, T> block(depth, scalars_of(panels + o / lanes<T> * depth) + o % lanes<T>, in.data,
+                                               in.stride);
+        if (bias)
+            block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v] + bias[o + s]; });
+        else
+            block.each([&](size_t s, size_t v) { out[v][o + s] = block.sums[s][v]; });
     }
 }
 
@@ -61,16 +72,21 @@ FASTINV_KERNEL into_rows(const Strip<T> &given, size_t first, size_t end, Column
         T *const rows = strip.rows + row * strip.row_step;
         // A store that misses the cache stalls the product, so fetch what the next tile will write.
         Block<Scalars, Vectors, T>::each([&](size_t s, size_t v) {
-            if (v * vector_bytes % cache_line == 0) __builtin_prefetch(rows + strip.ahead + s * strip.row_step + v * lanes<T>, 1, 2);
+            if (v * vector_bytes % cache_line == 0)
+                __builtin_prefetch(rows + strip.ahead + s * strip.row_step + v * lanes<T>, 1, 2);
         });
-        const Block<Scalars, Vectors, T> block(strip.depth, scalars_of(in[row / lanes<T>]) + row % lanes<T>, strip.panels, strip.depth);
+        const Block<Scalars, Vectors, T> block(strip.depth, scalars_of(in[row / lanes<T>]) + row % lanes<T>,
+                                               strip.panels, strip.depth);
         const auto write = [&](size_t last_lanes) {
             block.each([&](size_t s, size_t v) {
-                store_lanes(rows + s * strip.row_step + v * lanes<T>, block.sums[s][v] + strip.bias[v], v + 1 < Vectors ? lanes<T> : last_lanes);
+                store_lanes(rows + s * strip.row_step + v * lanes<T>, block.sums[s][v] + strip.bias[v],
+                            v + 1 < Vectors ? lanes<T> : last_lanes);
             });
         };
-        if (strip.last_lanes >= lanes<T>) write(lanes<T>);
-        else write(strip.last_lanes);
+        if (strip.last_lanes >= lanes<T>)
+            write(lanes<T>);
+        else
+            write(strip.last_lanes);
     }
 }
 
@@ -80,7 +96,9 @@ FASTINV_KERNEL into_rows(const Strip<T> &given, size_t first, size_t end, Column
 constexpr size_t lone_panels = 8;
 
 // Takes four as two and two: a block of one vector is bound by its loads.
-template <class T> size_t next_vectors(size_t left) { return left == 4 && block_vectors<T> == 3 ? 2 : min(left, block_vectors<T>); }
+template <class T> size_t next_vectors(size_t left) {
+    return left == 4 && block_vectors<T> == 3 ? 2 : min(left, block_vectors<T>);
+}
 
 // Covers [first, end) with whole blocks and one smaller one: body(Count<size>, first, end).
 template <size_t Size, class Body> FASTINV_INLINE void in_blocks(size_t first, size_t end, const Body &body) {
@@ -97,7 +115,8 @@ Dense<T>::Dense(size_t n_out, size_t n_in, const double *weights, size_t out_ste
     for (size_t first = 0; first < n_out; first += lanes<T>) {
         const size_t count = min(lanes<T>, n_out - first);
         Vec<T> *const panel = &panels_[first / lanes<T> * n_in];
-        if (in_step == 1 && count == lanes<T>) load_column<T>(weights + first * out_step, count, n_in, panel);
+        if (in_step == 1 && count == lanes<T>)
+            load_column<T>(weights + first * out_step, count, n_in, panel);
         else if (out_step == 1 && count == lanes<T>)
             for (size_t i = 0; i < n_in; ++i) panel[i] = load<T>(weights + first + i * in_step);
         else
@@ -118,7 +137,8 @@ template <class T> void Dense<T>::apply(Columns<T> in, size_t n_rows, Columns<T>
             count = next_vectors<T>(n_columns - c);
             with_count<block_vectors<T>>(count, [&](auto vectors) {
                 in_blocks<block_scalars<T>>(o, min(o + strip, n_out), [&](auto scalars, size_t first, size_t end) {
-                    into_columns<scalars.value, decltype(vectors)::value, T>(n_in, panels_.begin(), bias, first, end, {in[c], in.stride}, {out[c], out.stride});
+                    into_columns<scalars.value, decltype(vectors)::value, T>(n_in, panels_.begin(), bias, first, end,
+                                                                             {in[c], in.stride}, {out[c], out.stride});
                 });
             });
         }
@@ -131,10 +151,13 @@ template <class T> void Dense<T>::apply_to_few(Columns<T> in, size_t n_rows, Vec
         T sums[lone_panels * lanes<T>];
         const Strip<T> strip{n_in, &panels_[panel * n_in], &bias_[panel], lanes<T>, sums, 0, 0};
         for (size_t row = 0; row < n_rows; ++row) {
-            with_count<lone_panels>(bias_.size() - panel, [&](auto vectors) { into_rows<1, vectors.value, T>(strip, row, row + 1, in); });
+            with_count<lone_panels>(bias_.size() - panel,
+                                    [&](auto vectors) { into_rows<1, vectors.value, T>(strip, row, row + 1, in); });
             for (size_t o = 0; o < count; ++o) {
-                if (row == 0) out[first + o] = splat(sums[o]);
-                else out[first + o][row] = sums[o];
+                if (row == 0)
+                    out[first + o] = splat(sums[o]);
+                else
+                    out[first + o][row] = sums[o];
             }
         }
     }
@@ -143,9 +166,15 @@ template <class T> void Dense<T>::apply_to_few(Columns<T> in, size_t n_rows, Vec
 template <class T> void Dense<T>::apply_to_rows(Columns<T> in, size_t n_rows, T *rows) const {
     for (size_t panel = 0, count; panel < bias_.size(); panel += count) {
         count = n_rows == 1 ? min(lone_panels, bias_.size() - panel) : next_vectors<T>(bias_.size() - panel);
-        const Strip<T> strip{n_in, &panels_[panel * n_in], &bias_[panel], n_out - (panel + count - 1) * lanes<T>,
-                             rows + panel * lanes<T>, n_out, n_rows == 1 ? 0 : n_rows * n_out};
-        if (n_rows == 1) with_count<lone_panels>(count, [&](auto vectors) { into_rows<1, vectors.value, T>(strip, 0, 1, in); });
+        const Strip<T> strip{n_in,
+                             &panels_[panel * n_in],
+                             &bias_[panel],
+                             n_out - (panel + count - 1) * lanes<T>,
+                             rows + panel * lanes<T>,
+                             n_out,
+                             n_rows == 1 ? 0 : n_rows * n_out};
+        if (n_rows == 1)
+            with_count<lone_panels>(count, [&](auto vectors) { into_rows<1, vectors.value, T>(strip, 0, 1, in); });
         else
             with_count<block_vectors<T>>(count, [&](auto vectors) {
                 in_blocks<block_scalars<T>>(0, n_rows, [&](auto scalars, size_t first, size_t end) {

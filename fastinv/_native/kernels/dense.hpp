@@ -17,8 +17,11 @@ template <class T> class Dense {
     Dense() = default;
     // Entry (o, i) is weights[o * out_step + i * in_step]. The bias may be null.
     Dense(size_t n_out, size_t n_in, const double *weights, size_t out_step, size_t in_step, const double *bias);
-    explicit Dense(const fastinv_layer &layer) : Dense(layer.n_out, layer.n_in, layer.weights, layer.n_in, 1, layer.bias) {}
-    static Dense transpose_of(const fastinv_layer &layer) { return {layer.n_in, layer.n_out, layer.weights, 1, layer.n_in, nullptr}; }
+    explicit Dense(const fastinv_layer &layer)
+        : Dense(layer.n_out, layer.n_in, layer.weights, layer.n_in, 1, layer.bias) {}
+    static Dense transpose_of(const fastinv_layer &layer) {
+        return {layer.n_in, layer.n_out, layer.weights, 1, layer.n_in, nullptr};
+    }
 
     void apply(Columns<T> in, size_t n_rows, Columns<T> out, bool with_bias = true) const;
     // Writes row-major rows, at no cost for the transposition.
@@ -39,7 +42,9 @@ template <class T> class Dense {
 
 // Columns per tile: enough to pay for fetching `n_weights`, few enough to stay in cache.
 template <class T> size_t tile_columns(size_t n_weights, size_t widest) {
-    const size_t bytes = n_weights * sizeof(T), wanted = bytes > 1'000'000 ? 4 : bytes > 400'000 || widest <= 16 ? 2 : 1;
+    const size_t bytes = n_weights * sizeof(T), wanted = bytes > 1'000'000                 ? 4
+                                                         : bytes > 400'000 || widest <= 16 ? 2
+                                                                                           : 1;
     return block_vectors<T> * clamp<size_t>(256'000 / (block_vectors<T> * widest * vector_bytes), 1, wanted);
 }
 

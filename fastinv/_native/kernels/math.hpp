@@ -40,8 +40,10 @@ template <class V, class T = Element<V>> FASTINV_INLINE V exp(V x) {
     constexpr T limit = sizeof(T) == 4 ? 105 : 750;
     const ReducedExp<V> reduced(clip(x, splat(-limit), splat(limit)));
 #if defined(__AVX512F__)
-    if constexpr (sizeof(T) == 4) return _mm512_scalef_ps(reduced.excess + 1, reduced.whole);
-    else return _mm512_scalef_pd(reduced.excess + 1, reduced.whole);
+    if constexpr (sizeof(T) == 4)
+        return _mm512_scalef_ps(reduced.excess + 1, reduced.whole);
+    else
+        return _mm512_scalef_pd(reduced.excess + 1, reduced.whole);
 #else
     // Two half powers reach subnormal and infinite results with one rounding.
     const auto twice_biased = bits(reduced.shifted + Format<T>::exponent_bias), half = twice_biased >> 1;
@@ -86,7 +88,8 @@ template <class V, class T = Element<V>> FASTINV_INLINE V atanh(V x) {
     constexpr bool converts_directly = sizeof(T) == 4;
 #endif
     if constexpr (converts_directly)
-        return with_sign_of(x, fma(__builtin_convertvector((Mask<T>)k, V), splat<T>(ln2 / 2 / unit), atanh_of_small(s)));
+        return with_sign_of(x,
+                            fma(__builtin_convertvector((Mask<T>)k, V), splat<T>(ln2 / 2 / unit), atanh_of_small(s)));
     else
         return with_sign_of(x, fma(exponent_value<T>(k), splat<T>(ln2 / 2), atanh_of_small(s)));
 }
@@ -97,7 +100,8 @@ template <class V, class T = Element<V>> FASTINV_INLINE V log(V x) {
     x = subnormal ? x * T(0x1p60) : x;
     const Bits<T> one = bits(splat<T>(1));
     const Bits<T> field = (bits(x) + (one - bits(splat<T>(0.70710678118654752)))) & bits(splat<T>(infinity));
-    const V k = exponent_value<T>(field) - (subnormal ? splat<T>(Format<T>::exponent_bias + 60) : splat<T>(Format<T>::exponent_bias));
+    const V k = exponent_value<T>(field) -
+                (subnormal ? splat<T>(Format<T>::exponent_bias + 60) : splat<T>(Format<T>::exponent_bias));
     const V f = (V)(bits(x) - field + one) - 1, s = f / (f + 2), square = s * s;
     // log(1 + f) = 2 atanh(s) and 2 s = f - s f, so the exact f leads and the division's error follows.
     const V tail = (square + square) * polynomial(square, Coefficients<T>::atanh_tail);

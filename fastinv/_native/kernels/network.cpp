@@ -5,7 +5,8 @@ namespace fastinv::FASTINV_ISA {
 template <class T>
 Network<T>::Network(const fastinv_network_spec &spec, fastinv_quantity wanted)
     : chain(spec.n_layers, spec.layers, wanted == FASTINV_JACOBIANS),
-      input(spec.input.offset, spec.input.scale, chain.n_inputs), output(spec.output.offset, spec.output.scale, chain.n_outputs) {
+      input(spec.input.offset, spec.input.scale, chain.n_inputs),
+      output(spec.output.offset, spec.output.scale, chain.n_outputs) {
     quantity = wanted;
     n_inputs = chain.n_inputs;
     n_outputs = chain.n_outputs;
@@ -19,24 +20,29 @@ template <class T> void Network<T>::run(size_t n_rows, const void *x, void *out,
     for (size_t row = 0; row < n_rows; row += tile_rows()) {
         const size_t count = min(tile_rows(), n_rows - row);
         const T *const rows = static_cast<const T *>(x) + row * n_inputs;
-        store_columns(quantity == FASTINV_JACOBIANS ? pass.jacobians(rows, count) : pass.values(rows, count), count, width,
-                      static_cast<T *>(out) + row * width);
+        store_columns(quantity == FASTINV_JACOBIANS ? pass.jacobians(rows, count) : pass.values(rows, count), count,
+                      width, static_cast<T *>(out) + row * width);
     }
 }
 
 template <class T>
 Network<T>::Pass::Pass(const Network &network, Arena &arena)
-    : network_(network), pass_(network.chain, arena), inputs_(arena, network.chain.columns, network.n_inputs),
+    : network_(network),
+      pass_(network.chain, arena),
+      inputs_(arena, network.chain.columns, network.n_inputs),
       slopes_(arena, network.quantity == FASTINV_JACOBIANS ? network.chain.columns : 0, network.n_outputs),
-      jacobian_(arena, network.quantity == FASTINV_JACOBIANS ? network.chain.columns : 0, network.n_outputs * network.n_inputs) {}
+      jacobian_(arena, network.quantity == FASTINV_JACOBIANS ? network.chain.columns : 0,
+                network.n_outputs * network.n_inputs) {}
 
 template <class T> Columns<T> Network<T>::Pass::evaluate(size_t n_rows) {
     const size_t n_columns = ceil_div(n_rows, lanes<T>);
     for (size_t c = 0; c < n_columns; ++c) network_.input.to_network(inputs_[c]);
     const Columns<T> outputs = pass_.evaluate(inputs_, n_rows);
     for (size_t c = 0; c < n_columns; ++c) {
-        if (network_.quantity == FASTINV_JACOBIANS) activate<T>(network_.output_activation(), outputs[c], network_.n_outputs, slopes_[c]);
-        else activate<T>(network_.output_activation(), outputs[c], network_.n_outputs);
+        if (network_.quantity == FASTINV_JACOBIANS)
+            activate<T>(network_.output_activation(), outputs[c], network_.n_outputs, slopes_[c]);
+        else
+            activate<T>(network_.output_activation(), outputs[c], network_.n_outputs);
         network_.output.to_user(outputs[c]);
     }
     return outputs;
@@ -55,7 +61,8 @@ template <class T> Columns<T> Network<T>::Pass::jacobians(const T *x, size_t n_r
             if (is<Softmax>(network_.output_activation()))
                 for (size_t o = 0; o < m; ++o) shared = fma(slopes_[c][o], entries[o * n], shared);
             for (size_t o = 0; o < m; ++o)
-                entries[o * n] = (entries[o * n] - shared) * slopes_[c][o] * (network_.output.scale[o] * network_.input.reciprocal[i]);
+                entries[o * n] = (entries[o * n] - shared) * slopes_[c][o] *
+                                 (network_.output.scale[o] * network_.input.reciprocal[i]);
         }
     }
     return jacobian_;

@@ -9,7 +9,8 @@ namespace fastinv::FASTINV_ISA {
 template <class T> struct Scaling {
     Array<T> offset, scale, reciprocal;
 
-    template <class Source> Scaling(const Source *offsets, const Source *scales, size_t width)
+    template <class Source>
+    Scaling(const Source *offsets, const Source *scales, size_t width)
         : offset(offsets, width), scale(scales, width), reciprocal(width) {
         for (size_t i = 0; i < width; ++i) {
             reciprocal[i] = T(1 / scales[i]);
@@ -18,11 +19,13 @@ template <class T> struct Scaling {
     }
 
     void to_network(Vec<T> *column) const {
-        for (size_t i = 0; !changes_nothing && i < offset.size(); ++i) column[i] = (column[i] - offset[i]) * reciprocal[i];
+        for (size_t i = 0; !changes_nothing && i < offset.size(); ++i)
+            column[i] = (column[i] - offset[i]) * reciprocal[i];
     }
 
     void to_user(Vec<T> *column) const {
-        for (size_t i = 0; !changes_nothing && i < offset.size(); ++i) column[i] = fma(column[i], splat(scale[i]), splat(offset[i]));
+        for (size_t i = 0; !changes_nothing && i < offset.size(); ++i)
+            column[i] = fma(column[i], splat(scale[i]), splat(offset[i]));
     }
 
   private:

@@ -60,8 +60,12 @@ template <class T> using Mask = decltype(Vec<T>{} < Vec<T>{});
 template <class T> constexpr size_t lanes = vector_bytes / sizeof(T);
 
 template <class V> struct ElementOf;
-template <> struct ElementOf<Vec<float>> { using Type = float; };
-template <> struct ElementOf<Vec<double>> { using Type = double; };
+template <> struct ElementOf<Vec<float>> {
+    using Type = float;
+};
+template <> struct ElementOf<Vec<double>> {
+    using Type = double;
+};
 template <class V> using Element = typename ElementOf<V>::Type;
 
 constexpr double infinity = __builtin_inf();
@@ -117,7 +121,8 @@ template <class M> FASTINV_INLINE unsigned lane_bits(M mask) {
 #if defined(__AVX512F__)
     return sizeof(mask[0]) == 4 ? _mm512_movepi32_mask((__m512i)mask) : _mm512_movepi64_mask((__m512i)mask);
 #elif defined(FASTINV_X86)
-    return sizeof(mask[0]) == 4 ? FASTINV_X86(movemask_ps)((Vec<float>)mask) : FASTINV_X86(movemask_pd)((Vec<double>)mask);
+    return sizeof(mask[0]) == 4 ? FASTINV_X86(movemask_ps)((Vec<float>)mask)
+                                : FASTINV_X86(movemask_pd)((Vec<double>)mask);
 #else
     unsigned found = 0;
     for (size_t lane = 0; lane < sizeof(M) / sizeof(mask[0]); ++lane) found |= unsigned(mask[lane] & 1) << lane;
@@ -146,7 +151,8 @@ template <class Target, class V> FASTINV_INLINE void store_lanes(Target *target,
     const Converted converted = __builtin_convertvector(value, Converted);
     if (count >= width) __builtin_memcpy(target, &converted, sizeof converted);
 #if defined(__AVX512F__)
-    else if constexpr (sizeof converted == 64) _mm512_mask_storeu_epi8(target, (uint64_t(1) << count * sizeof(Target)) - 1, (__m512i)converted);
+    else if constexpr (sizeof converted == 64)
+        _mm512_mask_storeu_epi8(target, (uint64_t(1) << count * sizeof(Target)) - 1, (__m512i)converted);
 #endif
     else
         for (size_t lane = 0; lane < count; ++lane) target[lane] = converted[lane];

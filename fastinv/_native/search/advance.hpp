@@ -10,8 +10,6 @@
 #include "attempt.hpp"
 #include "model.hpp"
 #include "step.hpp"
-#include <stdlib.h>
-#define KNOB(name, value) static const T name = getenv("K_" #name) ? atof(getenv("K_" #name)) : value
 
 namespace fastinv::FASTINV_ISA {
 
@@ -21,7 +19,11 @@ template <class T> class Advance {
 
   public:
     Advance(const Model<T> &model, const fastinv_search &search, Arena &arena)
-        : step(model.m, model.n, arena), model_(model), search_(search), residual_(arena.take<V>(model.m)), unit_(arena.take<V>(model.n)) {}
+        : step(model.m, model.n, arena),
+          model_(model),
+          search_(search),
+          residual_(arena.take<V>(model.m)),
+          unit_(arena.take<V>(model.n)) {}
 
     // Returns each lane's fastinv_stop, or -1 where it goes on. A lane that stops has its answer in `best`.
     Mask<T> operator()(const Attempts<T> &attempts, V *values, bool units_from_box) {
@@ -46,19 +48,21 @@ template <class T> class Advance {
 
         const Mask<T> none{};
         Mask<T> stop = progress.steps >= progress.most_steps ? none + int(FASTINV_MAX_ITER) : none - 1;
-        stop = (progress.idle >= T(search_.patience)) | ~is_finite(progress.best_cost) ? none + int(FASTINV_STALLED) : stop;
+        stop = (progress.idle >= T(search_.patience)) | ~is_finite(progress.best_cost) ? none + int(FASTINV_STALLED)
+                                                                                       : stop;
         stop = met ? none + int(FASTINV_ROUNDING) : stop;
         if (!any(stop < 0)) return stop;
 
         const V size = weigh(attempts, values, jacobian, units_from_box);
         constexpr T noise = 4 * Format<T>::epsilon * Format<T>::epsilon;
-        KNOB(damp, 0.01); KNOB(rounds, 4); KNOB(safety, 3);
-        const V damping = (search_.descends ? T(0.25) : damp) * cost / (progress.radius * progress.radius) + noise * size;
-        step.solve(jacobian, residual_, max(damping, splat<T>(1e-30)), search_.descends ? 8 : rounds);
+        const V damping = T(search_.descends ? 0.25 : 0.02) * cost / (progress.radius * progress.radius) + noise * size;
+        step.solve(jacobian, residual_, max(damping, splat<T>(1e-30)), search_.descends ? 8 : 2);
 
-        const V full_length = sqrt(dot(step.change, step.change, n)), share = min(progress.radius / full_length, splat<T>(1));
+        const V full_length = sqrt(dot(step.change, step.change, n)),
+                share = min(progress.radius / full_length, splat<T>(1));
         V length = full_length * share, foreseen{};
-        const V growth = length / progress.last_length, error = safety * surprise * growth * growth;
+        // The linear model errs by the square of the step; twice that is allowed for.
+        const V growth = length / progress.last_length, error = 2 * surprise * growth * growth;
         Mask<T> lands = search_.predicts ? ~retreats & (progress.steps > 0) : none;
         for (size_t o = 0; o < m; ++o) {
             const V left = fma(share, step.remaining[o] - residual_[o], residual_[o]);
@@ -79,7 +83,8 @@ template <class T> class Advance {
             attempts.best[i] = lands ? attempts.point[i] : attempts.best[i];
         }
         // The model at the best point foresees about 0.4 of its gain from a quarter of the step.
-        progress.foreseen_cost = retreats ? fma(progress.foreseen_cost - progress.last_cost, splat<T>(0.4), progress.last_cost) : foreseen;
+        progress.foreseen_cost =
+            retreats ? fma(progress.foreseen_cost - progress.last_cost, splat<T>(0.4), progress.last_cost) : foreseen;
         progress.last_cost = retreats ? progress.last_cost : cost;
         progress.last_length = retreats ? progress.last_length * T(0.25) : length;
         return lands ? none + int(FASTINV_ROUNDING) : stop;
@@ -90,23 +95,22 @@ template <class T> class Advance {
   private:
     // Sets the radius by how much of the foreseen gain came true, and counts idle steps.
     void adapt(Progress &progress, V cost) const {
-        KNOB(grow, 2); KNOB(shrink, 0.7); KNOB(prog, 0.7); KNOB(good, 0.75); KNOB(tolen, 3);
         const V foreseen = progress.last_cost - progress.foreseen_cost, gain = (progress.last_cost - cost) / foreseen;
         const V radius = progress.radius, length = progress.last_length;
-        const Mask<T> first = progress.steps == 0, trusted = gain > good;
+        const Mask<T> first = progress.steps == 0, trusted = gain > T(0.75);
         V wider, narrower;
         if (search_.descends) {
             // At this radius, the damping alone would halve the last step.
             const V biting = length * sqrt(progress.last_cost / (8 * foreseen));
             wider = 3 * radius, narrower = gain > T(0.25) ? radius : min(biting, radius / 2);
         } else {
-            wider = max(grow * length, radius), narrower = gain > 0 ? radius : shrink * min(tolen * length, radius);
+            wider = max(3 * length, radius), narrower = gain > 0 ? radius : T(0.85) * min(3 * length, radius);
         }
         // A target many spreads away needs a step of many units.
         const V opening = search_.descends ? radius : radius * max(sqrt(cost / T(16 * model_.m)), splat<T>(1));
         progress.radius = first ? opening : trusted ? wider : narrower;
 
-        const Mask<T> fell = progress.best_cost < progress.mark * (search_.descends ? T(0.9999) : prog);
+        const Mask<T> fell = progress.best_cost < progress.mark * T(search_.descends ? 0.9999 : 0.7);
         const Mask<T> was_held_back = trusted & (length > T(0.9) * radius) & (cost == progress.best_cost);
         progress.mark = fell ? progress.best_cost : progress.mark;
         progress.idle = fell ? V{} : was_held_back ? progress.idle : progress.idle + 1;
@@ -126,7 +130,8 @@ template <class T> class Advance {
         }
         V size{};
         for (size_t o = 0; o < model_.m; ++o) {
-            const V weight = (values[o] > attempts.aim_low[o]) & (values[o] < attempts.aim_high[o]) ? V{} : splat(model_.weights[o]);
+            const V weight =
+                (values[o] > attempts.aim_low[o]) & (values[o] < attempts.aim_high[o]) ? V{} : splat(model_.weights[o]);
             for (size_t i = 0; i < n; ++i) jacobian[o * n + i] *= weight * unit_[i];
             size += dot(jacobian + o * n, jacobian + o * n, n);
         }

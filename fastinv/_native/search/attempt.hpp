@@ -10,17 +10,25 @@ template <class T> struct Attempts {
 
     struct Progress {
         V job, steps, most_steps;
-        V best_cost, mark, idle;                 // `idle` steps since the best cost fell well below `mark`
+        V best_cost, mark, idle;                  // `idle` steps since the best cost fell well below `mark`
         V last_cost, foreseen_cost, last_length;  // of the step that led here
         V radius;
     };
 
-    static size_t width(size_t m, size_t n, bool own_box) { return sizeof(Progress) / sizeof(V) + 3 * m + (own_box ? 4 : 2) * n; }
+    static size_t width(size_t m, size_t n, bool own_box) {
+        return sizeof(Progress) / sizeof(V) + 3 * m + (own_box ? 4 : 2) * n;
+    }
 
     // `shared_box` is null where each attempt has its own.
     Attempts(V *column, size_t m, size_t n, V *shared_box)
-        : point(column), best(point + n), aim_low(best + n), aim_high(aim_low + m), slack(aim_high + m),
-          progress(*reinterpret_cast<Progress *>(slack + m)), low(shared_box ? shared_box : reinterpret_cast<V *>(&progress + 1)), high(low + n) {}
+        : point(column),
+          best(point + n),
+          aim_low(best + n),
+          aim_high(aim_low + m),
+          slack(aim_high + m),
+          progress(*reinterpret_cast<Progress *>(slack + m)),
+          low(shared_box ? shared_box : reinterpret_cast<V *>(&progress + 1)),
+          high(low + n) {}
 
     V *const point, *const best;
     V *const aim_low, *const aim_high, *const slack;

@@ -16,9 +16,20 @@ template <class T> class BoxNewton {
 
   public:
     BoxNewton(size_t m, size_t k, Arena &arena)
-        : matrix(arena, m, k), z(arena.take<V>(m)), width(arena.take<V>(m)), direction(arena.take<V>(m)), sums(arena.take<V>(k + m)),
-          m_(m), k_(k), basis_(m, k, arena), units_(arena.take<V>(k + m)), roots_(arena.take<V>(k + m)), moves_(arena.take<V>(k + m)),
-          step_(arena.take<V>(m)), gradient_(arena.take<V>(m)), noise_(arena.take<V>(m)) {}
+        : matrix(arena, m, k),
+          z(arena.take<V>(m)),
+          width(arena.take<V>(m)),
+          direction(arena.take<V>(m)),
+          sums(arena.take<V>(k + m)),
+          m_(m),
+          k_(k),
+          basis_(m, k, arena),
+          units_(arena.take<V>(k + m)),
+          roots_(arena.take<V>(k + m)),
+          moves_(arena.take<V>(k + m)),
+          step_(arena.take<V>(m)),
+          gradient_(arena.take<V>(m)),
+          noise_(arena.take<V>(m)) {}
 
     struct Outcome {
         Mask<T> inside, separated;

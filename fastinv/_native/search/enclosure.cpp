@@ -7,13 +7,16 @@ using V = Vec<double>;
 constexpr double epsilon = Format<double>::epsilon;
 
 // From the inputs of an activation to its values.
-template <class Function> FASTINV_INLINE void map_interval(const Function &function, const fastinv_shape &shape, V &low, V &high) {
+template <class Function>
+FASTINV_INLINE void map_interval(const Function &function, const fastinv_shape &shape, V &low, V &high) {
     V unused;
     const V huge = splat(Format<double>::largest), from = clip(low, -huge, huge), to = clip(high, -huge, huge);
     const V at_low = function.value(from, unused), at_high = function.value(to, unused);
-    const V bottom = shape.lowest_at > -infinity ? function.value(clip(splat(shape.lowest_at), from, to), unused) : at_low;
+    const V bottom =
+        shape.lowest_at > -infinity ? function.value(clip(splat(shape.lowest_at), from, to), unused) : at_low;
     const V least = min(bottom, at_low), most = max(at_low, at_high);
-    const V new_low = lower_bound(least - 64 * epsilon * (1 + abs(least))), new_high = upper_bound(most + 64 * epsilon * (1 + abs(most)));
+    const V new_low = lower_bound(least - 64 * epsilon * (1 + abs(least))),
+            new_high = upper_bound(most + 64 * epsilon * (1 + abs(most)));
     low = max(low == -infinity ? low : new_low, splat(shape.low));
     high = min(high == infinity ? high : new_high, splat(shape.high));
 }
@@ -24,7 +27,8 @@ struct Line {
 
 // A line that the activation stays near on [low, high]. On a piece that is convex or concave, the
 // activation lies between its chord and its tangents at the two ends, so four values bound the gap.
-template <class Function> FASTINV_INLINE Line fit_line(const Function &function, const fastinv_shape &shape, V low, V high) {
+template <class Function>
+FASTINV_INLINE Line fit_line(const Function &function, const fastinv_shape &shape, V low, V high) {
     V unused;
     const V at_low = function.value(low, unused), at_high = function.value(high, unused);
     const V slope = high > low ? (at_high - at_low) / (high - low) : V{};
@@ -41,11 +45,13 @@ template <class Function> FASTINV_INLINE Line fit_line(const Function &function,
         }
         for (size_t k = 0; k < 2; ++k) {
             const V span = points[k + 1] - points[k];
-            const V meet = min(max((gaps[k + 1] - gaps[k] - tilts[k + 1] * span) / (tilts[k] - tilts[k + 1]), V{}), span);
+            const V meet =
+                min(max((gaps[k + 1] - gaps[k] - tilts[k + 1] * span) / (tilts[k] - tilts[k + 1]), V{}), span);
             const V left = gaps[k] + tilts[k] * meet, right = gaps[k + 1] + tilts[k + 1] * (meet - span);
             piece_least = min(min(left, right), piece_least), piece_most = max(max(left, right), piece_most);
         }
-        least = ends[piece + 1] > ends[piece] ? piece_least : least, most = ends[piece + 1] > ends[piece] ? piece_most : most;
+        least = ends[piece + 1] > ends[piece] ? piece_least : least,
+        most = ends[piece + 1] > ends[piece] ? piece_most : most;
     }
     const V size = (1 + abs(slope)) * (abs(low) + abs(high)) + abs(at_low) + abs(at_high);
     return {slope, (least + most) / 2, (most - least) / 2 + 64 * epsilon * (1 + size)};
@@ -66,13 +72,20 @@ V most_of_shift(const BoundedLayers &network, const V *direction, V low, V high)
 }  // namespace
 
 BoundedLayers::BoundedLayers(size_t n_layers, const fastinv_layer *specs)
-    : layers(n_layers), n(specs[0].n_in), m(specs[n_layers - 1].n_out), shifts(is<Softmax>(specs[n_layers - 1].activation)) {
+    : layers(n_layers),
+      n(specs[0].n_in),
+      m(specs[n_layers - 1].n_out),
+      shifts(is<Softmax>(specs[n_layers - 1].activation)) {
     for (size_t k = 0; k < n_layers; ++k) {
         const fastinv_layer &spec = specs[k];
         const Array<double> sizes(spec.weights, spec.n_out * spec.n_in);
         for (double &size : sizes) size = __builtin_fabs(size);
-        layers[k] = {Dense<double>(spec), Dense<double>(spec.n_out, spec.n_in, sizes.begin(), spec.n_in, 1, nullptr),
-                     Dense<double>::transpose_of(spec), spec.activation, shape_of(spec.activation), n_units};
+        layers[k] = {Dense<double>(spec),
+                     Dense<double>(spec.n_out, spec.n_in, sizes.begin(), spec.n_in, 1, nullptr),
+                     Dense<double>::transpose_of(spec),
+                     spec.activation,
+                     shape_of(spec.activation),
+                     n_units};
         n_units += spec.n_in;
         widest = max(widest, max(spec.n_in, spec.n_out));
     }
@@ -80,8 +93,11 @@ BoundedLayers::BoundedLayers(size_t n_layers, const fastinv_layer *specs)
 }
 
 IntervalEnclosure::IntervalEnclosure(const BoundedLayers &network, Arena &arena)
-    : hidden_low(arena.take<V>(network.widest)), hidden_high(arena.take<V>(network.widest)), low(arena.take<V>(network.widest)),
-      high(arena.take<V>(network.widest)), network_(network) {}
+    : hidden_low(arena.take<V>(network.widest)),
+      hidden_high(arena.take<V>(network.widest)),
+      low(arena.take<V>(network.widest)),
+      high(arena.take<V>(network.widest)),
+      network_(network) {}
 
 void IntervalEnclosure::enclose(const V *input_low, const V *input_high) {
     copy(input_low, network_.n, hidden_low), copy(input_high, network_.n, hidden_high);
@@ -95,7 +111,8 @@ void IntervalEnclosure::enclose(const V *input_low, const V *input_high) {
                 const V down = weight * ends[weight < 0][i], up = weight * ends[weight > 0][i];
                 least += down, least_size += abs(down), most += up, most_size += abs(up);
             }
-            low[o] = lower_bound(least - network_.rounding * least_size), high[o] = upper_bound(most + network_.rounding * most_size);
+            low[o] = lower_bound(least - network_.rounding * least_size),
+            high[o] = upper_bound(most + network_.rounding * most_size);
         }
         if (&layer == &network_.layers.back()) break;
         Activations::visit(layer.activation, [&](const auto function) {
@@ -104,17 +121,20 @@ void IntervalEnclosure::enclose(const V *input_low, const V *input_high) {
         exchange(low, hidden_low), exchange(high, hidden_high);
     }
     V largest_low = low[0], largest_high = high[0];
-    for (size_t o = 1; o < network_.m; ++o) largest_low = max(low[o], largest_low), largest_high = max(high[o], largest_high);
+    for (size_t o = 1; o < network_.m; ++o)
+        largest_low = max(low[o], largest_low), largest_high = max(high[o], largest_high);
     bound_shift(network_, largest_low, largest_high, shift_low, shift_high);
 }
 
 V IntervalEnclosure::most(const V *direction) const {
     const Dense<double> &last = network_.layers.back().dense;
     V total = most_of_shift(network_, direction, shift_low, shift_high), size{};
-    for (size_t o = 0; o < network_.m; ++o) total += direction[o] * last.bias(o), size += abs(direction[o] * last.bias(o));
+    for (size_t o = 0; o < network_.m; ++o)
+        total += direction[o] * last.bias(o), size += abs(direction[o] * last.bias(o));
     for (size_t j = 0; j < last.n_in; ++j) {
         V factor{}, factor_size{};
-        for (size_t o = 0; o < network_.m; ++o) factor += direction[o] * last.weight(o, j), factor_size += abs(direction[o] * last.weight(o, j));
+        for (size_t o = 0; o < network_.m; ++o)
+            factor += direction[o] * last.weight(o, j), factor_size += abs(direction[o] * last.weight(o, j));
         total += most_of(factor, hidden_low[j], hidden_high[j]);
         size += factor_size * max(abs(hidden_low[j]), abs(hidden_high[j]));
     }
@@ -122,8 +142,12 @@ V IntervalEnclosure::most(const V *direction) const {
 }
 
 LinearEnclosure::LinearEnclosure(const BoundedLayers &network, Arena &arena)
-    : network_(network), front_(arena, 1 + network.n, network.widest), back_(arena, 1 + network.n, network.widest),
-      error_(arena.take<V>(network.widest)), spare_(arena.take<V>(network.widest)), slopes_(arena.take<V>(network.n_units)),
+    : network_(network),
+      front_(arena, 1 + network.n, network.widest),
+      back_(arena, 1 + network.n, network.widest),
+      error_(arena.take<V>(network.widest)),
+      spare_(arena.take<V>(network.widest)),
+      slopes_(arena.take<V>(network.n_units)),
       errors_(arena.take<V>(network.n_units)) {}
 
 V LinearEnclosure::radius(size_t unit) const {
@@ -163,7 +187,8 @@ void LinearEnclosure::enclose(const V *input_low, const V *input_high) {
     V largest_low = splat(-infinity), largest_high = largest_low;
     for (size_t o = 0; network_.shifts && o < network_.m; ++o) {
         const V reach = radius(o) + rounding * (abs(centre(o)) + radius(o));
-        largest_low = max(centre(o) - reach, largest_low), largest_high = max(upper_bound(centre(o) + reach), largest_high);
+        largest_low = max(centre(o) - reach, largest_low),
+        largest_high = max(upper_bound(centre(o) + reach), largest_high);
     }
     bound_shift(network_, largest_low, largest_high, shift_low, shift_high);
 }

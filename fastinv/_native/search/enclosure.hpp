@@ -15,7 +15,9 @@ FASTINV_INLINE Vec<double> lower_bound(Vec<double> value) { return max(value, sp
 FASTINV_INLINE Vec<double> upper_bound(Vec<double> value) { return min(value, splat(infinity)); }
 
 // The most that factor * value can be. Zero times infinity is zero here.
-FASTINV_INLINE Vec<double> most_of(Vec<double> factor, Vec<double> low, Vec<double> high) { return factor == 0 ? Vec<double>{} : factor * (factor > 0 ? high : low); }
+FASTINV_INLINE Vec<double> most_of(Vec<double> factor, Vec<double> low, Vec<double> high) {
+    return factor == 0 ? Vec<double>{} : factor * (factor > 0 ? high : low);
+}
 
 struct BoundedLayers {
     struct Layer {

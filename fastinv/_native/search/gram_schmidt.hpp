@@ -13,7 +13,10 @@ namespace fastinv::FASTINV_ISA {
 template <class T> class GramSchmidt {
   public:
     GramSchmidt(size_t count, size_t length, Arena &arena)
-        : count(count), length(length), vectors_(arena, count, length + count), lower_(arena, count, count),
+        : count(count),
+          length(length),
+          vectors_(arena, count, length + count),
+          lower_(arena, count, count),
           per_norm_(arena.take<Vec<T>>(count)) {}
 
     Vec<T> *operator[](size_t k) const { return vectors_[k]; }
@@ -23,13 +26,16 @@ template <class T> class GramSchmidt {
             for (size_t i = 0; i < k; ++i) vectors_[k][length + i] = Vec<T>{};
             vectors_[k][length + k] = damping(k);
         }
+        for (size_t later = 1; later < count; ++later) lower_[later][0] = dot(vectors_[later], vectors_[0], length);
         for (size_t k = 0; k < count; ++k) {
             const size_t used = length + k + 1;
             per_norm_[k] = 1 / max(dot(vectors_[k], vectors_[k], used), splat(Format<T>::smallest));
-            for (size_t later = k + 1; later < count; ++later) {
-                lower_[later][k] = dot(vectors_[later], vectors_[k], used) * per_norm_[k];
-                add_multiple(-lower_[later][k], vectors_[k], used, vectors_[later]);
-            }
+            if (k + 1 == count) return;
+            add_multiple(-(lower_[k + 1][k] *= per_norm_[k]), vectors_[k], used, vectors_[k + 1]);
+            size_t later = k + 2;
+            for (; later + 4 <= count; later += 4) reduce<4>(k, later);
+            if (later + 2 <= count) reduce<2>(k, later), later += 2;
+            if (later < count) reduce<1>(k, later);
         }
     }
 
@@ -55,6 +61,23 @@ template <class T> class GramSchmidt {
     const size_t count, length;
 
   private:
+    // Takes vector k out of a few later ones, and leaves their products with vector k + 1 in `lower_`.
+    // One pass does both, because the time goes to loads and stores.
+    template <size_t Few> void reduce(size_t k, size_t first) const {
+        const Vec<T> *const done = vectors_[k], *const next = vectors_[k + 1];
+        Vec<T> *vectors[Few], shares[Few], products[Few] = {};
+        for (size_t v = 0; v < Few; ++v)
+            vectors[v] = vectors_[first + v], shares[v] = -(lower_[first + v][k] *= per_norm_[k]);
+        for (size_t i = 0, used = length + k + 1; i < used; ++i) {
+            const Vec<T> removed = done[i], measured = next[i];
+            for (size_t v = 0; v < Few; ++v) {
+                const Vec<T> value = vectors[v][i] = fma(shares[v], removed, vectors[v][i]);
+                products[v] = fma(value, measured, products[v]);
+            }
+        }
+        for (size_t v = 0; v < Few; ++v) lower_[first + v][k + 1] = products[v];
+    }
+
     Columns<T> vectors_, lower_;
     Vec<T> *per_norm_;
 };

@@ -21,8 +21,10 @@ template <class T> class Head {
     // From the last layer's sums and their Jacobian, which may be null, to this space.
     void transform(V *values, V *jacobian, V *scratch) const {
         if (is<Identity>(activation_)) return;
-        if (after_activation_) apply_activation(values, jacobian, scratch);
-        else if (is<Softmax>(activation_)) to_log_odds(values, jacobian, scratch);
+        if (after_activation_)
+            apply_activation(values, jacobian, scratch);
+        else if (is<Softmax>(activation_))
+            to_log_odds(values, jacobian, scratch);
     }
 
     struct Aim {
@@ -31,7 +33,8 @@ template <class T> class Head {
 
     // `y` and `tol` are in the network's units.
     Aim aim(V y, T tol, T dead_zone) const {
-        if (after_activation_) return {y - dead_zone * tol, y + dead_zone * tol, splat<T>((1 - dead_zone) * safe * tol)};
+        if (after_activation_)
+            return {y - dead_zone * tol, y + dead_zone * tol, splat<T>((1 - dead_zone) * safe * tol)};
         const fastinv_activation &undone = is<Softmax>(activation_) ? plain<Sigmoid> : activation_;
         const Range range = range_of(undone);
         const V low = splat<T>(range.low), high = splat<T>(range.high);
@@ -60,7 +63,8 @@ template <class T> class Head {
         activate<T>(activation_, values, m_, slopes);
         for (size_t i = 0; jacobian && i < n_; ++i) {
             V shared{};
-            for (size_t o = 0; is<Softmax>(activation_) && o < m_; ++o) shared = fma(slopes[o], jacobian[o * n_ + i], shared);
+            for (size_t o = 0; is<Softmax>(activation_) && o < m_; ++o)
+                shared = fma(slopes[o], jacobian[o * n_ + i], shared);
             for (size_t o = 0; o < m_; ++o) jacobian[o * n_ + i] = (jacobian[o * n_ + i] - shared) * slopes[o];
         }
     }

@@ -26,7 +26,8 @@ inline double uniform(uint64_t seed, uint64_t attempt, uint64_t index) {
 // because a uniform point in many dimensions saturates the units, and some are corners, where extremes lie.
 inline double random_start(uint64_t seed, size_t draw, size_t i, double low, double high, bool centre_on_box) {
     const bool is_finite = high - low < infinity;
-    const double centre = is_finite && centre_on_box ? (low + high) / 2 : clamp(0.0, low, high), share = uniform(seed, draw, i);
+    const double centre = is_finite && centre_on_box ? (low + high) / 2 : clamp(0.0, low, high),
+                 share = uniform(seed, draw, i);
     constexpr double reach[] = {1, 1, 0.3, 30};
     if (draw == 0) return centre;
     const double away = is_finite ? low + share * (high - low) - centre : __builtin_log(share / (1 - share));
@@ -42,9 +43,12 @@ template <class T> class Ranker {
 
   public:
     Ranker(const Model<T> &model, const Table<T> *table, size_t n_ranked, Arena &arena)
-        : model_(model), table_(table), n_ranked_(n_ranked),
+        : model_(model),
+          table_(table),
+          n_ranked_(n_ranked),
           n_leaves_(table ? clamp<size_t>(n_ranked / 2, 2, min(table->n_leaves, Table<T>::most_leaves)) : 0),
-          entries_(arena.take<V>(table ? max(table->entry_width, model.m) : 0)), scored_(arena.take<Scored>(n_leaves_ * leaf_size)) {}
+          entries_(arena.take<V>(table ? max(table->entry_width, model.m) : 0)),
+          scored_(arena.take<Scored>(n_leaves_ * leaf_size)) {}
 
     // `row` holds one row in every lane. Writes n_ranked entries, repeating them if there are too few.
     void rank(const Attempts<T> &row, Step<T> &step, uint32_t *ranked) {
@@ -55,7 +59,8 @@ template <class T> class Ranker {
             const size_t first = leaves[k / leaf_size] * leaf_size + k % leaf_size;
             load_column<T>(table_->entry(first), lanes<T>, table_->entry_width, entries_);
             const V scores = min(score(row, step), splat<T>(1e38));
-            for (size_t lane = 0; lane < lanes<T>; ++lane) scored_[k + lane] = {float(scores[lane]), uint32_t(first + lane)};
+            for (size_t lane = 0; lane < lanes<T>; ++lane)
+                scored_[k + lane] = {float(scores[lane]), uint32_t(first + lane)};
         }
         const size_t kept = min(n_ranked_, count);
         const auto is_better = [](const Scored &a, const Scored &b) { return a.score < b.score; };
@@ -81,7 +86,8 @@ template <class T> class Ranker {
         }
         const V outside = dot(shift, shift, n);
         if (!table_->has_jacobians) return outside + dot(residual, residual, m);
-        return outside + step.effort(jacobian, residual, fma(dot(jacobian, jacobian, m * n), splat<T>(1e-7), splat<T>(1e-20)));
+        return outside +
+               step.effort(jacobian, residual, fma(dot(jacobian, jacobian, m * n), splat<T>(1e-7), splat<T>(1e-20)));
     }
 
     const Model<T> &model_;

@@ -13,8 +13,16 @@ template <class T> class Step {
 
   public:
     Step(size_t m, size_t n, Arena &arena)
-        : low(arena.take<V>(n)), high(arena.take<V>(n)), change(arena.take<V>(n)), remaining(arena.take<V>(m)), m_(m), n_(n),
-          basis_(min(m, n), max(m, n), arena), free_(arena.take<V>(n)), solution_(arena.take<V>(m + n)), work_(arena.take<V>(m + n)) {}
+        : low(arena.take<V>(n)),
+          high(arena.take<V>(n)),
+          change(arena.take<V>(n)),
+          remaining(arena.take<V>(m)),
+          m_(m),
+          n_(n),
+          basis_(min(m, n), max(m, n), arena),
+          free_(arena.take<V>(n)),
+          solution_(arena.take<V>(m + n)),
+          work_(arena.take<V>(m + n)) {}
 
     // Fills `change` and `remaining`, which is r + J d. The box, in `low` and `high`, holds 0.
     void solve(const V *jacobian, const V *residual, V damping, int rounds) {
@@ -57,8 +65,10 @@ template <class T> class Step {
     void solve_free(const V *jacobian, const V *residual, V damping) {
         const bool wide = m_ <= n_;
         for (size_t o = 0; o < m_; ++o) {
-            if (wide) for (size_t i = 0; i < n_; ++i) basis_[o][i] = jacobian[o * n_ + i] * free_[i];
-            else for (size_t i = 0; i < n_; ++i) basis_[i][o] = jacobian[o * n_ + i] * free_[i];
+            if (wide)
+                for (size_t i = 0; i < n_; ++i) basis_[o][i] = jacobian[o * n_ + i] * free_[i];
+            else
+                for (size_t i = 0; i < n_; ++i) basis_[i][o] = jacobian[o * n_ + i] * free_[i];
         }
         const V root = sqrt(damping);
         basis_.factor([&](size_t) { return root; });

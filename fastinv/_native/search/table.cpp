@@ -8,7 +8,8 @@ namespace fastinv::FASTINV_ISA {
 namespace {
 
 template <class T> struct Scratch {
-    Scratch(const Model<T> &model, Arena &arena) : evaluator(model, arena), points(arena, model.chain.columns, model.n) {}
+    Scratch(const Model<T> &model, Arena &arena)
+        : evaluator(model, arena), points(arena, model.chain.columns, model.n) {}
 
     Evaluator<T> evaluator;
     Columns<T> points;
@@ -20,11 +21,16 @@ FASTINV_INLINE float tame(double key) { return float(min(max(key, -1e18), 1e18))
 }  // namespace
 
 template <class T>
-Table<T>::Table(const fastinv_model &spec, size_t n_points, const double *points, const fastinv_layer &keys, bool with_jacobians)
+Table<T>::Table(const fastinv_model &spec, size_t n_points, const double *points, const fastinv_layer &keys,
+                bool with_jacobians)
     : n_leaves(n_points / leaf_size),
       entry_width(spec.network->n_inputs + spec.network->n_outputs * (1 + with_jacobians * spec.network->n_inputs)),
-      has_jacobians(with_jacobians), to_keys_(keys), n_keys_(keys.n_out),
-      nodes_(n_leaves), keys_(n_points * n_keys_), entries_(n_points * entry_width + lanes<T>) {
+      has_jacobians(with_jacobians),
+      to_keys_(keys),
+      n_keys_(keys.n_out),
+      nodes_(n_leaves),
+      keys_(n_points * n_keys_),
+      entries_(n_points * entry_width + lanes<T>) {
     network = spec.network;
     const Model<T> model(spec);
     const Array<char> workspace(Arena::size_of<Scratch<T>>(model));
@@ -52,13 +58,15 @@ Table<T>::Table(const fastinv_model &spec, size_t n_points, const double *points
     split(1, order.begin(), n_points, unsorted_keys.begin());
     for (size_t k = 0; k < n_points; ++k)
         for (size_t key = 0; key < n_keys_; ++key)
-            keys_[(k / leaf_size * n_keys_ + key) * leaf_size + k % leaf_size] = unsorted_keys[order[k].point * n_keys_ + key];
+            keys_[(k / leaf_size * n_keys_ + key) * leaf_size + k % leaf_size] =
+                unsorted_keys[order[k].point * n_keys_ + key];
     // Follows the permutation's cycles, so that a large table is never held twice.
     for (size_t start = 0; start < n_points; ++start)
         for (size_t k = start, source; (source = order[k].point) != k; k = source) {
             order[k].point = uint32_t(k);
             if (source == start) break;
-            for (size_t i = 0; i < entry_width; ++i) exchange(entries_[k * entry_width + i], entries_[source * entry_width + i]);
+            for (size_t i = 0; i < entry_width; ++i)
+                exchange(entries_[k * entry_width + i], entries_[source * entry_width + i]);
         }
 }
 
@@ -70,11 +78,13 @@ template <class T> void Table<T>::split(size_t node, Keyed *first, size_t count,
         // Sixteen pairs are enough to tell which key spreads most.
         float spread = 0;
         for (size_t k = 0; k < count / 2; k += count / 32)
-            spread += __builtin_fabsf(keys[first[k].point * n_keys_ + key] - keys[first[count - 1 - k].point * n_keys_ + key]);
+            spread += __builtin_fabsf(keys[first[k].point * n_keys_ + key] -
+                                      keys[first[count - 1 - k].point * n_keys_ + key]);
         if (spread > most) most = spread, widest = key;
     }
     for (size_t k = 0; k < count; ++k) first[k].key = keys[first[k].point * n_keys_ + widest];
-    std::nth_element(first, first + count / 2, first + count, [](const Keyed &a, const Keyed &b) { return a.key < b.key; });
+    std::nth_element(first, first + count / 2, first + count,
+                     [](const Keyed &a, const Keyed &b) { return a.key < b.key; });
     nodes_[node] = {first[count / 2].key, widest};
     split(2 * node, first, count / 2, keys);
     split(2 * node + 1, first + count / 2, count / 2, keys);
@@ -84,14 +94,16 @@ template <class T> void Table<T>::nearest(Vec<T> *values, uint32_t *entries) con
     Vec<T> projected[most_keys];
     to_keys_.apply({values, 0}, lanes<T>, {projected, 0});
     float keys[most_keys][lanes<T>];
-    for (size_t k = 0; k < n_keys_; ++k) store_lanes(keys[k], clip(projected[k], splat<T>(-1e18), splat<T>(1e18)), lanes<T>);
+    for (size_t k = 0; k < n_keys_; ++k)
+        store_lanes(keys[k], clip(projected[k], splat<T>(-1e18), splat<T>(1e18)), lanes<T>);
 
     // The lanes descend together, which hides each one's chain of loads.
     uint32_t at[lanes<T>];
     for (uint32_t &node : at) node = 1;
     for (size_t level = 1; level < n_leaves; level *= 2)
 #pragma GCC unroll 16
-        for (size_t lane = 0; lane < lanes<T>; ++lane) at[lane] = 2 * at[lane] + (keys[nodes_[at[lane]].key][lane] >= nodes_[at[lane]].split);
+        for (size_t lane = 0; lane < lanes<T>; ++lane)
+            at[lane] = 2 * at[lane] + (keys[nodes_[at[lane]].key][lane] >= nodes_[at[lane]].split);
 
     for (size_t lane = 0; lane < lanes<T>; ++lane) {
         const size_t leaf = at[lane] - n_leaves;
@@ -137,7 +149,8 @@ template <class T> size_t Table<T>::nearest_leaves(Vec<T> *values, size_t count,
 template class Table<float>;
 template class Table<double>;
 
-fastinv_table *make_table(const fastinv_model &model, size_t n_points, const double *points, const fastinv_layer &keys, bool with_jacobians) {
+fastinv_table *make_table(const fastinv_model &model, size_t n_points, const double *points, const fastinv_layer &keys,
+                          bool with_jacobians) {
     if (model.network->dtype == FASTINV_FLOAT32) return new Table<float>(model, n_points, points, keys, with_jacobians);
     return new Table<double>(model, n_points, points, keys, with_jacobians);
 }

@@ -10,9 +10,15 @@ constexpr size_t most_columns = 12;
 template <class T> class ClosedForm final : public fastinv_stage {
   public:
     ClosedForm(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *specs, bool checked)
-        : goal_(goal), checked_(checked), n_(goal_.network.n_inputs), m_(goal_.network.n_outputs), steps_(n_steps),
-          output_(goal_.network.output.offset.begin(), goal_.network.output.scale.begin(), m_), tol_(m_),
-          range_(range_of(specs[0].affine.activation)), widest_(m_) {
+        : goal_(goal),
+          checked_(checked),
+          n_(goal_.network.n_inputs),
+          m_(goal_.network.n_outputs),
+          steps_(n_steps),
+          output_(goal_.network.output.offset.begin(), goal_.network.output.scale.begin(), m_),
+          tol_(m_),
+          range_(range_of(specs[0].affine.activation)),
+          widest_(m_) {
         size_t n_weights = 0;
         for (size_t k = 0; k < n_steps; ++k) {
             const fastinv_layer &spec = specs[k].affine;
@@ -32,7 +38,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
         Arena arena(workspace);
         Scratch scratch(*this, arena);
         const size_t tile = columns_ * lanes<T>;
-        for (size_t row = 0; row < batch.n_rows; row += tile) run_tile(batch, row, min(tile, batch.n_rows - row), scratch);
+        for (size_t row = 0; row < batch.n_rows; row += tile)
+            run_tile(batch, row, min(tile, batch.n_rows - row), scratch);
     }
 
   private:
@@ -44,7 +51,9 @@ template <class T> class ClosedForm final : public fastinv_stage {
 
     struct Scratch {
         Scratch(const ClosedForm &plan, Arena &arena)
-            : front(arena, plan.columns_, plan.widest_), back(arena, plan.columns_, plan.widest_), judge(plan.goal_, arena) {}
+            : front(arena, plan.columns_, plan.widest_),
+              back(arena, plan.columns_, plan.widest_),
+              judge(plan.goal_, arena) {}
 
         Columns<T> front, back;
         Judge judge;
@@ -61,7 +70,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
         walk_back(targets, x, n_rows, scratch);
         // The exact inverse of a nearly saturated output is huge. If it fails, a point within tol may not.
         bool again = false;
-        for (size_t c = 0; c < n_columns; ++c) again |= any(scratch.relaxed[c] = scratch.near_edge[c] & (scratch.left_at[c] >= 0));
+        for (size_t c = 0; c < n_columns; ++c)
+            again |= any(scratch.relaxed[c] = scratch.near_edge[c] & (scratch.left_at[c] >= 0));
         if (again) walk_back(targets, x, n_rows, scratch);
 
         unsigned failed[most_columns];
@@ -118,7 +128,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
             for (size_t c = 0; c < n_columns; ++c) {
                 const size_t row = c * lanes<T>;
                 const T *const needed_soon = first ? targets + (n_rows + row) * m_ : x + row * n_;
-                const Mask<T> inside = deactivate<T>(step.activation, scratch.front[c], step.dense.n_in, slack, needed_soon);
+                const Mask<T> inside =
+                    deactivate<T>(step.activation, scratch.front[c], step.dense.n_in, slack, needed_soon);
                 scratch.left_at[c] = ~inside & (scratch.left_at[c] < 0) ? Mask<T>{} + step.layer : scratch.left_at[c];
             }
             if (&step == &steps_.back()) return;
@@ -134,7 +145,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
         Mask<T> near_edge{};
         if (range_.low == -infinity) return near_edge;
         const T low = range_.low, high = range_.high, step = range_.closed ? 0 : Format<T>::epsilon / 2;
-        const Vec<T> lowest = splat<T>(low == 0 && step ? Format<T>::smallest : low * (1 - step)), highest = splat(high * (1 - step));
+        const Vec<T> lowest = splat<T>(low == 0 && step ? Format<T>::smallest : low * (1 - step)),
+                     highest = splat(high * (1 - step));
         // Softmax takes whatever the small classes gain from the large ones.
         const bool shares = is<Softmax>(steps_[0].activation);
         const T part = range_.closed ? 0 : shares ? T(0.5) / m_ : T(0.5);
@@ -166,7 +178,8 @@ template <class T> class ClosedForm final : public fastinv_stage {
 
 }  // namespace
 
-fastinv_stage *make_closed_form(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps, bool checked) {
+fastinv_stage *make_closed_form(const fastinv_goal &goal, size_t n_steps, const fastinv_inverse_step *steps,
+                                bool checked) {
     if (goal.dtype == FASTINV_FLOAT32) return new ClosedForm<float>(goal, n_steps, steps, checked);
     return new ClosedForm<double>(goal, n_steps, steps, checked);
 }

@@ -7,8 +7,15 @@ namespace fastinv::FASTINV_ISA {
 
 struct Goal {
     explicit Goal(const fastinv_goal &goal)
-        : network(*static_cast<const Network<double> *>(goal.network)), n(network.n_inputs), m(network.n_outputs),
-          is_float32(goal.dtype == FASTINV_FLOAT32), tol(goal.tol, m), per_tol(m), inner_tol(m), low(goal.low, n), high(goal.high, n) {
+        : network(*static_cast<const Network<double> *>(goal.network)),
+          n(network.n_inputs),
+          m(network.n_outputs),
+          is_float32(goal.dtype == FASTINV_FLOAT32),
+          tol(goal.tol, m),
+          per_tol(m),
+          inner_tol(m),
+          low(goal.low, n),
+          high(goal.high, n) {
         for (size_t o = 0; o < m; ++o) {
             per_tol[o] = 1 / tol[o];
             inner_tol[o] = tol[o] / __builtin_fabs(network.output.scale[o]);
@@ -35,7 +42,10 @@ inline float round_inward(double value, double low, double high) {
 class Rows {
   public:
     Rows(const Goal &goal, const fastinv_batch &batch)
-        : goal(goal), batch(batch), have_own_boxes(batch.low.values), low_(have_own_boxes ? batch.low : fastinv_per_row{goal.low.begin(), 0}),
+        : goal(goal),
+          batch(batch),
+          have_own_boxes(batch.low.values),
+          low_(have_own_boxes ? batch.low : fastinv_per_row{goal.low.begin(), 0}),
           high_(have_own_boxes ? batch.high : fastinv_per_row{goal.high.begin(), 0}) {}
 
     const double *low(size_t row) const { return low_.values + row * low_.stride; }
@@ -51,8 +61,10 @@ class Rows {
     double x(size_t row, size_t i) const { return read(batch.x, row * goal.n + i); }
 
     void set_x(size_t row, size_t i, double value) const {
-        if (goal.is_float32) static_cast<float *>(batch.x)[row * goal.n + i] = float(value);
-        else static_cast<double *>(batch.x)[row * goal.n + i] = value;
+        if (goal.is_float32)
+            static_cast<float *>(batch.x)[row * goal.n + i] = float(value);
+        else
+            static_cast<double *>(batch.x)[row * goal.n + i] = value;
     }
 
     bool has_box(size_t row) const {

@@ -8,7 +8,9 @@
 namespace fastinv::FASTINV_ISA {
 namespace {
 
-const fastinv_activation_info *activation_at(size_t kind) { return kind < Activations::count ? Activations::infos[kind] : nullptr; }
+const fastinv_activation_info *activation_at(size_t kind) {
+    return kind < Activations::count ? Activations::infos[kind] : nullptr;
+}
 
 bool activation_shape(const fastinv_activation &activation, fastinv_shape &shape) {
     bool valid = false;
@@ -19,7 +21,15 @@ bool activation_shape(const fastinv_activation &activation, fastinv_shape &shape
 
 }  // namespace
 
-const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_shape, make_network, make_closed_form,
-                         make_screen, make_repair, make_table, make_solver, make_prover};
+const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA),
+                         activation_at,
+                         activation_shape,
+                         make_network,
+                         make_closed_form,
+                         make_screen,
+                         make_repair,
+                         make_table,
+                         make_solver,
+                         make_prover};
 
 }  // namespace fastinv::FASTINV_ISA

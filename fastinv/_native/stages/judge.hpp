@@ -14,8 +14,9 @@ class Judge {
         : goal_(goal), pass_(goal.network, arena), wanted_(arena.take<Vec<double>>(goal.network.n_outputs)) {}
 
     // Gives each row FASTINV_SOLVED or FASTINV_APPROXIMATE, and its largest miss.
-    template <class T> void check(const T *x, const T *targets, size_t n_rows, uint8_t *status, double *residual,
-                                  double *distance = nullptr) {
+    template <class T>
+    void check(const T *x, const T *targets, size_t n_rows, uint8_t *status, double *residual,
+               double *distance = nullptr) {
         const size_t n = goal_.network.n_inputs, m = goal_.network.n_outputs, tile = goal_.network.tile_rows();
         for (size_t first = 0; first < n_rows; first += tile) {
             const size_t end = min(first + tile, n_rows);
@@ -32,7 +33,9 @@ class Judge {
                 }
                 if (distance) store_lanes(distance + row, min(squares, splat(Format<double>::largest)), end - row);
                 store_lanes(residual + row, worst, end - row);
-                store_lanes(status + row, met ? Mask<double>{} + int(FASTINV_SOLVED) : Mask<double>{} + int(FASTINV_APPROXIMATE), end - row);
+                store_lanes(status + row,
+                            met ? Mask<double>{} + int(FASTINV_SOLVED) : Mask<double>{} + int(FASTINV_APPROXIMATE),
+                            end - row);
             }
         }
     }

@@ -8,8 +8,13 @@ namespace fastinv::FASTINV_ISA {
 class Ledger {
   public:
     Ledger(const Goal &goal, size_t capacity, Arena &arena)
-        : goal_(goal), judge_(goal, arena), x_(arena.take<double>(capacity * goal.n)), targets_(arena.take<double>(capacity * goal.m)),
-          residual_(arena.take<double>(capacity)), distance_(arena.take<double>(capacity)), status_(arena.take<uint8_t>(capacity)) {}
+        : goal_(goal),
+          judge_(goal, arena),
+          x_(arena.take<double>(capacity * goal.n)),
+          targets_(arena.take<double>(capacity * goal.m)),
+          residual_(arena.take<double>(capacity)),
+          distance_(arena.take<double>(capacity)),
+          status_(arena.take<uint8_t>(capacity)) {}
 
     double *point(size_t slot) const { return x_ + slot * goal_.n; }
 

@@ -19,7 +19,8 @@ constexpr double epsilon = Format<double>::epsilon;
 
 // The question put to one column of rows, in the network's own units.
 struct Question {
-    Question(size_t m, size_t n, Arena &arena) : low(arena.take<V>(2 * (n + m))), high(low + n), wanted_low(high + n), wanted_high(wanted_low + m) {}
+    Question(size_t m, size_t n, Arena &arena)
+        : low(arena.take<V>(2 * (n + m))), high(low + n), wanted_low(high + n), wanted_high(wanted_low + m) {}
 
     V *const low, *const high, *const wanted_low, *const wanted_high;
 };
@@ -27,8 +28,13 @@ struct Question {
 class Prover final : public fastinv_stage {
   public:
     Prover(const fastinv_goal &goal, const fastinv_prover_spec &spec)
-        : goal_(goal), network_(spec.n_layers, spec.layers), weights_(spec.weights, goal_.m), influence_(goal_.n), budget_(spec.budget),
-          reach_(spec.reach), shift_(spec.shift) {
+        : goal_(goal),
+          network_(spec.n_layers, spec.layers),
+          weights_(spec.weights, goal_.m),
+          influence_(goal_.n),
+          budget_(spec.budget),
+          reach_(spec.reach),
+          shift_(spec.shift) {
         const Dense<double> &first = network_.layers[0].dense;
         for (size_t o = 0; o < first.n_out; ++o)
             for (size_t i = 0; i < goal_.n; ++i) influence_[i] += __builtin_fabs(first.weight(o, i));
@@ -55,11 +61,23 @@ class Prover final : public fastinv_stage {
     class Run {
       public:
         Run(const Prover &plan, Arena &arena)
-            : plan_(plan), network_(plan.network_), n_(plan.goal_.n), m_(plan.goal_.m), n_hidden_(network_.layers.back().dense.n_in),
-              is_linear_(n_ <= most_linear_inputs), roots_(m_, n_, arena), boxes_(m_, n_, arena), intervals_(network_, arena),
-              newton_(m_, n_hidden_ + 1, arena), ledger_(plan.goal_, 1, arena), direction_(arena.take<V>(m_)),
-              residual_(arena.take<V>(m_)), walks_(arena.take<Walk>(width)), jacobian_(arena.take<V>(is_linear_ * m_ * (n_ + 1))),
-              step_(m_, is_linear_ * n_ + 1, arena), linear_(network_, is_linear_ ? arena : unused_) {}
+            : plan_(plan),
+              network_(plan.network_),
+              n_(plan.goal_.n),
+              m_(plan.goal_.m),
+              n_hidden_(network_.layers.back().dense.n_in),
+              is_linear_(n_ <= most_linear_inputs),
+              roots_(m_, n_, arena),
+              boxes_(m_, n_, arena),
+              intervals_(network_, arena),
+              newton_(m_, n_hidden_ + 1, arena),
+              ledger_(plan.goal_, 1, arena),
+              direction_(arena.take<V>(m_)),
+              residual_(arena.take<V>(m_)),
+              walks_(arena.take<Walk>(width)),
+              jacobian_(arena.take<V>(is_linear_ * m_ * (n_ + 1))),
+              step_(m_, is_linear_ * n_ + 1, arena),
+              linear_(network_, is_linear_ ? arena : unused_) {}
 
         void prove(const Rows &rows) {
             unsigned walking = 0;
@@ -71,7 +89,8 @@ class Prover final : public fastinv_stage {
                 const Lanes touches = aim_from_lines();
                 const Lanes refuted = separates(boxes_, linear_.most(direction_));
                 each_lane(walking, [&](size_t lane) {
-                    if (!(refuted[lane] ? leave_box(rows, lane) : enter_half(rows, lane, touches[lane]))) walking &= ~(1u << lane);
+                    if (!(refuted[lane] ? leave_box(rows, lane) : enter_half(rows, lane, touches[lane])))
+                        walking &= ~(1u << lane);
                 });
             }
         }
@@ -85,8 +104,10 @@ class Prover final : public fastinv_stage {
             const size_t source = __builtin_ctz(waiting_);
             waiting_ &= waiting_ - 1;
             for (size_t f = 0; f < 2 * (n_ + m_); ++f) {
-                if (walking) boxes_.low[f][lane] = roots_.low[f][source];
-                else boxes_.low[f] = splat(roots_.low[f][source]);
+                if (walking)
+                    boxes_.low[f][lane] = roots_.low[f][source];
+                else
+                    boxes_.low[f] = splat(roots_.low[f][source]);
             }
             walks_[lane].row = root_rows_[source], walks_[lane].boxes = walks_[lane].depth = 0;
             return true;
@@ -101,7 +122,8 @@ class Prover final : public fastinv_stage {
             for (size_t lane = count; lane < width; ++lane) root_rows_[lane] = root_rows_[0];
             unsigned open = (1u << count) - 1;
             const auto settle = [&](Lanes proved) {
-                each_lane(lane_bits(proved) & open, [&](size_t lane) { record(rows, -1, lane), conclude(rows, root_rows_[lane]); });
+                each_lane(lane_bits(proved) & open,
+                          [&](size_t lane) { record(rows, -1, lane), conclude(rows, root_rows_[lane]); });
                 open &= ~lane_bits(proved);
             };
 
@@ -118,7 +140,8 @@ class Prover final : public fastinv_stage {
                 settle(above | (roots_.wanted_high[o] < intervals_.low[o] - intervals_.shift_high));
                 direction_[o] = V{};
             }
-            const Lanes has_hidden_box = all_finite(intervals_.hidden_low, n_hidden_) & all_finite(intervals_.hidden_high, n_hidden_);
+            const Lanes has_hidden_box =
+                all_finite(intervals_.hidden_low, n_hidden_) & all_finite(intervals_.hidden_high, n_hidden_);
             if (m_ > 1 && (open & lane_bits(has_hidden_box))) {
                 aim_from_hidden_box(has_hidden_box, open);
                 settle(separates(roots_, intervals_.most(direction_)));
@@ -138,7 +161,8 @@ class Prover final : public fastinv_stage {
                 V y{};
                 for (size_t lane = 0; lane < width; ++lane) y[lane] = rows.inner_target(root_rows_[lane], o);
                 const double tol = plan_.goal_.inner_tol[o];
-                const V reach = tol + 32 * epsilon * (abs(y) + tol + __builtin_fabs(output.offset[o] * output.reciprocal[o]));
+                const V reach =
+                    tol + 32 * epsilon * (abs(y) + tol + __builtin_fabs(output.offset[o] * output.reciprocal[o]));
                 V ends[] = {lower_bound(y - reach), upper_bound(y + reach)};
                 empty |= (ends[0] > last.shape.high) | (ends[1] < last.shape.low);
                 least_sum += max(ends[0], V{}), most_sum += min(ends[1], splat(1.0));
@@ -147,12 +171,14 @@ class Prover final : public fastinv_stage {
                         const Lanes inside = (ends[side] > last.shape.low) & (ends[side] < last.shape.high);
                         deactivate<double>(last.activation, &ends[side], 1);
                         const V outward = (side ? 1e-13 : -1e-13) * (1 + abs(ends[side]));
-                        ends[side] = inside & is_finite(ends[side]) ? ends[side] + outward : splat(side ? infinity : -infinity);
+                        ends[side] =
+                            inside & is_finite(ends[side]) ? ends[side] + outward : splat(side ? infinity : -infinity);
                     }
                 }
                 roots_.wanted_low[o] = ends[0], roots_.wanted_high[o] = ends[1];
             }
-            return network_.shifts ? empty | (least_sum > 1 + network_.rounding) | (most_sum < 1 - network_.rounding) : empty;
+            return network_.shifts ? empty | (least_sum > 1 + network_.rounding) | (most_sum < 1 - network_.rounding)
+                                   : empty;
         }
 
         void load_boxes(const Rows &rows) {
@@ -160,18 +186,25 @@ class Prover final : public fastinv_stage {
             Lanes is_free = Lanes{} - 1;
             for (size_t i = 0; i < n_; ++i) {
                 V low{}, high{};
-                for (size_t lane = 0; lane < width; ++lane) low[lane] = rows.low(root_rows_[lane])[i], high[lane] = rows.high(root_rows_[lane])[i];
+                for (size_t lane = 0; lane < width; ++lane)
+                    low[lane] = rows.low(root_rows_[lane])[i], high[lane] = rows.high(root_rows_[lane])[i];
                 is_free &= (low == -infinity) & (high == infinity);
-                const V from = (low - input.offset[i]) * input.reciprocal[i], to = (high - input.offset[i]) * input.reciprocal[i];
+                const V from = (low - input.offset[i]) * input.reciprocal[i],
+                        to = (high - input.offset[i]) * input.reciprocal[i];
                 low = min(from, to), high = max(from, to);
-                roots_.low[i] = lower_bound(low - 4 * epsilon * abs(low)), roots_.high[i] = upper_bound(high + 4 * epsilon * abs(high));
+                roots_.low[i] = lower_bound(low - 4 * epsilon * abs(low)),
+                roots_.high[i] = upper_bound(high + 4 * epsilon * abs(high));
             }
             V largest{};
-            for (size_t o = 0; o < m_; ++o) largest = max(max(abs(roots_.wanted_low[o]), abs(roots_.wanted_high[o])), largest);
+            for (size_t o = 0; o < m_; ++o)
+                largest = max(max(abs(roots_.wanted_low[o]), abs(roots_.wanted_high[o])), largest);
             const V enough = plan_.reach_ * (largest + plan_.shift_);
             for (size_t i = 0; i < n_; ++i) {
-                if (plan_.reach_) roots_.low[i] = is_free ? -enough : roots_.low[i], roots_.high[i] = is_free ? enough : roots_.high[i];
-                if (rows.batch.proof) rows.batch.proof->box[i] = roots_.low[i][0], rows.batch.proof->box[n_ + i] = roots_.high[i][0];
+                if (plan_.reach_)
+                    roots_.low[i] = is_free ? -enough : roots_.low[i],
+                    roots_.high[i] = is_free ? enough : roots_.high[i];
+                if (rows.batch.proof)
+                    rows.batch.proof->box[i] = roots_.low[i][0], rows.batch.proof->box[n_ + i] = roots_.high[i][0];
             }
         }
 
@@ -182,7 +215,8 @@ class Prover final : public fastinv_stage {
                 V centre = last.bias(o) - (intervals_.shift_low + intervals_.shift_high) / 2;
                 for (size_t j = 0; j < n_hidden_; ++j) {
                     centre += last.weight(o, j) * (intervals_.hidden_low[j] + intervals_.hidden_high[j]) / 2;
-                    newton_.matrix[o][j] = last.weight(o, j) * (intervals_.hidden_high[j] - intervals_.hidden_low[j]) / 2;
+                    newton_.matrix[o][j] =
+                        last.weight(o, j) * (intervals_.hidden_high[j] - intervals_.hidden_low[j]) / 2;
                 }
                 newton_.matrix[o][n_hidden_] = (intervals_.shift_low - intervals_.shift_high) / 2;
                 const V low = max(roots_.wanted_low[o], intervals_.low[o] - intervals_.shift_high);
@@ -229,8 +263,10 @@ class Prover final : public fastinv_stage {
             refine_nearest();
             Lanes touches = Lanes{} - 1;
             for (size_t o = 0; o < m_; ++o) {
-                const V miss = step_.remaining[o] / plan_.weights_[o], low = boxes_.wanted_low[o], high = boxes_.wanted_high[o];
-                touches &= abs(miss) + linear_.error(o) <= (is_finite(high - low) ? (high - low) / 2 : splat(1e-3 / plan_.weights_[o]));
+                const V miss = step_.remaining[o] / plan_.weights_[o], low = boxes_.wanted_low[o],
+                        high = boxes_.wanted_high[o];
+                touches &= abs(miss) + linear_.error(o) <=
+                           (is_finite(high - low) ? (high - low) / 2 : splat(1e-3 / plan_.weights_[o]));
                 direction_[o] = is_finite(miss < 0 ? low : high) ? -step_.remaining[o] * plan_.weights_[o] : V{};
             }
             return touches;
@@ -248,7 +284,8 @@ class Prover final : public fastinv_stage {
                     }
                     const V move = clip(-slope / curvature, -1 - step_.change[i], 1 - step_.change[i]);
                     step_.change[i] += move;
-                    for (size_t o = 0; o < m_; ++o) step_.remaining[o] = fma(jacobian_[o * unknowns + i], move, step_.remaining[o]);
+                    for (size_t o = 0; o < m_; ++o)
+                        step_.remaining[o] = fma(jacobian_[o * unknowns + i], move, step_.remaining[o]);
                 }
         }
 
@@ -271,7 +308,9 @@ class Prover final : public fastinv_stage {
             Walk &walk = walks_[lane];
             if (touches && hand_in(rows, lane)) return false;
             size_t widest = 0, n_free = 0;
-            const auto effect = [&](size_t i) { return (boxes_.high[i][lane] - boxes_.low[i][lane]) * plan_.influence_[i]; };
+            const auto effect = [&](size_t i) {
+                return (boxes_.high[i][lane] - boxes_.low[i][lane]) * plan_.influence_[i];
+            };
             for (size_t i = 0; i < n_; ++i) {
                 n_free += rows.low(walk.row)[i] < rows.high(walk.row)[i];
                 if (effect(i) > effect(widest)) widest = i;
@@ -280,7 +319,9 @@ class Prover final : public fastinv_stage {
             // The half that comes nearer goes first: if the proof must fail, it fails early.
             const bool in_upper = step_.change[widest][lane] > 0;
             record(rows, int32_t(2 * widest + in_upper), lane);
-            go_to(walk.path[walk.depth++] = {widest, boxes_.low[widest][lane], boxes_.high[widest][lane], in_upper, false}, lane);
+            go_to(walk.path[walk.depth++] = {widest, boxes_.low[widest][lane], boxes_.high[widest][lane], in_upper,
+                                             false},
+                  lane);
             return ++walk.boxes < plan_.budget_;
         }
 
@@ -295,7 +336,8 @@ class Prover final : public fastinv_stage {
             const Scaling<double> &input = plan_.goal_.network.input;
             for (size_t i = 0; i < n_; ++i) {
                 const double low = boxes_.low[i][lane], high = boxes_.high[i][lane];
-                ledger_.point(0)[i] = input.offset[i] + input.scale[i] * (low + (high - low) * (1 + step_.change[i][lane]) / 2);
+                ledger_.point(0)[i] =
+                    input.offset[i] + input.scale[i] * (low + (high - low) * (1 + step_.change[i][lane]) / 2);
             }
             const size_t row = walks_[lane].row;
             ledger_.check(rows, 1, [&](size_t) { return row; });

@@ -12,7 +12,8 @@ template <class T> class Repair final : public fastinv_stage {
     using V = Vec<T>;
 
   public:
-    Repair(const fastinv_goal &goal, size_t n_layers, const fastinv_layer *layers, size_t n_steps, const fastinv_inverse_step *steps)
+    Repair(const fastinv_goal &goal, size_t n_layers, const fastinv_layer *layers, size_t n_steps,
+           const fastinv_inverse_step *steps)
         : goal_(goal), activation_(layers[n_layers - 1].activation), layers_(n_layers), steps_(n_steps) {
         for (size_t k = 0; k < n_layers; ++k) layers_[k] = Dense<T>(layers[k]);
         for (size_t k = 0; k < n_steps; ++k) steps_[k] = Dense<T>(steps[k].affine);
@@ -41,7 +42,9 @@ template <class T> class Repair final : public fastinv_stage {
   private:
     struct Scratch {
         Scratch(const Repair &plan, Arena &arena)
-            : ledger(plan.goal_, lanes<T>, arena), front(arena, 1, plan.widest_), back(arena, 1, plan.widest_),
+            : ledger(plan.goal_, lanes<T>, arena),
+              front(arena, 1, plan.widest_),
+              back(arena, 1, plan.widest_),
               newton(arena.take<char>(plan.newton_bytes_)) {}
 
         Ledger ledger;
@@ -75,9 +78,12 @@ template <class T> class Repair final : public fastinv_stage {
             exchange(scratch.front, scratch.back);
         }
         for (size_t lane = 0; lane < count; ++lane)
-            for (size_t i = 0; i < goal_.n; ++i) scratch.ledger.point(lane)[i] = alive[lane] ? scratch.front[0][i][lane] : 0;
+            for (size_t i = 0; i < goal_.n; ++i)
+                scratch.ledger.point(lane)[i] = alive[lane] ? scratch.front[0][i][lane] : 0;
         scratch.ledger.check(rows, count, [&](size_t lane) { return chosen[lane]; });
-        each_lane(lane_bits(alive), [&](size_t lane) { scratch.ledger.offer(rows, lane, chosen[lane], FASTINV_BY_REPAIR, FASTINV_STALLED); });
+        each_lane(lane_bits(alive), [&](size_t lane) {
+            scratch.ledger.offer(rows, lane, chosen[lane], FASTINV_BY_REPAIR, FASTINV_STALLED);
+        });
     }
 
     // Gives each output the interval that tol allows, cut to what its row of weights can reach.
@@ -92,10 +98,12 @@ template <class T> class Repair final : public fastinv_stage {
             return reach;
         };
         T shift = 0;
-        for (size_t o = 0; shifts && o < goal_.m; ++o) shift = max<T>(shift, reach_of(o) + __builtin_fabs(layer.bias(o)) + T(goal_.m));
+        for (size_t o = 0; shifts && o < goal_.m; ++o)
+            shift = max<T>(shift, reach_of(o) + __builtin_fabs(layer.bias(o)) + T(goal_.m));
         for (size_t o = 0; o < goal_.m; ++o) {
             V y{};
-            for (size_t lane = 0; lane < lanes<T>; ++lane) y[lane] = T(rows.inner_target(chosen[lane < count ? lane : 0], o));
+            for (size_t lane = 0; lane < lanes<T>; ++lane)
+                y[lane] = T(rows.inner_target(chosen[lane < count ? lane : 0], o));
             // What the small classes gain, the large ones lose.
             const auto aim = head.aim(y, T(goal_.inner_tol[o] / (shifts ? goal_.m + 1 : 1)), 0);
             const V far = splat(reach_of(o) + shift);

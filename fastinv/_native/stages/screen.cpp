@@ -7,7 +7,9 @@ namespace {
 
 class Screen final : public fastinv_stage {
   public:
-    Screen(const fastinv_goal &goal, bool after_closed_form) : goal_(goal), after_closed_form_(after_closed_form) { workspace_size = 1; }
+    Screen(const fastinv_goal &goal, bool after_closed_form) : goal_(goal), after_closed_form_(after_closed_form) {
+        workspace_size = 1;
+    }
 
     void run(const fastinv_batch &given, void *) const override {
         const fastinv_batch batch = given;
@@ -38,6 +40,8 @@ class Screen final : public fastinv_stage {
 
 }  // namespace
 
-fastinv_stage *make_screen(const fastinv_goal &goal, bool after_closed_form) { return new Screen(goal, after_closed_form); }
+fastinv_stage *make_screen(const fastinv_goal &goal, bool after_closed_form) {
+    return new Screen(goal, after_closed_form);
+}
 
 }  // namespace fastinv::FASTINV_ISA

@@ -16,9 +16,15 @@ template <class T> class Solver final : public fastinv_stage {
 
   public:
     Solver(const fastinv_goal &goal, const fastinv_model &model, const fastinv_search &search)
-        : goal_(goal), model_(model), search_(search), table_(static_cast<const Table<T> *>(search.table)), n_(model_.n), m_(model_.m),
+        : goal_(goal),
+          model_(model),
+          search_(search),
+          table_(static_cast<const Table<T> *>(search.table)),
+          n_(model_.n),
+          m_(model_.m),
           n_ranked_(search.start == FASTINV_FROM_RANKED ? min<size_t>(search.n_attempts, 512) : 0) {
-        const size_t bytes = Attempts<T>::width(m_, n_, true) * sizeof(T) + (n_ + m_) * sizeof(double) + n_ranked_ * sizeof(uint32_t);
+        const size_t bytes =
+            Attempts<T>::width(m_, n_, true) * sizeof(T) + (n_ + m_) * sizeof(double) + n_ranked_ * sizeof(uint32_t);
         capacity_ = model_.tile_rows() * max<size_t>(1, min<size_t>(2048, 1'000'000 / bytes) / model_.tile_rows());
         workspace_size = Arena::size_of<Run>(*this);
     }
@@ -39,11 +45,21 @@ template <class T> class Solver final : public fastinv_stage {
     class Run {
       public:
         Run(const Solver &plan, Arena &arena)
-            : plan_(plan), model_(plan.model_), search_(plan.search_), n_(plan.n_), m_(plan.m_), evaluator_(model_, arena),
-              advance_(model_, search_, arena), ranker_(model_, plan.n_ranked_ ? plan.table_ : nullptr, plan.n_ranked_, arena),
-              ledger_(plan.goal_, plan.capacity_, arena), state_(arena, plan.capacity_ / lanes<T>, Attempts<T>::width(m_, n_, true)),
-              shared_box_(arena.take<V>(2 * n_)), open_(arena.take<Job>(plan.capacity_)), jobs_(arena.take<Job>(plan.capacity_)),
-              ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)), stopped_(arena.take<unsigned>(plan.capacity_ / lanes<T>)) {}
+            : plan_(plan),
+              model_(plan.model_),
+              search_(plan.search_),
+              n_(plan.n_),
+              m_(plan.m_),
+              evaluator_(model_, arena),
+              advance_(model_, search_, arena),
+              ranker_(model_, plan.n_ranked_ ? plan.table_ : nullptr, plan.n_ranked_, arena),
+              ledger_(plan.goal_, plan.capacity_, arena),
+              state_(arena, plan.capacity_ / lanes<T>, Attempts<T>::width(m_, n_, true)),
+              shared_box_(arena.take<V>(2 * n_)),
+              open_(arena.take<Job>(plan.capacity_)),
+              jobs_(arena.take<Job>(plan.capacity_)),
+              ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)),
+              stopped_(arena.take<unsigned>(plan.capacity_ / lanes<T>)) {}
 
         void solve(const Rows &rows) {
             state_.stride = Attempts<T>::width(m_, n_, rows.have_own_boxes);
@@ -66,8 +82,10 @@ template <class T> class Solver final : public fastinv_stage {
 
         bool wants(const Rows &rows, size_t row) const {
             const fastinv_batch &batch = rows.batch;
-            if (!rows.is_open(row)) return search_.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE;
-            return search_.start != FASTINV_FROM_NEAR_MISS || batch.trace[row].stop == FASTINV_ROUNDING || batch.distance[row] <= search_.within;
+            if (!rows.is_open(row))
+                return search_.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE;
+            return batch.distance[row] <= search_.within ||
+                   (search_.start == FASTINV_FROM_NEAR_MISS && batch.trace[row].stop == FASTINV_ROUNDING);
         }
 
         bool solve_block(const Rows &rows, size_t n_open) {
@@ -101,13 +119,16 @@ template <class T> class Solver final : public fastinv_stage {
                     const size_t count = min(model_.tile_rows(), n_active - first), first_column = first / lanes<T>;
                     bool is_evaluated = is_first;
                     for (size_t c = 0; is_first && c * lanes<T> < count; ++c)
-                        is_evaluated &= begin(rows, first + c * lanes<T>, min(lanes<T>, count - c * lanes<T>), evaluator_.results[c]);
+                        is_evaluated &= begin(rows, first + c * lanes<T>, min(lanes<T>, count - c * lanes<T>),
+                                              evaluator_.results[c]);
                     if (!is_evaluated) evaluator_.evaluate({state_[first_column], state_.stride}, count);
                     for (size_t c = 0; c * lanes<T> < count; ++c) {
                         const Attempts<T> attempts = column(first_column + c);
                         const Mask<T> stop = advance_(attempts, evaluator_.results[c], units_from_box);
-                        stopped_[first_column + c] = lane_bits(stop >= 0) & ((1u << min(lanes<T>, count - c * lanes<T>)) - 1);
-                        each_lane(stopped_[first_column + c], [&](size_t lane) { retire(attempts, lane, fastinv_stop(stop[lane])); });
+                        stopped_[first_column + c] =
+                            lane_bits(stop >= 0) & ((1u << min(lanes<T>, count - c * lanes<T>)) - 1);
+                        each_lane(stopped_[first_column + c],
+                                  [&](size_t lane) { retire(attempts, lane, fastinv_stop(stop[lane])); });
                     }
                 }
             }
@@ -122,7 +143,9 @@ template <class T> class Solver final : public fastinv_stage {
             for (size_t i = 0; i < n_; ++i) {
                 const T u = attempts.best[i][lane];
                 // The ledger clips, which returns a bound bit for bit.
-                const double beyond = u <= attempts.low[i][lane] ? -infinity : u >= attempts.high[i][lane] ? infinity : 0;
+                const double beyond = u <= attempts.low[i][lane]    ? -infinity
+                                      : u >= attempts.high[i][lane] ? infinity
+                                                                    : 0;
                 point[i] = model_.units.offset[i] + model_.units.scale[i] * u + beyond;
             }
         }
@@ -136,7 +159,8 @@ template <class T> class Solver final : public fastinv_stage {
                     while (n_active > hole && has_stopped(n_active - 1)) --n_active;
                     if (n_active <= hole) return;
                     --n_active;
-                    const T *const source = reinterpret_cast<const T *>(state_[n_active / lanes<T>]) + n_active % lanes<T>;
+                    const T *const source =
+                        reinterpret_cast<const T *>(state_[n_active / lanes<T>]) + n_active % lanes<T>;
                     T *const target = reinterpret_cast<T *>(state_[c]) + lane;
                     for (size_t f = 0, end = state_.stride * lanes<T>; f < end; f += lanes<T>) target[f] = source[f];
                 });
@@ -151,7 +175,9 @@ template <class T> class Solver final : public fastinv_stage {
                 fastinv_trace &trace = rows.batch.trace[done.row];
                 trace.steps += done.steps;
                 // A search that set out from the best point has the last word on why that is the best.
-                if (!ledger_.offer(rows, job, done.row, FASTINV_BY_SOLVER, done.stop) && resumes() && done.steps && rows.is_open(done.row)) trace.stop = done.stop;
+                if (!ledger_.offer(rows, job, done.row, FASTINV_BY_SOLVER, done.stop) && resumes() && done.steps &&
+                    rows.is_open(done.row))
+                    trace.stop = done.stop;
             }
         }
 
@@ -184,29 +210,36 @@ template <class T> class Solver final : public fastinv_stage {
 
             T numbers[lanes<T>] = {}, most_steps[lanes<T>] = {};
             for (size_t lane = 0; lane < count; ++lane) {
-                const uint32_t left = search_.most_steps - min(search_.most_steps, rows.batch.trace[jobs[lane].row].steps);
+                const uint32_t left =
+                    search_.most_steps - min(search_.most_steps, rows.batch.trace[jobs[lane].row].steps);
                 numbers[lane] = T(int(first + lane));
                 most_steps[lane] = T(resumes() ? min(search_.max_iter, left) : search_.max_iter);
             }
             const V endless = splat<T>(infinity), one = splat<T>(1);
-            attempts.progress = {load<T>(numbers), V{}, load<T>(most_steps), endless, endless, V{}, one, one, one, splat<T>(search_.radius)};
+            attempts.progress = {
+                load<T>(numbers),        V{}, load<T>(most_steps), endless, endless, V{}, one, one, one,
+                splat<T>(search_.radius)};
 
             const bool is_evaluated = place(rows, jobs, count, attempts, results);
-            for (size_t i = 0; i < n_; ++i) attempts.best[i] = attempts.point[i] = clip(attempts.point[i], attempts.low[i], attempts.high[i]);
+            for (size_t i = 0; i < n_; ++i)
+                attempts.best[i] = attempts.point[i] = clip(attempts.point[i], attempts.low[i], attempts.high[i]);
             return is_evaluated;
         }
 
         bool place(const Rows &rows, const Job *jobs, size_t count, const Attempts<T> &attempts, V *results) const {
             const bool centre_on_box = !shared_box_ && model_.units_are_guessed;
             const auto draw = [&](size_t number, size_t i, size_t lane) {
-                return T(random_start(search_.seed, number, i, attempts.low[i][lane], attempts.high[i][lane], centre_on_box));
+                return T(random_start(search_.seed, number, i, attempts.low[i][lane], attempts.high[i][lane],
+                                      centre_on_box));
             };
             if (search_.start != FASTINV_FROM_NEAREST && search_.start != FASTINV_FROM_RANKED) {
                 const fastinv_per_row &x0 = rows.batch.x0;
                 for (size_t i = 0; i < n_; ++i)
                     for (size_t lane = 0; lane < lanes<T>; ++lane) {
                         const size_t row = jobs[lane < count ? lane : 0].row;
-                        const double given = resumes() ? rows.x(row, i) : x0.values ? x0.values[row * x0.stride + i] : not_a_number;
+                        const double given = resumes()   ? rows.x(row, i)
+                                             : x0.values ? x0.values[row * x0.stride + i]
+                                                         : not_a_number;
                         const T start = clamp<T>(standard(given, i), attempts.low[i][lane], attempts.high[i][lane]);
                         attempts.point[i][lane] = __builtin_isfinite(start) ? start : draw(0, i, lane);
                     }
@@ -214,24 +247,28 @@ template <class T> class Solver final : public fastinv_stage {
             }
 
             // The table was not drawn from a row's own box, so random points matter more there.
-            const uint32_t period = shared_box_ ? (search_.first_attempt < 32 ? 4 : 16) : 2;
+            const uint32_t period = shared_box_ ? search_.random_every : 2;
             uint32_t entries[lanes<T>] = {};
             unsigned random_lanes = 0;
             if (search_.start == FASTINV_FROM_NEAREST) {
-                for (size_t o = 0; o < m_; ++o) results[o] = Head<T>::point_of(attempts.aim_low[o], attempts.aim_high[o]);
+                for (size_t o = 0; o < m_; ++o)
+                    results[o] = Head<T>::point_of(attempts.aim_low[o], attempts.aim_high[o]);
                 plan_.table_->nearest(results, entries);
             } else {
                 for (size_t lane = 0; lane < count; ++lane) {
                     const uint32_t attempt = jobs[lane].attempt, rank = attempt - attempt / period;
-                    if (attempt % period == period - 1 || rank >= plan_.n_ranked_) random_lanes |= 1u << lane;
-                    else entries[lane] = ranked_[jobs[lane].place * plan_.n_ranked_ + rank];
+                    if (attempt % period == period - 1 || rank >= plan_.n_ranked_)
+                        random_lanes |= 1u << lane;
+                    else
+                        entries[lane] = ranked_[jobs[lane].place * plan_.n_ranked_ + rank];
                 }
             }
             const T *sources[lanes<T>];
             for (size_t lane = 0; lane < lanes<T>; ++lane) sources[lane] = plan_.table_->entry(entries[lane]);
             gather_column(sources, n_, attempts.point);
             each_lane(random_lanes, [&](size_t lane) {
-                const size_t number = jobs[lane].attempt / period + (search_.first_attempt > 2) * search_.first_attempt;
+                const size_t earlier = jobs[lane].attempt / period,
+                             number = earlier ? search_.first_attempt + earlier : 0;
                 for (size_t i = 0; i < n_; ++i) attempts.point[i][lane] = draw(number, i, lane);
             });
             // The stored evaluation has the bits that a new one would have.

@@ -1,0 +1,96 @@
+"""The solver's attempts on a row: where each starts, and how bold and how patient it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _starts
+from ._arrays import Floats
+from ._kernels import Batch, Table
+from ._search import Search, Start
+from ._stages import Stages
+from ._status import Status
+
+OPEN = Status.APPROXIMATE.value
+EARLY = 4
+# The default totals, according to whether the early attempts recover the network's own outputs.
+EASY, HARD = 25, 400
+
+
+class Attempts:
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._options = stages, stages.options
+
+    def early(self, batch: Batch, has_x0: bool) -> int:
+        """The few attempts that solve nearly every row. Returns how many there were."""
+        allowed = EASY if self._options.restarts is None else 1 + self._options.restarts
+        first = [(Start.X0, None, 10), (Start.NEAREST, self._small_table, 5)][not has_x0 :][:allowed]
+        for made, (start, table, patience) in enumerate(first, 1):
+            self._solve(batch, start, table, predicts=True, patience=patience, radius=2.0)
+            self._solve(batch, Start.NEAR_MISS, most_steps=self._steps(made), within=0)
+        total = min(EARLY + has_x0, allowed)
+        if total > len(first):
+            self._solve(batch, Start.RANKED, self._small_table, n_attempts=total - len(first), radius=0.5)
+        self.come_closest(batch, Start.NEAR_MISS, total)
+        return total
+
+    def again(self, batch: Batch, made: int, wanted: int, within: float = np.inf) -> int:
+        """Short, patient steps from the large table, up to `wanted` attempts in all. Returns the new total."""
+        if wanted > made:
+            how = {"radius": 0.25, "random_every": 4} if made < EASY else {"radius": 0.35, "random_every": 16}
+            how |= {"first_attempt": made, "n_attempts": wanted - made, "patience": 10, "within": within}
+            self._solve(batch, Start.RANKED, self._large_table, **how)
+        return max(made, wanted)
+
+    def come_closest(self, batch: Batch, start: Start, made: int) -> None:
+        """Least squares in float64, which also rescues rows that float32 could not resolve."""
+        n_outputs, steps = self._stages.network.n_outputs, self._steps(made)
+        within = np.inf if start is Start.BEST else 25 * n_outputs
+        self._solve(batch, start, descends=True, most_steps=steps, within=within)
+        # tol bounds the largest miss, and the least squares may exceed it where another point does not.
+        if n_outputs > 1:
+            self._solve(batch, Start.NEAR_MISS, descends=True, most_steps=steps, within=n_outputs, dead_zone=0.98)
+
+    def hard_inputs(self) -> Floats | None:
+        """Standardised inputs whose outputs the early attempts fail to invert, unless they are very few."""
+
+        def failures(count: int) -> Floats:
+            random = np.random.default_rng([self._options.seed, count])
+            points = _starts.typical_points(self._stages.domain, random, count)
+            return points[self._rehearse(points, 0)[1]]
+
+        def find() -> Floats | None:
+            count = 2 * int(np.clip(2e8 / self._stages.row_cost, 32, 256))
+            return failures(16 * count) if len(failures(count)) > 0.01 * count else None
+
+        return self._stages.remember("hard", find)
+
+    def hopeful_distance(self, hard: Floats) -> float:
+        """Well past where any reachable target is left by the easy attempts. Further rows are not worth the rest."""
+
+        def measure() -> float:
+            batch, is_open = self._rehearse(hard[:1024], EASY)
+            return float(16 * batch.distances[is_open].max(initial=1e4))
+
+        return self._stages.remember("hope", measure)
+
+    def _rehearse(self, points: Floats, wanted: int) -> tuple[Batch, NDArray[np.bool]]:
+        batch, status = self._stages.rehearsal(self._stages.domain.units.outer(points))
+        self._stages.screen().run(batch)
+        self.again(batch, self.early(batch, has_x0=False), wanted)
+        return batch, status == OPEN
+
+    def _solve(self, batch: Batch, start: Start, table: Callable[[], Table] | None = None, **how: Any) -> None:
+        if batch.has_rows(OPEN) or (start is Start.BEST and batch.has_rows(Status.UNREACHABLE.value)):
+            self._stages.solver(Search(start, self._options.max_iter, self._options.seed, **how), table).run(batch)
+
+    def _steps(self, attempts: int) -> int:
+        return min(attempts * self._options.max_iter, 2**32 - 1)
+
+    def _small_table(self) -> Table:
+        return self._stages.remember("small", lambda: _starts.small_table(self._stages))
+
+    def _large_table(self) -> Table:
+        return self._stages.remember("large", lambda: _starts.large_table(self._stages, self.hard_inputs()))

@@ -1,0 +1,98 @@
+"""Builds the core's stages for one network, box, dtype and set of options.
+
+A stage is built when a row first needs it, so a call pays only for the planning that it uses. What is built never
+depends on the rows.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _closed_form, _search
+from ._arrays import FLOAT64, Array, DType, Floats
+from ._box import Box
+from ._domain import domain_of, spread_of, standard_units
+from ._goal import Goal
+from ._kernels import Answers, Batch, PackedNetwork, Stage, Table
+from ._linear_reach import linear_reach
+from ._network import Network
+from ._options import Options
+from ._search import Model, Search
+from ._standardise import standard_layers, with_monotone_end
+from ._svd import Factors, factorise_all
+
+Part = TypeVar("Part")
+
+
+class Stages:
+    def __init__(self, network: Network, bounds: Box | None, options: Options, dtype: DType) -> None:
+        self.network, self.options, self.dtype = network, options, dtype
+        self.domain = domain_of(network, bounds)
+        tol = self.domain.default_tol(dtype) if options.tol is None else options.tol
+        # The closed form cannot steer, so the data's range would only spoil its answers.
+        box = self.domain.box if options.searches or bounds else Box.open(network.n_inputs)
+        self.goal = Goal(dtype, network._packed(FLOAT64), tol, box)
+        passes = 3 * (1 + min(network.n_inputs, network.n_outputs)) if options.searches else 1
+        self.row_cost = passes * network._row_cost(dtype) + options.verify * network._row_cost(FLOAT64)
+        self._parts: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, make: Callable[[], Part]) -> Part:
+        found: Part = self._parts[key] if key in self._parts else self._parts.setdefault(key, make())
+        return found
+
+    def closed_form(self, checked: bool) -> Stage:
+        def make() -> Stage:
+            units = standard_units(self.network)
+            steps = _closed_form.inverse_steps(self.factors(), units, self.dtype, self.options.ridge)
+            return Stage.closed_form(self.goal, steps, checked)
+
+        return self.remember(("closed form", checked), make)
+
+    def screen(self, after_closed_form: bool = False) -> Stage:
+        return self.remember(("screen", after_closed_form), lambda: Stage.screen(self.goal, after_closed_form))
+
+    def repair(self) -> Stage | None:
+        def make() -> Stage | None:
+            parts = _closed_form.repair_plan(self.factors(), standard_units(self.network), self.dtype)
+            return parts and Stage.repair(self.goal, *parts)
+
+        return self.remember("repair", make)
+
+    def solver(self, search: Search, table: Callable[[], Table] | None) -> Stage:
+        def make() -> Stage:
+            if search.descends:
+                model = _search.closest_model(self.domain, self._packed(FLOAT64), self.goal.tol)
+            else:
+                model = self.root_model()
+            return Stage.solver(self.goal, model, search, table() if table else None)
+
+        return self.remember(search, make)
+
+    def prover(self, budget: int) -> Stage:
+        def make() -> Stage:
+            layers, weights = with_monotone_end(self.network._layers), 1 / spread_of(self.values(), 1.0)
+            return Stage.prover(self.goal, layers, weights, budget, *linear_reach(self.network, margin=2))
+
+        return self.remember(("prover", budget), make)
+
+    def factors(self) -> list[Factors]:
+        network = self.network
+        return network._remember("svd", lambda: factorise_all(standard_layers(network, standard_units(network))))
+
+    def values(self) -> Floats:
+        return self.remember("values", lambda: _search.compared_values(self.domain))
+
+    def root_model(self) -> Model:
+        return self.remember("model", lambda: _search.root_model(self.domain, self._packed(self.dtype), self.values()))
+
+    def rehearsal(self, inputs: Floats) -> tuple[Batch, Array]:
+        """A batch of the network's own outputs, which are all reachable, and its statuses."""
+        answers = Answers(len(inputs), self.network.n_inputs, self.dtype)
+        answers.keep(True, True)
+        with np.errstate(over="ignore"):
+            targets = self.network(inputs, threads=1).astype(self.dtype)
+        return Batch(targets, answers, 0, None), answers.status
+
+    def _packed(self, dtype: DType) -> PackedNetwork:
+        return self.remember(("packed", dtype), lambda: _search.pack(self.domain, dtype))
