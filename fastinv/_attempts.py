@@ -14,7 +14,8 @@ from ._stages import Stages
 from ._status import Status
 
 OPEN = Status.APPROXIMATE.value
-EARLY = 4
+_FEW_ROWS = 16
+_EARLY = 4
 # The default totals, according to whether the early attempts recover the network's own outputs.
 EASY, HARD = 25, 400
 
@@ -26,11 +27,13 @@ class Attempts:
     def early(self, batch: Batch, has_x0: bool) -> int:
         """The few attempts that solve nearly every row. Returns how many there were."""
         allowed = EASY if self._options.restarts is None else 1 + self._options.restarts
-        first = [(Start.X0, None, 10), (Start.NEAREST, self._small_table, 5)][not has_x0 :][:allowed]
+        # Stored Jacobians save each row one evaluation and change no bit, so a few rows are not worth their cost.
+        nearest = self._small_table if len(batch) > _FEW_ROWS else self._bare_table
+        first = [(Start.X0, None, 10), (Start.NEAREST, nearest, 5)][not has_x0 :][:allowed]
         for made, (start, table, patience) in enumerate(first, 1):
             self._solve(batch, start, table, predicts=True, patience=patience, radius=2.0)
             self._solve(batch, Start.NEAR_MISS, most_steps=self._steps(made), within=0)
-        total = min(EARLY + has_x0, allowed)
+        total = min(_EARLY + has_x0, allowed)
         if total > len(first):
             self._solve(batch, Start.RANKED, self._small_table, n_attempts=total - len(first), radius=0.5)
         self.come_closest(batch, Start.NEAR_MISS, total)
@@ -84,13 +87,17 @@ class Attempts:
 
     def _solve(self, batch: Batch, start: Start, table: Callable[[], Table] | None = None, **how: Any) -> None:
         if batch.has_rows(OPEN) or (start is Start.BEST and batch.has_rows(Status.UNREACHABLE.value)):
-            self._stages.solver(Search(start, self._options.max_iter, self._options.seed, **how), table).run(batch)
+            search = Search(start, self._options.max_iter, self._options.seed, **how)
+            self._stages.solver(search, table() if table else None).run(batch)
 
     def _steps(self, attempts: int) -> int:
         return min(attempts * self._options.max_iter, 2**32 - 1)
 
+    def _bare_table(self) -> Table:
+        return self._stages.remember("bare", lambda: _starts.small_table(self._stages, with_jacobians=False))
+
     def _small_table(self) -> Table:
-        return self._stages.remember("small", lambda: _starts.small_table(self._stages))
+        return self._stages.remember("small", lambda: _starts.small_table(self._stages, with_jacobians=True))
 
     def _large_table(self) -> Table:
         return self._stages.remember("large", lambda: _starts.large_table(self._stages, self.hard_inputs()))

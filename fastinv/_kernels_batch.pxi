@@ -104,6 +104,9 @@ cdef class Batch:
     def __dealloc__(self):
         free(self.rows.distance)
 
+    def __len__(self):
+        return self.rows.n_rows
+
     cdef core.fastinv_per_row per_row(self, cnp.ndarray values) except *:
         cdef bint shared = cnp.PyArray_NDIM(values) == 1
         values = readable(values, cnp.NPY_FLOAT64)

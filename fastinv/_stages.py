@@ -59,15 +59,15 @@ class Stages:
 
         return self.remember("repair", make)
 
-    def solver(self, search: Search, table: Callable[[], Table] | None) -> Stage:
+    def solver(self, search: Search, table: Table | None) -> Stage:
         def make() -> Stage:
             if search.descends:
                 model = _search.closest_model(self.domain, self._packed(FLOAT64), self.goal.tol)
             else:
                 model = self.root_model()
-            return Stage.solver(self.goal, model, search, table() if table else None)
+            return Stage.solver(self.goal, model, search, table)
 
-        return self.remember(search, make)
+        return self.remember((search, table), make)
 
     def prover(self, budget: int) -> Stage:
         def make() -> Stage:

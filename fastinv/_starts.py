@@ -63,18 +63,20 @@ def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats
     return points
 
 
-def _table(stages: Stages, points: Floats) -> Table:
+def _table(stages: Stages, points: Floats, with_jacobians: bool = True) -> Table:
     domain, model = stages.domain, stages.root_model()
     inside = np.clip(points, domain.standard_box.low, domain.standard_box.high)
-    return Table(model, np.ascontiguousarray(inside), _keys(stages.values(), model), _stores_jacobians(domain))
+    return Table(
+        model, np.ascontiguousarray(inside), _keys(stages.values(), model), with_jacobians and _stores_jacobians(domain)
+    )
 
 
-def small_table(stages: Stages) -> Table:
+def small_table(stages: Stages, with_jacobians: bool) -> Table:
     """Cheap enough to build for a single target."""
     domain, random = stages.domain, np.random.default_rng([stages.options.seed, 1])
     count = _size(domain, _SMALL, 128, 4096)
     points = _from_box(domain, random, count) if domain.network.data is None else _from_data(domain, random, count, 0.2)
-    return _table(stages, points)
+    return _table(stages, points, with_jacobians)
 
 
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:

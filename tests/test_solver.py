@@ -147,7 +147,7 @@ def test_a_row_depends_on_nothing_but_itself(dtype):
     whole = fi.invert(model.net, targets, bounds=BOX, threads=2)
     assert {fi.Status.SOLVED, fi.Status.UNREACHABLE, fi.Status.INVALID} <= set(whole.status)
     order = np.random.default_rng(0).permutation(3000)
-    for rows in (order, order[:37], [7], [8]):
+    for rows in (order, order[:37], order[:16], [7], [8]):
         part = fi.invert(model.net, targets[rows], bounds=BOX, threads=1)
         assert same_rows(whole, part, rows) and np.array_equal(whole.steps[rows], part.steps)
     assert not same_rows(whole, fi.invert(model.net, targets, bounds=BOX, seed=1))

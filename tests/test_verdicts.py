@@ -127,6 +127,13 @@ class TestProof:
         assert result.status.tolist() == [fi.Status.SOLVED, fi.Status.UNREACHABLE] and result.proof(1).check()
 
 
+def test_a_near_miss_is_followed_deep():
+    model = Model.random((4, 16, 30), "tanh", "identity")
+    targets = model(model.inputs(10, 0.3)) + np.random.default_rng(0).normal(0, 1e-4, (10, 30))
+    found = proofs(fi.invert(model.net, targets, bounds=(-1, 1), tol=1e-7))
+    assert len(found) == 10 and all(proof.check() for proof in found)
+
+
 def test_a_capped_relu_never_gives_more_than_its_cap():
     result = fi.invert(fi.Network.from_arrays([[[1.0]]], None, ("relu", 6)), [[7.0], [6.0], [-1.0]])
     assert result.status.tolist() == [fi.Status.UNREACHABLE, fi.Status.SOLVED, fi.Status.UNREACHABLE]

@@ -6,6 +6,7 @@
 #include "../search/box_newton.hpp"
 #include "../search/enclosure.hpp"
 #include "../search/step.hpp"
+#include "../search/walk.hpp"
 #include "ledger.hpp"
 #include "makers.hpp"
 
@@ -14,7 +15,7 @@ namespace {
 
 using V = Vec<double>;
 using Lanes = Mask<double>;
-constexpr size_t width = lanes<double>, most_depth = 96, most_split_inputs = 12, most_linear_inputs = 256;
+constexpr size_t width = lanes<double>, most_split_inputs = 12, most_linear_inputs = 256;
 constexpr double epsilon = Format<double>::epsilon;
 
 // The question put to one column of rows, in the network's own units.
@@ -47,17 +48,6 @@ class Prover final : public fastinv_stage {
     }
 
   private:
-    struct Split {
-        size_t input;
-        double low, high;  // before the split
-        bool in_upper, is_second;
-    };
-
-    struct Walk {
-        size_t row, boxes, depth;
-        Split path[most_depth];
-    };
-
     class Run {
       public:
         Run(const Prover &plan, Arena &arena)
@@ -109,7 +99,7 @@ class Prover final : public fastinv_stage {
                 else
                     boxes_.low[f] = splat(roots_.low[f][source]);
             }
-            walks_[lane].row = root_rows_[source], walks_[lane].boxes = walks_[lane].depth = 0;
+            walks_[lane].begin(root_rows_[source]);
             return true;
         }
 
@@ -293,11 +283,12 @@ class Prover final : public fastinv_stage {
         bool leave_box(const Rows &rows, size_t lane) {
             Walk &walk = walks_[lane];
             record(rows, -1, lane);
+            walk.close_box();
             for (; walk.depth; --walk.depth) {
-                Split &split = walk.path[walk.depth - 1];
+                Walk::Split &split = walk.path[walk.depth - 1];
                 if (!split.is_second) {
                     split.is_second = true, split.in_upper = !split.in_upper;
-                    return go_to(split, lane), ++walk.boxes < plan_.budget_;
+                    return go_to(split, lane), walk.spend(plan_.budget_);
                 }
                 boxes_.low[split.input][lane] = split.low, boxes_.high[split.input][lane] = split.high;
             }
@@ -315,17 +306,16 @@ class Prover final : public fastinv_stage {
                 n_free += rows.low(walk.row)[i] < rows.high(walk.row)[i];
                 if (effect(i) > effect(widest)) widest = i;
             }
-            if (n_free == 0 || n_free > most_split_inputs || walk.depth == most_depth) return false;
+            if (n_free == 0 || n_free > most_split_inputs || walk.depth == Walk::most_depth) return false;
             // The half that comes nearer goes first: if the proof must fail, it fails early.
             const bool in_upper = step_.change[widest][lane] > 0;
             record(rows, int32_t(2 * widest + in_upper), lane);
-            go_to(walk.path[walk.depth++] = {widest, boxes_.low[widest][lane], boxes_.high[widest][lane], in_upper,
-                                             false},
-                  lane);
-            return ++walk.boxes < plan_.budget_;
+            walk.path[walk.depth] = {widest, boxes_.low[widest][lane], boxes_.high[widest][lane], in_upper, false};
+            go_to(walk.path[walk.depth++], lane);
+            return walk.spend(plan_.budget_);
         }
 
-        void go_to(const Split &split, size_t lane) {
+        void go_to(const Walk::Split &split, size_t lane) {
             const double middle = (split.low + split.high) / 2;
             boxes_.low[split.input][lane] = split.in_upper ? middle : split.low;
             boxes_.high[split.input][lane] = split.in_upper ? split.high : middle;
