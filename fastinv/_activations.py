@@ -46,6 +46,9 @@ class Activation:
     def spec(self) -> ActivationSpec:
         return self.name if self.parameters == tuple(_TABLE[self.name].values()) else (self.name, *self.parameters)
 
+    def __str__(self) -> str:
+        return self.name if self.spec == self.name else f"{self.name}({', '.join(f'{p:g}' for p in self.parameters)})"
+
 
 IDENTITY = Activation("identity")
 

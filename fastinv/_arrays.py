@@ -1,9 +1,12 @@
 """Turns what users pass into arrays, without copying batches."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from ._frames import by_name
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -34,9 +37,9 @@ def working_dtype(array: Array) -> DType:
     return FLOAT32 if array.dtype.char in "fe" else FLOAT64
 
 
-def as_rows(values: ArrayLike, width: int, what: str, side: str) -> tuple[Array, bool]:
+def as_rows(values: Any, width: int, what: str, side: str, names: Sequence[str] | None = None) -> tuple[Array, bool]:
     """A 2-D view, and whether the user gave one vector. `side` is "inputs" or "outputs"."""
-    array = numbers(values, what)
+    array = numbers(values if type(values) is np.ndarray else by_name(values, names, width, what), what)
     if array.ndim == 1 and len(array) == width:
         return array[None], True
     if array.ndim == 2 and array.shape[1] == width:

@@ -1,5 +1,6 @@
 """Bounds on the inputs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, frozen, numbers
+from ._frames import by_name
+from ._names import input_index
 from ._network import Network
 
-Bounds = tuple[ArrayLike | None, ArrayLike | None]
+_Ends = tuple[ArrayLike | None, ArrayLike | None]
+Bounds = _Ends | Mapping[Any, _Ends]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +43,10 @@ def rows_of(values: Array, chosen: slice | int) -> Array:
     return values if values.ndim == 1 else values[chosen]
 
 
-def per_row(values: ArrayLike, n_inputs: int, n_rows: int | None, what: str) -> Array:
+def per_row(values: ArrayLike, network: Network, n_rows: int | None, what: str) -> Array:
     """One vector of inputs, or a view with one for each of `n_rows` targets (any number, if None)."""
-    array = numbers(values, what)
+    n_inputs = network.n_inputs
+    array = numbers(by_name(values, network.input_names, n_inputs, what), what)
     if array.shape in ((), (1,), (n_inputs,), (1, n_inputs)):
         return np.broadcast_to(array.reshape(-1), n_inputs)
     if n_inputs == 1 and array.ndim == 1:
@@ -54,16 +59,41 @@ def per_row(values: ArrayLike, n_inputs: int, n_rows: int | None, what: str) -> 
     )
 
 
+def data_box(network: Network) -> Box | None:
+    data = network.data
+    return None if data is None else network._remember("box", lambda: Box(data.min(axis=0), data.max(axis=0)))
+
+
+def _from_names(bounds: Mapping[Any, Any], network: Network) -> tuple[Array, Array]:
+    """What is left out keeps its default, unless that would contradict the end that is given."""
+    default = data_box(network) or Box.open(network.n_inputs)
+    lows, highs = list(default.low), list(default.high)
+    for key, ends in bounds.items():
+        i = input_index(key, network.input_names, network.n_inputs, "bounds")
+        if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
+            raise ValueError(f"the bounds of {key!r} must be a pair (lower, upper), not {ends!r}")
+        low, high = (None if end is None else numbers(end, f"the bounds of {key!r}") for end in ends)
+        lows[i] = (
+            low
+            if low is not None
+            else np.where(default.low[i] > (np.inf if high is None else high), -np.inf, default.low[i])
+        )
+        highs[i] = high if high is not None else np.where(default.high[i] < lows[i], np.inf, default.high[i])
+    return np.stack(np.broadcast_arrays(*lows), axis=-1), np.stack(np.broadcast_arrays(*highs), axis=-1)
+
+
 def parse_bounds(bounds: Any, network: Network, n_rows: int | None) -> Box:
+    if isinstance(bounds, Mapping):
+        bounds = _from_names(bounds, network)
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = bounds.lb, bounds.ub
-    if isinstance(bounds, str | dict) or not hasattr(bounds, "__len__") or len(bounds) != 2:
+    if isinstance(bounds, str) or not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError("bounds must be a pair (lower, upper), not one pair per input; use None for no bound")
     sides = []
     for side, end, name in zip(bounds, (-np.inf, np.inf), ("lower", "upper"), strict=True):
         if isinstance(side, list | tuple):
             side = [end if value is None else value for value in side]
-        values = per_row(end if side is None else side, network.n_inputs, n_rows, f"the {name} bound")
+        values = per_row(end if side is None else side, network, n_rows, f"the {name} bound")
         sides.append(frozen(values) if values.ndim == 1 else values)
     box = Box(*sides)
     if box.is_shared:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ._arrays import FLOAT32, Array, DType, Floats, frozen
-from ._box import Box
+from ._box import Box, data_box
 from ._layers import Scaling
 from ._network import Network
 
@@ -28,11 +28,6 @@ def standard_units(network: Network) -> Scaling:
         return Scaling(frozen(centre), frozen(np.where(varies, network.data.std(axis=0), own)))
 
     return network._remember("units", measure)
-
-
-def data_box(network: Network) -> Box | None:
-    data = network.data
-    return None if data is None else network._remember("box", lambda: Box(data.min(axis=0), data.max(axis=0)))
 
 
 def spread_of(values: Floats, otherwise: Floats | float) -> Floats:

@@ -1,6 +1,7 @@
 """The public entry to inversion."""
 
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ class Inverter:
     Args:
         net: The network.
         method: "auto" runs each stage that can help, "closed_form" only that, and "iterative" all but that.
-        bounds: `(lower, upper)` on the inputs: numbers, vectors or None. By default, the range of the network's data.
+        bounds: `(lower, upper)` on the inputs: numbers, vectors or None; or a dict of such pairs by input name.
+            By default, the range of the network's data.
         tol: The miss allowed, for all outputs or for each. By default 1e-4 (float32) or 1e-6 (float64) of its spread.
         max_iter: The most steps from one start.
         restarts: The most starts after the first. By default, chosen by how hard the network proves to be.
@@ -71,7 +73,9 @@ class Inverter:
         self._bounds = None if bounds is None else parse_bounds(bounds, net, None)
         if self._bounds and not self._bounds.is_shared:
             raise ValueError("bounds with one row per target go to the call: inverter(targets, bounds=...)")
-        self._threads, self._progress = checked_threads(threads), progress
+        self._threads = checked_threads(threads)
+        # The command line puts its own bar here, which spans many calls.
+        self._progress: bool | Progress = bool(progress)
         self._plans: dict[DType, Plan] = {}
 
     def __call__(
@@ -89,22 +93,22 @@ class Inverter:
             bounds: For all rows or for each; they replace the inverter's for this call.
             out: An earlier result of the same shape and dtype, to overwrite and return.
         """
-        rows, single = as_rows(targets, self._n_outputs, "targets", "outputs")
+        rows, single = as_rows(targets, self._n_outputs, "targets", "outputs", self._network.output_names)
         dtype, n_rows = working_dtype(rows), len(rows)
         plan = self._plans.get(dtype) or self._plans.setdefault(
             dtype, Plan(self._network, self._bounds, self._options, dtype)
         )
         box = None if bounds is None else parse_bounds(bounds, self._network, n_rows)
-        starts = None if x0 is None else per_row(x0, self._n_inputs, n_rows, "x0")
+        starts = None if x0 is None else per_row(x0, self._network, n_rows, "x0")
         if starts is not None and not plan.searches:
             raise ValueError("the closed form has no start; leave out x0, or use method='auto'")
         if out is None:
-            out = Result(Answers(n_rows, self._n_inputs, dtype), plan, rows, box, single)
+            out = Result(Answers(n_rows, self._n_inputs, dtype), plan, targets, rows, box, single)
         else:
             self._check_reusable(out, dtype, rows, box)
             if starts is not None and np.may_share_memory(starts, out._answers.x):
                 starts = starts.copy()
-            Result.__init__(out, out._answers, plan, rows, box, single)
+            Result.__init__(out, out._answers, plan, targets, rows, box, single)
         answers = out._answers
         answers.keep(plan.keeps_residuals, plan.searches)
         if box is None and starts is None and not self._progress and runs_inline(n_rows, plan.row_cost):
@@ -115,7 +119,7 @@ class Inverter:
 
     def _run(self, plan: Plan, rows: Array, answers: Answers, box: Box | None, starts: Array | None) -> None:
         abandoned = threading.Event() if plan.searches else None
-        progress = Progress(len(rows)) if self._progress else None
+        bar = Progress(len(rows)) if self._progress is True else nullcontext(self._progress)
 
         def work(chunk: slice) -> None:
             batch = Batch(rows[chunk], answers, chunk.start, abandoned)
@@ -124,18 +128,15 @@ class Inverter:
             if starts is not None:
                 batch.set_x0(rows_of(starts, chunk))
             plan.run(batch, starts is not None, box is not None)
-            if progress:
+            if isinstance(progress, Progress):
                 progress.advance(chunk.stop - chunk.start)
 
         width = self._n_outputs + self._n_inputs * (2 * (box is not None) + (starts is not None))
-        try:
+        with bar as progress:
             if runs_inline(len(rows), plan.row_cost):
                 work(slice(0, len(rows)))
             else:
                 run_chunks(work, len(rows), plan.row_cost, width, self._threads, abandoned)
-        finally:
-            if progress:
-                progress.close()
 
     def _check_reusable(self, out: Result, dtype: DType, targets: Array, box: Box | None) -> None:
         if not isinstance(out, Result):

@@ -49,6 +49,11 @@ class Scaling:
         return Scaling(frozen(self.outer(inner.offset)), frozen(self.scale * inner.scale))
 
 
+def require_weight_count(count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise ValueError(f"the network needs {count:,} weights or more, past the limit of {MAX_WEIGHTS:,}")
+
+
 def checked_layers(
     weights: Sequence[ArrayLike],
     biases: Sequence[ArrayLike | None] | None,
@@ -59,9 +64,7 @@ def checked_layers(
     if biases is not None and len(biases) != len(weights):
         raise ValueError(f"got {len(biases)} biases for {len(weights)} layers; use None for a layer without one")
     matrices = [numbers(matrix, f"layer {index}: weights") for index, matrix in enumerate(weights)]
-    total = sum(matrix.size for matrix in matrices)
-    if total > MAX_WEIGHTS:
-        raise ValueError(f"the network has {total:,} weights, past the limit of {MAX_WEIGHTS:,}")
+    require_weight_count(sum(matrix.size for matrix in matrices))
     for index, matrix in enumerate(matrices):
         if matrix.ndim != 2 or matrix.size == 0:
             raise ValueError(

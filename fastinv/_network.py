@@ -87,7 +87,7 @@ class Network:
 
     def with_data(self, data: ArrayLike) -> "Network":
         """The same network with a sample of its training inputs, in the units that it takes."""
-        rows, _ = as_rows(data, self.n_inputs, "data", "inputs")
+        rows, _ = as_rows(data, self.n_inputs, "data", "inputs", self.input_names)
         if len(rows) < 2 or rows.size > MAX_DATA_VALUES:
             raise ValueError(
                 f"data has shape {rows.shape}; pass 2 rows or more, and at most {MAX_DATA_VALUES:,} values"
@@ -140,7 +140,7 @@ class Network:
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, [self.n_inputs, *(len(layer.bias) for layer in self._layers)]))
-        activations = ", ".join(str(layer.activation.spec) for layer in self._layers)
+        activations = ", ".join(str(layer.activation) for layer in self._layers)
         return f"<Network {sizes}: {activations}{'' if self.data is None else f'; {len(self.data):,} data rows'}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,7 +164,7 @@ class Network:
         return (units + 25 * self.n_inputs) * dtype.itemsize / 4
 
     def _compute(self, x: ArrayLike, threads: int | None, jacobians: bool) -> Array:
-        rows, single = as_rows(x, self.n_inputs, "x", "inputs")
+        rows, single = as_rows(x, self.n_inputs, "x", "inputs", self.input_names)
         dtype, threads = working_dtype(rows), checked_threads(threads)
         packed = self._packed(dtype, jacobians)
         shape = (self.n_outputs, self.n_inputs) if jacobians else (self.n_outputs,)

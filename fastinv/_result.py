@@ -7,19 +7,24 @@ import numpy as np
 from ._arrays import Array, Floats
 from ._box import Box
 from ._data_distance import data_distance
+from ._frames import beside
 from ._kernels import TRACE, Answers
+from ._names import made_unique, numbered
 from ._plan import Plan
 from ._proof import Proof, prove
 from ._status import Stage, Status, Stop
-from ._summary import UNBOUNDED, Summary
+from ._summary import Summary
 
 
 class Result:
     """One answer per target. For a single target vector, the fields have no batch axis."""
 
-    __slots__ = ("_answers", "_box", "_distances", "_plan", "_single", "_targets")
+    __slots__ = ("_answers", "_box", "_distances", "_given", "_plan", "_single", "_targets")
 
-    def __init__(self, answers: Answers, plan: Plan, targets: Array, box: Box | None, single: bool) -> None:
+    def __init__(
+        self, answers: Answers, plan: Plan, given: object, targets: Array, box: Box | None, single: bool
+    ) -> None:
+        self._given = given
         self._answers, self._plan, self._targets, self._box, self._single = answers, plan, targets, box, single
         self._distances: Floats | None = None
 
@@ -82,6 +87,10 @@ class Result:
             raise ValueError(f"row {row} is {status.name}; only UNREACHABLE rows have a proof")
         return prove(self._plan, self._targets[row], (self._box or self._plan.box).rows(row))
 
+    def to_frame(self) -> Any:
+        """A table of x, status and residual. If the targets were a frame, it is of that kind and begins with them."""
+        return beside(self._given, self._columns())
+
     def __len__(self) -> int:
         return len(self._answers.status)
 
@@ -92,9 +101,7 @@ class Result:
         low, high = self.tol.min(), self.tol.max()
         tol = f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
         lines = [f"Result: {len(self):,} target{'' if len(self) == 1 else 's'}, {self._answers.x.dtype}, tol {tol}"]
-        lines += self._add_to(Summary()).lines()
-        if self._is_unbounded():
-            lines.append(UNBOUNDED)
+        lines += Summary().add(self).lines()
         if self._single:
             lines.append(f"x = {np.array2string(self.x, precision=5, threshold=8)}")
         return "\n  ".join(lines)
@@ -102,10 +109,17 @@ class Result:
     def _is_unbounded(self) -> bool:
         return self._plan.network.data is None and self._box is None and self._plan.box.is_open
 
-    def _add_to(self, summary: Summary) -> Summary:
-        trace = self._trace()
-        summary.add(self._answers.status, self._residuals(), self._answers.layer, trace["stage"], trace["stop"])
-        return summary
+    def _columns(self) -> dict[str, Array]:
+        network = self._plan.network
+        inputs = network.input_names or numbered("x", network.n_inputs)
+        verdicts = {
+            "status": np.array(list(Status.__members__), object)[self._answers.status],
+            "residual": self._residuals(),
+        }
+        if network.data is not None:
+            verdicts["data_distance"] = np.atleast_1d(self.data_distance)
+        names = [*inputs, *made_unique(verdicts, inputs, "_")]
+        return dict(zip(names, [*self._answers.x.T, *verdicts.values()], strict=True))
 
     def _unbatched(self, rows: Array) -> Any:
         return rows[0] if self._single else rows

@@ -25,7 +25,10 @@ def write_archive(path: FilePath, header: dict[str, Any], arrays: dict[str, Floa
 
 
 def check_expansion(archive: zipfile.ZipFile, stored_bytes: int) -> None:
-    size = sum(member.file_size for member in archive.infolist())
+    require_modest_expansion(sum(member.file_size for member in archive.infolist()), stored_bytes)
+
+
+def require_modest_expansion(size: int, stored_bytes: int) -> None:
     if size > min(MAX_BYTES, max(2**26, MAX_EXPANSION * stored_bytes)):
         raise ValueError(
             f"it unpacks to {size:,} bytes; the limits are {MAX_BYTES:,} bytes and {MAX_EXPANSION} times its own size"

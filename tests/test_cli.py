@@ -3,7 +3,8 @@ import pytest
 from reference import Model
 
 import fastinv as fi
-from fastinv._cli import _invert, main
+from fastinv._cli import main
+from fastinv._cli._tables import _rows
 
 MODEL = Model.random((5, 4, 2))
 Y = MODEL(MODEL.inputs(1000, 0.3)).astype(np.float32)
@@ -12,7 +13,7 @@ Y = MODEL(MODEL.inputs(1000, 0.3)).astype(np.float32)
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_invert, "_VALUES_PER_BLOCK", 500)
+    monkeypatch.setattr(_rows, "VALUES_PER_BLOCK", 500)
     MODEL.net.save("model.npz")
     np.save("y.npy", Y)
     return tmp_path
@@ -26,7 +27,7 @@ def test_demo(capsys):
 
 
 def test_npz_output_holds_the_whole_result():
-    assert main(["invert", "model.npz", "y.npy", "-o", "out.npz", "--tol", "1e-3", "1e-4"]) == 0
+    assert main(["invert", "model.npz", "y.npy", "-o", "out.npz", "--tol", "1e-3,1e-4"]) == 0
     expected = fi.invert(MODEL.net, Y, tol=[1e-3, 1e-4])
     with np.load("out.npz") as saved:
         for name in ("x", "status", "residual", "tol"):

@@ -1,7 +1,23 @@
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
-from sklearn.neural_network import MLPRegressor
+from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    PolynomialFeatures,
+    RobustScaler,
+    StandardScaler,
+)
 
 import fastinv as fi
 
@@ -34,3 +50,72 @@ def test_what_is_not_understood_is_refused():
         fi.load(MLPRegressor())
     with pytest.raises((TypeError, ValueError), match="Ridge"):
         fi.load(Ridge().fit(X, Y))
+
+
+def small(kind=MLPRegressor, **options):
+    return kind(hidden_layer_sizes=(5,), max_iter=5, random_state=0, **options)
+
+
+RAW = X * [1, 30, 1e-3, 500] + [0, 100, 5, -2e3]
+FAR = RAW.mean(axis=0) + 5 * (RAW - RAW.mean(axis=0))
+STEPS = [
+    *(StandardScaler(with_mean=mean, with_std=std) for mean in (True, False) for std in (True, False)),
+    *(RobustScaler(with_centering=centre, with_scaling=scale) for centre in (True, False) for scale in (True, False)),
+    RobustScaler(quantile_range=(10, 60), unit_variance=True),
+    MinMaxScaler(),
+    MinMaxScaler((-2, 3), clip=True),
+    MaxAbsScaler(),
+    PCA(3),
+    PCA(3, whiten=True),
+    TruncatedSVD(2),
+    make_pipeline(SimpleImputer(), StandardScaler(), PCA(2), MinMaxScaler()),
+    make_pipeline(VarianceThreshold(0.1), StandardScaler()),
+    make_column_transformer((StandardScaler(), [3, 1]), (MinMaxScaler(), [2]), remainder="passthrough"),
+    make_column_transformer((StandardScaler(), [3, 1])),
+    "passthrough",
+]
+
+
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: " ".join(str(step).split())[:60])
+def test_steps_before_the_network(step):
+    model = Pipeline([("before", step), ("mlp", small())]).fit(RAW, Y)
+    np.testing.assert_allclose(fi.load(model)(FAR), model.predict(FAR), rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"transformer": StandardScaler()},
+        {"transformer": StandardScaler(with_mean=False)},
+        {"transformer": MinMaxScaler((-1, 1), clip=True)},
+        {"transformer": make_pipeline(StandardScaler(), PCA(1, whiten=True)), "check_inverse": False},
+        {"func": np.log, "inverse_func": np.exp},
+        {"func": np.log1p, "inverse_func": np.expm1},
+    ],
+)
+def test_transformed_targets(how):
+    model = TransformedTargetRegressor(make_pipeline(StandardScaler(), small()), **how).fit(RAW, 50 * Y)
+    np.testing.assert_allclose(fi.load(model)(FAR), model.predict(FAR), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], ["c", "a", "b"], [3, 7]])
+def test_classifiers_give_predict_proba_and_keep_their_names(labels):
+    frame, y = pd.DataFrame(RAW, columns=list("wxyz")), np.resize(labels, 60)
+    search = GridSearchCV(make_pipeline(StandardScaler(), small(MLPClassifier)), {"mlpclassifier__alpha": [1, 2]}, cv=2)
+    net, wanted = fi.load(search.fit(frame, y), data=frame), search.predict_proba(frame)
+    assert net.input_names == tuple("wxyz") and net.output_names == tuple(map(str, sorted(labels)))
+    np.testing.assert_allclose(net(frame[list("zyxw")]), wanted, atol=1e-12)
+    result = fi.invert(net, wanted)
+    assert result.success.all()
+    assert np.all(np.abs(search.predict_proba(pd.DataFrame(result.x, columns=frame.columns)) - wanted) <= result.tol)
+
+
+def test_a_multilabel_classifier_has_one_probability_per_label():
+    model = small(MLPClassifier).fit(X, X[:, :3] > 0)
+    np.testing.assert_allclose(fi.load(model)(X), model.predict_proba(X), atol=1e-13)
+
+
+@pytest.mark.parametrize("step", [PolynomialFeatures(), Normalizer(), FunctionTransformer(np.tanh)])
+def test_a_step_that_is_not_affine_is_named(step):
+    with pytest.raises(ValueError, match=f"step 'odd' is a {type(step).__name__}.*apply this one yourself"):
+        fi.load(Pipeline([("odd", step), ("mlp", small())]).fit(X, Y))

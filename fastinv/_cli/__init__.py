@@ -1,28 +1,36 @@
 """The `fastinv` command."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 
 from .._config import __version__
-from . import _demo, _invert
+from . import _demo, _inspect, _invert, _predict
 from ._exit import EXIT_CODES, Exit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="fastinv", description="Find inputs for which a trained network gives wanted outputs.", epilog=EXIT_CODES
+        prog="fastinv",
+        description="Find inputs for which a trained network gives wanted outputs.",
+        epilog=EXIT_CODES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"fastinv {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (_invert, _demo):
+    for command in (_invert, _predict, _inspect, _demo):
         command.register(commands)
     arguments = parser.parse_args(argv)
+    # So that a polite kill removes the partial output too.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(arguments.run(arguments))
-    except (ValueError, TypeError, OSError, MemoryError) as error:
-        print(f"fastinv: error: {error}", file=sys.stderr)
+    except (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError) as error:
+        print(f"fastinv: error: {' '.join(str(error).splitlines()) or 'out of memory'}", file=sys.stderr)
         return Exit.BAD_INPUT
     except KeyboardInterrupt:
         print("fastinv: interrupted; nothing was written", file=sys.stderr)
         return Exit.INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -15,6 +15,7 @@ from .._network import Network
 from .._result import Result
 from .._status import Status
 from .._threads import usable_cpus
+from . import _parser
 from ._exit import Exit
 
 _MOST_ROWS = 20_000_000
@@ -22,9 +23,9 @@ _MOST_ROWS = 20_000_000
 
 def register(commands: Any) -> None:
     about = "invert built-in networks, trained on measurements of wines, for a million colours"
-    parser = commands.add_parser("demo", help=about, description=about)
+    parser = _parser.add_command(commands, "demo", about, "--rows 100000")
     parser.add_argument("--rows", type=int, default=1_000_000, help="how many targets (default: %(default)s)")
-    parser.add_argument("--threads", type=int, help="the most threads to use (default: every usable CPU)")
+    _parser.add_threads(parser)
     parser.set_defaults(run=run)
 
 

@@ -10,7 +10,8 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-EXIT_CODES = (
-    "exit codes: 0 every row succeeded; 3 the output was written, but some rows failed; "
-    "2 bad usage or input; 130 interrupted. With 2 and 130 nothing is written."
-)
+EXIT_CODES = """exit codes:
+  0    every row succeeded
+  3    the output was written, but some rows failed
+  2    bad usage or input; nothing was written
+  130  interrupted; nothing was written"""

@@ -1,28 +1,94 @@
-"""Networks from files and from other libraries' models."""
+"""Networks from files and from other libraries' models. A library is imported only when its model is given."""
 
 import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from .._network import Network
+from .._storage import MAX_BYTES
+from ._optional import needed
+from ._state_dict import Activations, from_state_dict, read_safetensors, read_torch_file
+
+_WEIGHT_FILES = {".safetensors": read_safetensors, ".pt": read_torch_file, ".pth": read_torch_file}
 
 
-def load(source: object, data: ArrayLike | None = None) -> Network:
-    """A network from a file that `Network.save` wrote, or from a fitted scikit-learn `MLPRegressor`.
+def _from_file(path: Path, activations: Activations | None) -> Network:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        raise ValueError("it is a folder; save the model as one .keras or .onnx file")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"it has {size:,} bytes, past the limit of {MAX_BYTES:,}")
+    if suffix in _WEIGHT_FILES:
+        return from_state_dict(_WEIGHT_FILES[suffix](path), activations)
+    if suffix in (".pkl", ".pickle", ".joblib"):
+        raise ValueError(
+            "opening a pickle runs code from it; "
+            "if you trust it, open it in Python and use fastinv.load(model).save(path)"
+        )
+    if suffix == ".onnx":
+        needed("onnx")
+        from ._onnx import read_onnx
 
-    `data` is a sample of the training inputs, as for `Network.with_data`.
-    """
-    if isinstance(source, Network):
-        network = source
-    elif isinstance(source, str | os.PathLike):
-        try:
-            network = Network._restore(source)
-        except ValueError as error:
-            raise ValueError(f"cannot load {os.fspath(source)}: {error}") from None
-    elif any(base.__module__.startswith("sklearn.") for base in type(source).__mro__):
+        return read_onnx(path)
+    if suffix in (".keras", ".h5", ".hdf5"):
+        needed("h5py")
+        from ._keras_files import read_keras
+
+        return read_keras(path)
+    return Network._restore(path)
+
+
+def _from_live_model(model: Any, data: ArrayLike | None) -> Network:
+    """These are compared with their own predictions, at the data too."""
+    packages = {base.__module__.split(".")[0] for base in type(model).__mro__}
+    # On its PyTorch backend, a Keras model is a PyTorch module as well.
+    if keras := packages & {"keras", "tf_keras"}:
+        from ._keras import from_keras
+
+        return from_keras(model, keras.pop(), data)
+    if "torch" in packages and hasattr(model, "named_modules"):
+        from ._torch import from_torch
+
+        return from_torch(model, data)
+    if "sklearn" in packages:
         from ._sklearn import from_sklearn
 
-        network = from_sklearn(source)
-    else:
-        raise TypeError(f"cannot load a {type(source).__name__}; give its weights to Network.from_arrays")
+        return from_sklearn(model, data)
+    raise TypeError(
+        f"cannot load a {type(model).__name__}; export it to ONNX, or give its weights to Network.from_arrays"
+    )
+
+
+def load(source: object, data: ArrayLike | None = None, *, activations: Activations | None = None) -> Network:
+    """A network from a file, or from a scikit-learn, PyTorch, Keras or ONNX model. See docs/models.md.
+
+    Args:
+        source: A model, a state dict, or the path of a .onnx, .keras, .h5, .safetensors or .pt file, or of one that
+            `Network.save` wrote.
+        data: A sample of the training inputs, as for `Network.with_data`.
+        activations: For weights without their model: one per layer, as a list or as a dict by layer name.
+    """
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        if activations is not None and not (
+            isinstance(source, Mapping) or (path and path.suffix.lower() in _WEIGHT_FILES)
+        ):
+            raise ValueError("it has activations of its own; give them only for a state dict or a file of weights")
+        if path:
+            network = _from_file(path, activations)
+        elif isinstance(source, Network):
+            network = source
+        elif isinstance(source, Mapping):
+            network = from_state_dict(source, activations)
+        elif type(source).__name__ == "ModelProto":
+            from ._onnx import from_onnx
+
+            network = from_onnx(source)
+        else:
+            return _from_live_model(source, data)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path or f'the {type(source).__name__}'}: {error}") from None
     return network if data is None else network.with_data(data)

@@ -1,0 +1,40 @@
+"""What the commands' argument parsers share."""
+
+import argparse
+import re
+from typing import Any
+
+from ._exit import EXIT_CODES
+
+
+def add_command(commands: Any, name: str, about: str, example: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=about,
+        description=f"{about[0].upper()}{about[1:]}.",
+        epilog=f"example:\n  fastinv {name} {example}\n\n{EXIT_CODES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    # Otherwise a value such as -1,2 or -1e-3 is taken for an option.
+    parser._negative_number_matcher = re.compile(r"^-(\.?\d|inf)")
+    return parser
+
+
+def add_threads(parser: Any) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="the most threads to use (default: every usable CPU)")
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers with commas between them") from None
+
+
+def column_key(text: str, known: tuple[str, ...] | None) -> str | int:
+    """A name, or a position from 0."""
+    return int(text) if text.isdecimal() and text not in (known or ()) else text

@@ -1,0 +1,37 @@
+"""`fastinv predict`: the outputs for each row of a table."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from .._names import numbered
+from .._progress import Progress
+from . import _model, _parser, _stream
+from ._exit import Exit
+from ._tables import Block, Output, Wanted
+
+
+def register(commands: Any) -> None:
+    about = "run the model forwards on each row of a table of inputs"
+    parser = _parser.add_command(commands, "predict", about, "model.onnx inputs.csv -o outputs.csv")
+    _model.add_arguments(parser, with_bounds=False)
+    _stream.add_arguments(parser, "inputs", ".npy or .npz for y alone")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    model = _model.load_model(arguments)
+    net = model.network
+    names = net.output_names or numbered("y", net.n_outputs)
+
+    def answer(block: Block, progress: Progress | None) -> Output:
+        readable = np.asarray(np.isfinite(block.values).all(axis=1))
+        y = np.where(readable[:, None], net(block.values, threads=arguments.threads), np.nan)
+        if progress:
+            progress.advance(len(y))
+        return Output(block, lambda: dict(zip(names, y.T, strict=True)), {"y": y}, readable)
+
+    account = _stream.stream(arguments, model, Wanted(net.n_inputs, net.input_names, "inputs", net.n_outputs), answer)
+    account.close(arguments, [], {})
+    return Exit.SOME_ROWS_FAILED if account.n_unreadable else Exit.DONE

@@ -1,0 +1,68 @@
+"""Files of rows, read and written a block at a time."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ..._atomic import atomic_write
+from ._npy import NpyReader, npy_writer, npz_writer
+from ._rows import Block, Layout, Output, Reader, Wanted, Writer
+
+__all__ = ["STANDARD", "Block", "Layout", "Output", "Reader", "Wanted", "open_reader", "open_writer"]
+
+STANDARD = Path("-")
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": ","}
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or archive", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
+
+
+@contextmanager
+def open_reader(path: Path, wanted: Wanted, layout: Layout) -> Iterator[Reader]:
+    with ExitStack() as stack:
+        name = "standard input" if path == STANDARD else str(path)
+        if path == STANDARD or path.is_fifo() or path.is_char_device():
+            # Each reader needs to look at the start twice, or at the end first.
+            spool = stack.enter_context(tempfile.NamedTemporaryFile())
+            shutil.copyfileobj(sys.stdin.buffer if path == STANDARD else stack.enter_context(path.open("rb")), spool)
+            spool.flush()
+            path = Path(spool.name)
+        with path.open("rb") as file:
+            magic = file.read(6)
+        if magic == b"\x93NUMPY" or path.suffix.lower() == ".npy":
+            yield NpyReader(path, name, wanted)
+        elif magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+            from ._parquet import ParquetReader
+
+            yield ParquetReader(path, name, wanted)
+        elif kind := next((kind for start, kind in _NOT_TEXT.items() if magic.startswith(start)), None):
+            raise ValueError(f"{name} is {kind}; give the rows as CSV, TSV, .npy or Parquet")
+        else:
+            from ._text import TextReader
+
+            yield TextReader(path, name, wanted, layout)
+
+
+@contextmanager
+def open_writer(path: Path, inputs: list[Path | None]) -> Iterator[Writer]:
+    """The output appears when the block ends without an error, and not before."""
+    suffix = ".csv" if path == STANDARD else path.suffix.lower()
+    if suffix not in (*_SEPARATORS, ".parquet", ".npy", ".npz"):
+        raise ValueError(f"cannot tell how to write {path}; end its name with .csv, .tsv, .parquet, .npz or .npy")
+    for source in inputs if path != STANDARD and path.exists() else []:
+        if source and path.samefile("/dev/stdin" if source == STANDARD else source):
+            raise ValueError(f"the output would replace {source}; choose another name")
+    with tempfile.TemporaryFile() if path == STANDARD else atomic_write(path) as file:
+        if suffix in (".npy", ".npz"):
+            writer = npy_writer(file) if suffix == ".npy" else npz_writer(file, path.parent)
+        else:
+            from ._arrow_writers import parquet_writer, text_writer
+
+            writer = parquet_writer(file) if suffix == ".parquet" else text_writer(file, _SEPARATORS[suffix])
+        with writer as write:
+            yield write
+        if path == STANDARD:
+            file.seek(0)
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()

@@ -1,0 +1,80 @@
+"""NumPy files."""
+
+import shutil
+import tempfile
+import tokenize
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ..._arrays import Array, as_rows, working_dtype
+from ._rows import Block, Output, Wanted, Writer
+
+
+class NpyReader:
+    def __init__(self, path: Path, name: str, wanted: Wanted) -> None:
+        self._path, self._name, self._wanted = path, name, wanted
+        self.remarks: list[str] = []
+        self._n_rows = len(self._rows())
+
+    def _rows(self) -> Array:
+        try:
+            array = np.lib.format.open_memmap(self._path, mode="r")
+        except (ValueError, SyntaxError, OverflowError, tokenize.TokenError) as error:
+            raise ValueError(f"{self._name} is not a whole .npy array of numbers ({error}); use numpy.save") from None
+        return as_rows(array, self._wanted.width, self._name, self._wanted.side)[0]
+
+    def count_rows(self) -> int:
+        return self._n_rows
+
+    def __iter__(self) -> Iterator[Block]:
+        for start in range(0, max(1, self._n_rows), self._wanted.rows_per_block):
+            # Mapped anew each time, so that the pages already read leave the process.
+            rows = self._rows()[start : start + self._wanted.rows_per_block]
+            values = np.array(rows, working_dtype(rows))
+            yield Block(values, self._wanted.labels).note_gaps("row", start + 1 + np.arange(len(values)))
+
+
+class _GrowingArray:
+    """A .npy file that takes rows as they come. NumPy pads the header so that the row count can grow in place."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self._n_rows = file, 0
+
+    def append(self, rows: Array) -> None:
+        self._n_rows += len(rows)
+        self.file.seek(0)
+        header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (self._n_rows, *rows.shape[1:])}
+        np.lib.format.write_array_header_1_0(self.file, header)
+        self.file.seek(0, 2)
+        self.file.write(rows.tobytes())
+
+
+@contextmanager
+def npy_writer(file: IO[bytes]) -> Iterator[Writer]:
+    array = _GrowingArray(file)
+    # With no status beside it, a row that failed must not look like an answer.
+    yield lambda output: array.append(np.where(output.succeeded[:, None], next(iter(output.arrays.values())), np.nan))
+
+
+@contextmanager
+def npz_writer(file: IO[bytes], folder: Path) -> Iterator[Writer]:
+    with ExitStack() as stack:
+        parts: dict[str, _GrowingArray] = {}
+
+        def write(output: Output) -> None:
+            for name, rows in (output.arrays if parts else output.arrays | output.constants).items():
+                if name not in parts:
+                    parts[name] = _GrowingArray(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
+                parts[name].append(rows)
+
+        yield write
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, part in parts.items():
+                part.file.seek(0)
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    shutil.copyfileobj(part.file, member)

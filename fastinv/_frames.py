@@ -1,0 +1,82 @@
+"""pandas and Polars frames, in and out. Neither library is imported unless it is in use."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._names import find_columns, listing, made_unique
+
+
+def _library(values: object) -> str:
+    packages = {base.__module__.split(".")[0] for base in type(values).__mro__}
+    return next((name for name in ("pandas", "polars") if name in packages), "")
+
+
+def is_frame(values: object) -> bool:
+    return bool(library := _library(values)) and isinstance(values, sys.modules[library].DataFrame)
+
+
+def _numbers(frame: Any, place: int) -> NDArray[Any]:
+    """A cell that holds no number becomes NaN, and so marks its row alone."""
+    if _library(frame) == "polars":
+        column, polars = frame.to_series(place), sys.modules["polars"]
+        is_real = column.dtype.is_numeric() or column.dtype == polars.Boolean
+        column = column if is_real else column.cast(polars.String).str.strip_chars()
+        return np.asarray((column if column.dtype.is_float() else column.cast(polars.Float64, strict=False)).to_numpy())
+    column = frame.iloc[:, place]
+    if column.dtype.kind not in "fiub":
+        column = sys.modules["pandas"].to_numeric(column.astype(str), errors="coerce")
+    is_single = column.dtype.kind == "f" and column.dtype.itemsize <= 4
+    return np.asarray(column.to_numpy(np.float32 if is_single else np.float64, na_value=np.nan))
+
+
+def _places(frame: Any, names: Sequence[str] | None, width: int, what: str) -> list[int]:
+    labels = list(frame.columns)
+    is_unlabelled = labels in (list(range(width)), [f"column_{k}" for k in range(width)])
+    if names and not (is_unlabelled and set(names) != set(map(str, labels))):
+        return find_columns(list(map(str, labels)), names, what)
+    if len(labels) == width:
+        return list(range(width))
+    numeric = [
+        k
+        for k, dtype in enumerate(frame.dtypes)
+        if (dtype.is_numeric() if _library(frame) == "polars" else dtype.kind in "fiu")
+    ]
+    if len(numeric) != width:
+        raise ValueError(
+            f"{what}: the network takes {width} unnamed columns and the frame has {listing(labels)}; "
+            "select them, or name them with Network.with_names"
+        )
+    return numeric
+
+
+def by_name(values: Any, names: Sequence[str] | None, width: int, what: str) -> Any:
+    """A frame's or a labelled row's values in the network's order. Anything else is returned as it is."""
+    if is_frame(values):
+        return np.column_stack([_numbers(values, place) for place in _places(values, names, width, what)])
+    is_series = _library(values) == "pandas" and hasattr(values, "items")
+    if names and (isinstance(values, Mapping) or (is_series and any(isinstance(key, str) for key in values.index))):
+        items = list(values.items())
+        if is_series and width == 1 and values.name in names:
+            return values
+        picked = [items[place][1] for place in find_columns([str(key) for key, _ in items], names, what)]
+        return np.stack(np.broadcast_arrays(*picked), axis=-1)
+    return values
+
+
+def beside(given: Any, columns: dict[str, NDArray[Any]]) -> Any:
+    """The frame `given`, if it is one, with these columns after its own."""
+    if not is_frame(given):
+        import pandas
+
+        return pandas.DataFrame(columns)
+    labels = list(given.columns)
+    unique = made_unique(map(str, labels), columns, "_given")
+    kept = [label if str(label) == name else name for label, name in zip(labels, unique, strict=True)]
+    if _library(given) == "polars":
+        return given.rename(dict(zip(labels, kept, strict=True))).hstack(sys.modules["polars"].DataFrame(columns))
+    pandas = sys.modules["pandas"]
+    return pandas.concat([given.set_axis(kept, axis=1), pandas.DataFrame(columns, index=given.index)], axis=1)

@@ -1,0 +1,56 @@
+"""Finds columns by name."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+def loose(name: str) -> str:
+    """What is left of a name without its letter case and the spaces around it."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def listing(names: Iterable[object]) -> str:
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:12]) + (f" and {len(quoted) - 12} more" if len(quoted) > 12 else "")
+
+
+def find_columns(available: Sequence[str], wanted: Sequence[str], where: str) -> list[int]:
+    """The place of each wanted name. An exact match comes before one in another letter case."""
+    exact: dict[str, list[int]] = {}
+    near: dict[str, list[int]] = {}
+    claimed = set(wanted)
+    for place, name in enumerate(available):
+        (exact.setdefault(name, []) if name in claimed else near.setdefault(loose(name), [])).append(place)
+    found = [exact.get(name) or near.get(loose(name), []) for name in wanted]
+    if missing := [name for name, places in zip(wanted, found, strict=True) if not places]:
+        raise ValueError(f"{where}: found no {listing(missing)} among {listing(available)}")
+    for name, places in zip(wanted, found, strict=True):
+        if len(places) > 1 or (name not in exact and found.count(places) > 1):
+            raise ValueError(f"{where}: cannot tell which column is {name!r}; give each its own name, spelt exactly")
+    return [places[0] for places in found]
+
+
+def input_index(key: object, names: Sequence[str] | None, n_inputs: int, where: str) -> int:
+    """`key` is a name, or a position from 0. Inputs without names answer to x0, x1 and so on."""
+    if isinstance(key, str):
+        return find_columns(names or numbered("x", n_inputs), [key], where)[0]
+    if isinstance(key, bool) or not hasattr(key, "__index__") or not -n_inputs <= key.__index__() < n_inputs:
+        raise ValueError(f"{where}: {key!r} is neither a name nor a position from 0 to {n_inputs - 1}")
+    return int(key.__index__() % n_inputs)
+
+
+def numbered(letter: str, count: int) -> list[str]:
+    return [f"{letter}{k}" for k in range(count)]
+
+
+def made_unique(names: Iterable[str], taken: Iterable[str], suffix: str) -> list[str]:
+    """Adds `suffix` to each name that is already in use."""
+    used, unique = set(taken), []
+    for name in names:
+        candidate, count = name, 0
+        while candidate in used:
+            count += 1
+            candidate = f"{name}{suffix}{count if count > 1 else ''}"
+        used.add(candidate)
+        unique.append(candidate)
+    return unique

@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from reference import Model
+
+import fastinv as fi
+
+MODEL = Model.random((3, 6, 2), last="identity")
+NET = MODEL.net.with_names(inputs=["a", "b", "c"], outputs=["heat", "cost"])
+Y = MODEL(MODEL.inputs(5, 0.5))
+each_library = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+
+
+@each_library
+def test_columns_match_by_name_and_the_rest_is_carried(frame):
+    targets = frame({"id": list("vwxyz"), "COST ": Y[:, 1], "a": range(5), "heat": Y[:, 0]})
+    table = fi.invert(NET, targets).to_frame()
+    assert type(table) is frame
+    assert list(table.columns) == ["id", "COST ", "a_given", "heat", "a", "b", "c", "status", "residual"]
+    np.testing.assert_array_equal(table[["a", "b", "c"]].to_numpy(), fi.invert(NET, Y).x)
+    assert list(table["status"]) == ["SOLVED"] * 5
+
+
+@each_library
+def test_a_bad_cell_marks_only_its_row(frame):
+    cells = [str(Y[0, 0]), "oops", None, str(Y[3, 0]), str(Y[4, 0])]
+    assert fi.invert(NET, frame({"heat": cells, "cost": Y[:, 1]})).status.tolist() == [0, 4, 4, 0, 0]
+
+
+@each_library
+def test_wrong_names_are_never_matched_by_position(frame):
+    with pytest.raises(ValueError, match="found no 'heat' among 'warmth', 'cost'"):
+        fi.invert(NET, frame({"warmth": Y[:, 0], "cost": Y[:, 1]}))
+
+
+@each_library
+def test_without_names_columns_match_by_position(frame):
+    assert fi.invert(MODEL.net, frame({"id": list("vwxyz"), "p": Y[:, 0], "q": Y[:, 1]})).success.all()
+    assert fi.invert(NET, frame(Y)).success.all()
+
+
+def test_an_index_a_labelled_row_and_named_bounds():
+    targets = pd.DataFrame({"cost": Y[:, 1], "heat": Y[:, 0]}, index=[9, 7, 7, 1, 0])
+    assert fi.invert(NET, targets).to_frame().index.equals(targets.index)
+    for row in (targets.iloc[0], dict(targets.iloc[0])):
+        np.testing.assert_array_equal(fi.invert(NET, row).x, fi.invert(NET, Y[0]).x)
+    x = fi.invert(NET, targets, bounds={"B": (0.25, 0.25), 2: (None, -0.1)}).x
+    assert np.all(x[:, 1] == 0.25) and np.all(x[:, 2] <= -0.1)
+    assert list(fi.invert(MODEL.net, Y).to_frame().columns) == ["x0", "x1", "x2", "status", "residual"]

@@ -1,0 +1,162 @@
+from itertools import product
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx.helper import make_graph, make_model, make_opsetid, make_tensor_value_info, np_dtype_to_tensor_dtype
+from onnx.helper import make_node as node
+from skl2onnx import to_onnx
+from sklearn.decomposition import PCA
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+
+import fastinv as fi
+
+onnxruntime.set_default_logger_severity(3)
+RANDOM = np.random.default_rng(0)
+X, W, B = RANDOM.normal(0, 3, (30, 4)), RANDOM.normal(size=(4, 4)), RANDOM.normal(size=4)
+
+
+def model_of(nodes, shape=(1, 4), opset=17, dtype=np.float32, listed=False, **constants):
+    """From x to y. Each node is (operator, inputs, attributes), and "_" is what the one before it gave."""
+    names = ["x", *(f"v{k}" for k in range(len(nodes) - 1)), "y"]
+    made = [
+        node(op, [names[k] if name == "_" else name for name in inputs.split()], [names[k + 1]], f"n{k}", **dict(*rest))
+        for k, (op, inputs, *rest) in enumerate(nodes)
+    ]
+    arrays = {name: np.asarray(value) for name, value in ({"W": W, "B": B} | constants).items()}
+    tensors = [onnx.numpy_helper.from_array(a.astype(dtype) if a.dtype == float else a, n) for n, a in arrays.items()]
+    kind = np_dtype_to_tensor_dtype(np.dtype(dtype))
+    inputs = [make_tensor_value_info(t.name, t.data_type, t.dims) for t in tensors if listed]
+    graph = make_graph(
+        made,
+        "g",
+        [*inputs, make_tensor_value_info("x", kind, shape)],
+        [make_tensor_value_info("y", kind, None)],
+        tensors,
+    )
+    return make_model(graph, opset_imports=[make_opsetid("", opset)], ir_version=3 if listed else 9)
+
+
+def assert_same(model, shape=(1, 4), dtype=np.float32):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    expected = [session.run(None, {"x": row.reshape(shape).astype(dtype)})[0].ravel() for row in X]
+    np.testing.assert_allclose(
+        fi.load(model)(X), expected, rtol=300 * np.finfo(dtype).eps, atol=300 * np.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize(("trans_a", "trans_b", "row_first"), list(product([0, 1], repeat=3)))
+@pytest.mark.parametrize("factors", [{}, {"alpha": 0.5, "beta": -2.0}, {"beta": 0.0}])
+@pytest.mark.parametrize("bias", ["", "B", "scalar"])
+def test_a_square_gemm_with_each_setting(trans_a, trans_b, row_first, factors, bias):
+    shape = ((4, 1) if trans_a else (1, 4)) if row_first else ((1, 4) if trans_b else (4, 1))
+    gemm = "Gemm", f"{'_ W' if row_first else 'W _'} {bias}", {"transA": trans_a, "transB": trans_b, **factors}
+    assert_same(model_of([gemm, ("Tanh", "_")], shape, B=B if row_first else B[:, None], scalar=[0.7]), shape)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *((op, "_") for op in ("Relu", "Sigmoid", "Softplus", "Softsign", "LeakyRelu", "Elu", "Selu", "Celu", "Neg")),
+        *((op, "_", {"alpha": 0.3}) for op in ("LeakyRelu", "Elu", "Selu", "Celu", "HardSigmoid")),
+        *((op, order) for op in ("Add", "Sub", "Mul") for order in ("_ B", "B _")),
+        ("Gelu", "_"),
+        ("Gelu", "_", {"approximate": "tanh"}),
+        ("Div", "_ B"),
+        ("PRelu", "_ B"),
+        ("Clip", "_ low high"),
+        ("Clip", "_ low"),
+        ("Min", "high _"),
+        ("Dropout", "_"),
+        ("Gather", "_ order", {"axis": 1}),
+        ("BatchNormalization", "_ B B B variance", {"epsilon": 0.5}),
+    ],
+    ids=str,
+)
+def test_steps_between_layers(step):
+    nodes = [("MatMul", "_ W"), step, ("MatMul", "_ W")]
+    assert_same(model_of(nodes, ("n", 4), 20, W=W / 3, low=-1.0, high=2.0, order=[2, 0, 0, 1], variance=B**2))
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_weights_on_the_left(shape):
+    nodes = [("MatMul", "W _"), ("Add", "_ B"), ("Relu", "_"), ("MatMul", "W _")]
+    assert_same(model_of(nodes, shape, B=B.reshape(shape)), shape)
+
+
+@pytest.mark.parametrize("opset", [7, 9, 13])
+def test_convolutions_as_dense_layers_with_initializers_as_inputs(opset):
+    """MATLAB writes its dense layers so."""
+    nodes = [("Sub", "_ mean"), ("Conv", "_ K B"), ("Relu", "_"), ("Conv", "_ L"), ("Flatten", "_"), ("Softmax", "_")]
+    kernels = {"K": W.reshape(4, 1, 2, 2), "L": W[:3].reshape(3, 4, 1, 1), "mean": B.reshape(1, 1, 2, 2)}
+    assert_same(model_of(nodes, (1, 1, 2, 2), opset, listed=True, **kernels), (1, 1, 2, 2))
+
+
+def test_an_opset_older_than_the_runtime_takes():
+    nodes = [("Gemm", "_ W B", {"broadcast": 1}), ("Clip", "_", {"min": 0.0, "max": 6.0})]
+    nodes += [("Mul", "_ B", {"broadcast": 1, "axis": 1}), ("Reshape", "_", {"shape": [0, 2, 2]})]
+    np.testing.assert_allclose(fi.load(model_of(nodes, opset=4))(X), np.clip(X @ W + B, 0, 6) * B, atol=1e-5)
+
+
+def test_float64_and_arithmetic_on_weights():
+    nodes = [("Transpose", "W"), ("Mul", "_ B"), ("MatMul", "x _"), ("Reshape", "_ to"), ("Tanh", "_")]
+    assert_same(model_of(nodes, dtype=np.float64, to=[-1, 2, 2]), dtype=np.float64)
+
+
+def test_external_data(tmp_path):
+    model = model_of([("Gemm", "_ W B")])
+    expected = fi.load(model)(X)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    np.testing.assert_array_equal(fi.load(tmp_path / "m.onnx")(X), expected)
+    (tmp_path / "m.data").write_bytes(b"short")
+    with pytest.raises(ValueError, match="external data"):
+        fi.load(tmp_path / "m.onnx")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("before", [StandardScaler(), MinMaxScaler(), RobustScaler(), PCA(3, whiten=True)], ids=str)
+@pytest.mark.parametrize("labels", [None, ["no", "yes"], [5, 2, 9]], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_skl2onnx(before, labels, dtype):
+    last = (MLPClassifier if labels else MLPRegressor)(hidden_layer_sizes=(5, 5), max_iter=5)
+    model = make_pipeline(before, last).fit(X, np.resize(labels, 30) if labels else X[:, :2])
+    net = fi.load(to_onnx(model, X[:1].astype(dtype)))
+    np.testing.assert_allclose(net(X), model.predict_proba(X) if labels else model.predict(X), atol=1e-5)
+    assert net.output_names == (labels and tuple(map(str, sorted(labels))))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([("Gemm", "_ W B"), ("Sin", "_")], r"node 'n1' \(Sin\)"),
+        ([("Gemm", "_ W B"), ("Relu", "_"), ("Add", "_ x")], r"node 'n2' \(Add\).*skip connection"),
+        ([("Gemm", "_ W x")], "skip connection"),
+        ([("Gemm", "_ W B"), ("Mul", "_ _")], "no known activation"),
+        ([("Div", "B _")], "not linear"),
+        ([("Gemm", "_ W B"), ("Softmax", "_", {"axis": 0})], "spans 1 of"),
+        ([("Gemm", "_ W B"), ("Cast", "_", {"to": onnx.TensorProto.INT32})], "rounds"),
+        ([("Gemm", "_ W B"), ("Relu", "_", {"domain": "mine"})], "custom domain"),
+        ([("Gemm", "_ W B"), ("ArgMax", "_")], "labels"),
+        ([("ConstantOfShape", "huge"), ("MatMul", "x _")], "limit"),
+        ([("Gemm", "_ W absent")], "nothing gives"),
+    ],
+)
+def test_what_is_not_understood_is_refused(nodes, message):
+    with pytest.raises(ValueError, match=message):
+        fi.load(model_of(nodes, huge=[4, 10**10]))
+
+
+def test_a_true_convolution_is_refused():
+    with pytest.raises(ValueError, match="true convolution"):
+        fi.load(model_of([("Conv", "_ K")], (1, 1, 4), K=np.ones((2, 1, 3))))
+
+
+def test_every_cut_gets_one_clear_line(tmp_path):
+    whole = model_of([("Gemm", "_ W B"), ("Relu", "_")]).SerializeToString()
+    for length in range(len(whole)):
+        (tmp_path / "m.onnx").write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"^cannot load .*m\.onnx: .*cut short.*$"):
+            fi.load(tmp_path / "m.onnx")

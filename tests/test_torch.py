@@ -1,0 +1,150 @@
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+
+import fastinv as fi
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+X = np.random.default_rng(0).normal(0, 4, (50, 3))
+
+
+class Custom(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.last, self.first, self.square, self.run = nn.Linear(5, 2), nn.Linear(3, 5), nn.Linear(5, 5), forward
+        self.register_buffer("mean", torch.tensor([1.0, -2, 30]))
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def around(*middle):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(3, 5), *middle, nn.Linear(5, 2))
+
+
+def trained_norm(**options):
+    norm = nn.BatchNorm1d(5, **options)
+    norm(3 * torch.randn(20, 5) + 1)
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    return norm
+
+
+def assert_same(net, module):
+    expected = module.double().eval()(torch.tensor(X)).detach().numpy()
+    np.testing.assert_allclose(net(X), expected.reshape(len(X), -1), rtol=2e-6, atol=2e-6)
+
+
+ACTIVATIONS = """Tanh() Sigmoid() ReLU() ReLU(inplace=True) ReLU6() LeakyReLU() LeakyReLU(0.3) LeakyReLU(-0.5) ELU()
+ELU(0.4) SELU() CELU(2) Softplus() Softplus(3) Softsign() GELU() GELU('tanh') SiLU() SiLU(True) PReLU() PReLU(5)
+Hardtanh(-0.5,2) Hardsigmoid() LogSigmoid() Identity() Dropout() Flatten()""".split()  # noqa: SIM905
+CHAINS = {name: lambda name=name: around(eval(f"nn.{name}")) for name in ACTIVATIONS}
+CHAINS |= {
+    "one ReLU twice": lambda: around(relu := nn.ReLU(), nn.Linear(5, 5), relu),
+    "one Linear twice": lambda: around(layer := nn.Linear(5, 5, bias=False), nn.Tanh(), layer, nn.Tanh()),
+    "two activations": lambda: around(nn.Tanh(), nn.ReLU()),
+    "norm before": lambda: around(trained_norm(eps=0.1), nn.ReLU(), nn.Dropout()),
+    "norm after": lambda: around(nn.ReLU(), trained_norm(affine=False)),
+    "nested, softmax": lambda: nn.Sequential(around(nn.Tanh()), nn.Softmax(dim=1)),
+    "weight norm": lambda: around(nn.utils.parametrizations.weight_norm(nn.Linear(5, 5)), nn.Tanh()),
+    "custom": lambda: Custom(lambda m, x: 1 - 2 * m.last(F.leaky_relu(m.first((x - m.mean) / 3), 0.2))),
+    "spelt-out SiLU": lambda: Custom(lambda m, x: m.last((h := m.first(x.flip(1))) * torch.sigmoid(h))),
+    "one output": lambda: Custom(lambda m, x: m.last(torch.tanh(m.first(x.view(-1, 3))))[:, 1].exp()),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_chains_predict_the_same(name):
+    module = CHAINS[name]()
+    net = fi.load(module, data=X)
+    assert all(part.training for part in module.modules())
+    assert_same(net, module)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("example_rows", [1, 4])
+@pytest.mark.parametrize("name", [name for name in CHAINS if name != "LogSigmoid()"])
+def test_exported_chains_predict_the_same(name, example_rows, tmp_path):
+    module = CHAINS[name]().eval()
+    torch.onnx.export(module, (torch.ones(example_rows, 3),), tmp_path / "model.onnx", dynamo=False)
+    assert_same(fi.load(tmp_path / "model.onnx"), module)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_dynamo_exporter_and_its_external_data(tmp_path):
+    pytest.importorskip("onnxscript")
+    module = around(trained_norm(), nn.GELU(), nn.Linear(5, 90), nn.SiLU(), nn.Linear(90, 5), nn.ReLU6()).eval()
+    torch.onnx.export(module, (torch.ones(2, 3),), tmp_path / "model.onnx", dynamic_shapes=[{0: "n"}], verbose=False)
+    assert_same(fi.load(tmp_path / "model.onnx"), module)
+
+
+def test_a_hook_counts():
+    module = around(nn.Tanh())
+    module[1].register_forward_hook(lambda _, __, y: 3 * y)
+    assert_same(fi.load(module), module)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: around(nn.LayerNorm(5)), r"layer '1' \(LayerNorm\)"),
+        (lambda: around(nn.Mish()), r"layer '1' \(Mish\)"),
+        (lambda: around(nn.Threshold(1, -3)), r"layer '1' \(Threshold\)"),
+        (lambda: around(nn.Softplus(threshold=1)), "jump"),
+        (lambda: around(nn.Softmax(1)), "softmax"),
+        (lambda: nn.Sequential(around(), nn.LogSoftmax(1)), "end the model with Softmax"),
+        (lambda: nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 2)), r"layer '0' \(Conv2d\)"),
+        (lambda: Custom(lambda m, x: m.last((h := m.first(x).relu()) + m.square(h))), "skip connection"),
+        (lambda: Custom(lambda m, x: m.last(m.first(x) ** 2)), "no known activation"),
+        (lambda: Custom(lambda m, x: m.last(m.first(x if x[0, 0] > 0 else -x))), "not supported"),
+        (lambda: Custom(lambda m, x: m.last(F.dropout(m.first(x), 0.5, training=True))), "disagrees|not supported"),
+        (lambda: Custom(lambda m, x: m.last(m.first(x - x.mean(0)))), "mean"),
+        (lambda: Custom(lambda m, x: (m.first(x), x)), "tuple"),
+    ],
+)
+def test_what_is_not_a_chain_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        fi.load(make())
+
+
+@pytest.mark.parametrize("form", ["dict", ".pt", ".safetensors"])
+def test_weights_with_activations_given(form, tmp_path):
+    from safetensors.torch import save_file
+
+    # Twelve square layers, so that "10" sorts before "2" and the shapes cannot tell.
+    module = around(*[part for _ in range(10) for part in (nn.Tanh(), nn.Linear(5, 5))], nn.LeakyReLU(0.3))
+    source = module.state_dict()
+    if form != "dict":
+        (torch.save if form == ".pt" else save_file)(source, source := tmp_path / f"weights{form}")
+    assert_same(fi.load(source, activations=["tanh"] * 10 + [("leaky_relu", 0.3), "identity"]), module)
+    for too_few in (None, "tanh", ["tanh"]):
+        with pytest.raises(ValueError, match="one for each of its 12 layers"):
+            fi.load(source, activations=too_few)
+
+
+def test_bfloat16_weights(tmp_path):
+    from safetensors.torch import save_file
+
+    module = around(nn.Tanh()).bfloat16()
+    save_file(module.state_dict(), tmp_path / "weights.safetensors")
+    assert_same(fi.load(tmp_path / "weights.safetensors", activations=["tanh", "identity"]), module)
+
+
+def test_an_order_that_cannot_be_told_is_asked_for():
+    module = nn.Sequential(OrderedDict(z=nn.Linear(3, 3), relu=nn.ReLU(), a=nn.Linear(3, 3)))
+    with pytest.raises(ValueError, match="order of its layers"):
+        fi.load(dict(module.state_dict()), activations=["relu", "identity"])
+    assert_same(fi.load(dict(module.state_dict()), activations={"z": "relu", "a": "identity"}), module)
+    normed = around(trained_norm(), nn.ReLU())
+    with pytest.raises(ValueError, match="BatchNorm"):
+        fi.load(normed.state_dict(), activations=["relu", "identity"])
+    assert_same(fi.load(normed.state_dict(), activations={"0": "identity", "1": "relu", "3": "identity"}), normed)
+
+
+def test_a_pickled_module_is_never_opened(tmp_path):
+    torch.save(around(), tmp_path / "model.pt")
+    with pytest.raises(ValueError, match="never run"):
+        fi.load(tmp_path / "model.pt", activations=["relu", "identity"])
