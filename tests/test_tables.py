@@ -136,8 +136,12 @@ def test_parquet_in_and_numbers_read_back_exactly(suffix, dtype):
     y = Y.astype(dtype)
     pd.DataFrame({"cost": y[:, 1], "heat": y[:, 0], "batch": range(60)}).to_parquet("in.parquet")
     assert main(["invert", "named.npz", "in.parquet", "-o", f"out.{suffix}"]) == 0
-    exact = {"float_precision": "round_trip", "sep": "\t" if suffix == "tsv" else ","}
-    table = pd.read_parquet("out.parquet") if suffix == "parquet" else pd.read_csv(f"out.{suffix}", **exact)
+    separator = "\t" if suffix == "tsv" else ","
+    table = (
+        pd.read_parquet("out.parquet")
+        if suffix == "parquet"
+        else pd.read_csv(f"out.{suffix}", sep=separator, engine="pyarrow")
+    )
     np.testing.assert_array_equal(table[["a", "b", "c"]], fi.invert(NET, y).x)
     assert table["batch"].tolist() == list(range(60))
 
