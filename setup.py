@@ -11,7 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("fastinv/_native")
-HEADERS = ["fastinv/include/fastinv.h", *map(str, sorted(NATIVE.rglob("*.hpp")))]
+HEADERS = sorted(map(str, [*Path("fastinv").rglob("*.h"), *NATIVE.rglob("*.hpp")]))
 
 # These come after the user's flags, which would otherwise drop -O3 or change the rounding.
 CORE_FLAGS = ["-std=c++17", "-O3", "-g1", "-fvisibility=hidden", "-fno-fast-math", "-ffp-contract=off"]
@@ -49,7 +49,7 @@ def bridge(name: str) -> Extension:
     return Extension(
         f"fastinv.{name}",
         [f"fastinv/{name}.pyx"],
-        include_dirs=["fastinv/include", numpy.get_include()],
+        include_dirs=["fastinv", "fastinv/include", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=["-O2", "-g1"],
         depends=list(HEADERS),

@@ -98,6 +98,21 @@ def digits() -> Problem:
     )
 
 
+def diabetes(hidden: str) -> Problem:
+    """Disease progression from ten measurements (Efron, Hastie, Johnstone and Tibshirani), from scikit-learn's copy."""
+    from sklearn.datasets import load_diabetes
+
+    x, y = (np.asarray((part - part.mean(axis=0)) / part.std(axis=0)) for part in load_diabetes(return_X_y=True))
+    # Noisy copies keep the network from learning 442 patients by heart.
+    noisy = np.tile(x, (50, 1)) + np.random.default_rng(0).normal(0, 0.5, (50 * len(x), 10))
+    layers = trained(f"diabetes_{hidden}", [10, 32, 32, 1], hidden, "identity", noisy, np.tile(y, 50)[:, None])
+
+    def draw(random: np.random.Generator, n_rows: int) -> Any:
+        return x[random.integers(len(x), size=n_rows)] + random.normal(0, 0.1, (n_rows, 10))
+
+    return Problem(*layers, x.min(axis=0), x.max(axis=0), x, draw)
+
+
 def published(name: str) -> Problem:
     with np.load(PUBLISHED / f"{name}.ref.npz") as reference:
         low, high = reference["lo"].astype(float), reference["hi"].astype(float)
@@ -111,6 +126,8 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "arm_tanh_500": partial(arm, "tanh", [500] * 4),
     "arm_relu_500": partial(arm, "relu", [500] * 4),
     "digits": digits,
+    "diabetes_tanh": partial(diabetes, "tanh"),
+    "diabetes_relu": partial(diabetes, "relu"),
 }
 for _path in sorted(PUBLISHED.glob("*.weights.npz")):
     PROBLEMS[_path.name.split(".")[0]] = partial(published, _path.name.split(".")[0])

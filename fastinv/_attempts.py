@@ -24,20 +24,25 @@ class Attempts:
     def __init__(self, stages: Stages) -> None:
         self._stages, self._options = stages, stages.options
 
-    def early(self, batch: Batch, has_x0: bool) -> int:
+    def early(self, batch: Batch) -> int:
         """The few attempts that solve nearly every row. Returns how many there were."""
         allowed = EASY if self._options.restarts is None else 1 + self._options.restarts
         # Stored Jacobians save each row one evaluation and change no bit, so a few rows are not worth their cost.
         nearest = self._small_table if len(batch) > _FEW_ROWS else self._bare_table
-        first = [(Start.X0, None, 10), (Start.NEAREST, nearest, 5)][not has_x0 :][:allowed]
-        for made, (start, table, patience) in enumerate(first, 1):
-            self._solve(batch, start, table, predicts=True, patience=patience, radius=2.0)
+        made, total = min(1 + batch.has_x0, allowed), min(_EARLY + batch.has_x0, allowed)
+        if batch.has_x0:
+            self.from_x0(batch)
+        if made > batch.has_x0:
+            self._solve(batch, Start.NEAREST, nearest, predicts=True, patience=5, radius=2.0)
             self._solve(batch, Start.NEAR_MISS, most_steps=self._steps(made), within=0)
-        total = min(_EARLY + has_x0, allowed)
-        if total > len(first):
-            self._solve(batch, Start.RANKED, self._small_table, n_attempts=total - len(first), radius=0.5)
+        if total > made:
+            self._solve(batch, Start.RANKED, self._small_table, n_attempts=total - made, radius=0.5)
         self.come_closest(batch, Start.NEAR_MISS, total)
         return total
+
+    def from_x0(self, batch: Batch) -> None:
+        self._solve(batch, Start.X0, predicts=True, patience=10, radius=2.0)
+        self._solve(batch, Start.NEAR_MISS, most_steps=self._steps(1), within=0)
 
     def again(self, batch: Batch, made: int, wanted: int, within: float = np.inf) -> int:
         """Short, patient steps from the large table, up to `wanted` attempts in all. Returns the new total."""
@@ -49,7 +54,7 @@ class Attempts:
 
     def come_closest(self, batch: Batch, start: Start, made: int) -> None:
         """Least squares in float64, which also rescues rows that float32 could not resolve."""
-        n_outputs, steps = self._stages.network.n_outputs, self._steps(made)
+        n_outputs, steps = len(self._stages.goal.tol), self._steps(made)
         within = np.inf if start is Start.BEST else 25 * n_outputs
         self._solve(batch, start, descends=True, most_steps=steps, within=within)
         # tol bounds the largest miss, and the least squares may exceed it where another point does not.
@@ -68,7 +73,8 @@ class Attempts:
             count = 2 * int(np.clip(2e8 / self._stages.row_cost, 32, 256))
             return failures(16 * count) if len(failures(count)) > 0.01 * count else None
 
-        return self._stages.remember("hard", find)
+        # With constraints, the network's own outputs need not be reachable.
+        return None if len(self._options.constraints) else self._stages.remember("hard", find)
 
     def hopeful_distance(self, hard: Floats) -> float:
         """Well past where any reachable target is left by the easy attempts. Further rows are not worth the rest."""
@@ -82,7 +88,7 @@ class Attempts:
     def _rehearse(self, points: Floats, wanted: int) -> tuple[Batch, NDArray[np.bool]]:
         batch, status = self._stages.rehearsal(self._stages.domain.units.outer(points))
         self._stages.screen().run(batch)
-        self.again(batch, self.early(batch, has_x0=False), wanted)
+        self.again(batch, self.early(batch), wanted)
         return batch, status == OPEN
 
     def _solve(self, batch: Batch, start: Start, table: Callable[[], Table] | None = None, **how: Any) -> None:

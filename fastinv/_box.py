@@ -1,15 +1,15 @@
 """Bounds on the inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, frozen, numbers
+from ._arrays import Array, Floats, frozen, numbers
 from ._frames import by_name
-from ._names import input_index
+from ._names import column_index
 from ._network import Network
 
 _Ends = tuple[ArrayLike | None, ArrayLike | None]
@@ -22,6 +22,7 @@ class Box:
 
     low: Array
     high: Array
+    stated: "Box | None" = None  # the ends that the user gave, if the others are the data's
 
     @property
     def is_shared(self) -> bool:
@@ -31,15 +32,15 @@ class Box:
     def is_open(self) -> bool:
         return not (np.isfinite(self.low).any() or np.isfinite(self.high).any())
 
-    def rows(self, chosen: slice | int) -> "Box":
-        return Box(rows_of(self.low, chosen), rows_of(self.high, chosen))
+    def rows(self, chosen: Any) -> "Box":
+        return Box(rows_of(self.low, chosen), rows_of(self.high, chosen), self.stated and self.stated.rows(chosen))
 
     @staticmethod
     def open(n_inputs: int) -> "Box":
         return Box(np.full(n_inputs, -np.inf), np.full(n_inputs, np.inf))
 
 
-def rows_of(values: Array, chosen: slice | int) -> Array:
+def rows_of(values: Array, chosen: Any) -> Array:
     return values if values.ndim == 1 else values[chosen]
 
 
@@ -59,17 +60,28 @@ def per_row(values: ArrayLike, network: Network, n_rows: int | None, what: str) 
     )
 
 
+def per_input(values: Any, network: Network, what: str, otherwise: float) -> Floats:
+    """One number for each input, from a number, a vector, or a dict that may leave some out."""
+    if isinstance(values, Mapping):
+        given = {column_index(key, network.input_names, network.n_inputs, what, "x"): values[key] for key in values}
+        values = [given.get(i, otherwise) for i in range(network.n_inputs)]
+    return frozen(per_row(values, network, 1, what).reshape(-1))
+
+
 def data_box(network: Network) -> Box | None:
     data = network.data
-    return None if data is None else network._remember("box", lambda: Box(data.min(axis=0), data.max(axis=0)))
+    return (
+        None
+        if data is None
+        else network._remember("box", lambda: Box(data.min(axis=0), data.max(axis=0), Box.open(network.n_inputs)))
+    )
 
 
-def _from_names(bounds: Mapping[Any, Any], network: Network) -> tuple[Array, Array]:
+def _from_names(bounds: Mapping[Any, Any], network: Network, default: Box) -> tuple[Array, Array]:
     """What is left out keeps its default, unless that would contradict the end that is given."""
-    default = data_box(network) or Box.open(network.n_inputs)
     lows, highs = list(default.low), list(default.high)
     for key, ends in bounds.items():
-        i = input_index(key, network.input_names, network.n_inputs, "bounds")
+        i = column_index(key, network.input_names, network.n_inputs, "bounds", "x")
         if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
             raise ValueError(f"the bounds of {key!r} must be a pair (lower, upper), not {ends!r}")
         low, high = (None if end is None else numbers(end, f"the bounds of {key!r}") for end in ends)
@@ -84,7 +96,10 @@ def _from_names(bounds: Mapping[Any, Any], network: Network) -> tuple[Array, Arr
 
 def parse_bounds(bounds: Any, network: Network, n_rows: int | None) -> Box:
     if isinstance(bounds, Mapping):
-        bounds = _from_names(bounds, network)
+        stated = parse_bounds(_from_names(bounds, network, Box.open(network.n_inputs)), network, n_rows)
+        if (default := data_box(network)) is None:
+            return stated
+        return replace(parse_bounds(_from_names(bounds, network, default), network, n_rows), stated=stated)
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = bounds.lb, bounds.ub
     if isinstance(bounds, str) or not hasattr(bounds, "__len__") or len(bounds) != 2:
@@ -95,13 +110,15 @@ def parse_bounds(bounds: Any, network: Network, n_rows: int | None) -> Box:
             side = [end if value is None else value for value in side]
         values = per_row(end if side is None else side, network, n_rows, f"the {name} bound")
         sides.append(frozen(values) if values.ndim == 1 else values)
-    box = Box(*sides)
+    box = Box(sides[0], sides[1])
     if box.is_shared:
-        empty = ~((box.low <= box.high) & (box.low < np.inf) & (box.high > -np.inf))
-        if empty.any():
-            i = int(empty.argmax())
-            label = repr(network.input_names[i]) if network.input_names else i
-            raise ValueError(
-                f"no value of input {label} lies within its bounds: lower {box.low[i]}, upper {box.high[i]}"
-            )
+        require_room(box, network, "its bounds")
     return box
+
+
+def require_room(box: Box, network: Network, what: str) -> None:
+    empty = ~((box.low <= box.high) & (box.low < np.inf) & (box.high > -np.inf))
+    if empty.any():
+        i = int(empty.argmax())
+        label = repr(network.input_names[i]) if network.input_names else i
+        raise ValueError(f"no value of input {label} lies within {what}: lower {box.low[i]}, upper {box.high[i]}")

@@ -1,8 +1,8 @@
-# The declarations of include/fastinv.h.
+# The declarations of _native/core.h.
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t, uint64_t
 
 
-cdef extern from "fastinv.h" nogil:
+cdef extern from "_native/core.h" nogil:
     ctypedef enum fastinv_error:
         FASTINV_OK
         FASTINV_BAD_ARGUMENT
@@ -17,6 +17,9 @@ cdef extern from "fastinv.h" nogil:
         FASTINV_JACOBIANS
 
     ctypedef enum fastinv_start:
+        pass
+
+    ctypedef enum fastinv_cost_kind:
         pass
 
     ctypedef struct fastinv_isa
@@ -72,11 +75,15 @@ cdef extern from "fastinv.h" nogil:
         const double *tol
         const double *low
         const double *high
+        size_t n_constraints
+        const double *matrix
+        const double *least
+        const double *most
 
     ctypedef struct fastinv_batch:
         size_t n_rows
         const void *targets
-        fastinv_per_row low, high, x0
+        fastinv_per_row least, most, low, high, x0, near
         void *x
         uint8_t *status
         double *residual
@@ -85,6 +92,7 @@ cdef extern from "fastinv.h" nogil:
         double *distance
         fastinv_proof *proof
         int (*interrupted)(void *) noexcept nogil
+        int (*cost)(void *, size_t, const double *, double *, double *) noexcept nogil
         void *context
 
     ctypedef struct fastinv_model:
@@ -92,6 +100,17 @@ cdef extern from "fastinv.h" nogil:
         fastinv_scaling units
         int units_are_guessed, after_activation
         const double *weights
+        const double *centre
+        fastinv_layer constraints
+
+    ctypedef struct fastinv_cost:
+        fastinv_cost_kind kind
+        const double *weights
+        size_t n_rows
+        const double *rows
+        size_t output
+        double sign, floor
+        uint32_t max_iter
 
     ctypedef struct fastinv_search:
         fastinv_start start
@@ -137,6 +156,9 @@ cdef extern from "fastinv.h" nogil:
     void fastinv_table_free(fastinv_table *)
     fastinv_error fastinv_solver_create(
         const fastinv_goal *, const fastinv_model *, const fastinv_search *, fastinv_stage **
+    )
+    fastinv_error fastinv_descent_create(
+        const fastinv_goal *, const fastinv_model *, const fastinv_cost *, fastinv_stage **
     )
     fastinv_error fastinv_prover_create(const fastinv_goal *, const fastinv_prover_spec *, fastinv_stage **)
     void fastinv_stage_free(fastinv_stage *)

@@ -67,12 +67,13 @@ def by_name(values: Any, names: Sequence[str] | None, width: int, what: str) -> 
     return values
 
 
-def beside(given: Any, columns: dict[str, NDArray[Any]]) -> Any:
-    """The frame `given`, if it is one, with these columns after its own."""
+def beside(given: Any, rows: NDArray[Any], columns: dict[str, NDArray[Any]]) -> Any:
+    """These rows of the frame `given`, if it is one, with the columns after its own."""
     if not is_frame(given):
         import pandas
 
         return pandas.DataFrame(columns)
+    given = given[rows] if _library(given) == "polars" else given.iloc[rows]
     labels = list(given.columns)
     unique = made_unique(map(str, labels), columns, "_given")
     kept = [label if str(label) == name else name for label, name in zip(labels, unique, strict=True)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ._arrays import DType, Floats
 from ._box import Box
+from ._constraints import Constraints
 from ._kernels import PackedNetwork
 
 
@@ -13,5 +14,6 @@ class Goal:
 
     dtype: DType
     network: PackedNetwork
-    tol: Floats
+    tol: Floats  # the outputs', then the constraints'
     box: Box
+    constraints: Constraints

@@ -1,26 +1,32 @@
 """The public entry to inversion."""
 
 import threading
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, DType, as_rows, working_dtype
-from ._box import Bounds, Box, parse_bounds, per_row, rows_of
+from ._arrays import FLOAT64, DType, as_rows, working_dtype
+from ._box import Bounds, parse_bounds
+from ._choose import choose
+from ._constraints import parse_constraints
+from ._cost import parse_cost, parse_metric
+from ._grid import parse_grid
 from ._kernels import Answers, Batch
-from ._network import Network
+from ._network import Network, require_network
 from ._options import Options, checked_tol
 from ._plan import Plan
+from ._pose import pose, require_possible
+from ._problem import Problem
 from ._progress import Progress
 from ._result import Result
+from ._targets import Ranges
 from ._threads import checked_threads, run_chunks, runs_inline
 
-
-def _require_network(net: object) -> None:
-    if not isinstance(net, Network):
-        raise TypeError(f"expected a fastinv.Network, not {type(net).__name__}; convert it with fastinv.load")
+# About what lowering a cost takes, in searches for an inverse.
+_SEARCHES_PER_DESCENT = 16
 
 
 class Inverter:
@@ -40,6 +46,14 @@ class Inverter:
         threads: The most threads to use. By default, every CPU that the process may use.
         seed: Picks the starting points.
         progress: Draws a bar on standard error.
+        fixed: Inputs to hold: names or positions, which keep their values in `near` or `x0`; or a dict of values.
+        metric: For the distance to `near`: a weight for each input's squared, standardised change, or "mahalanobis".
+        cost: A price for each input, or a function from rows of inputs to their costs and gradients.
+        maximize, minimize: An output, by name or position, to make as large or as small as possible.
+        starts: How many local searches for the least cost. By default, as many as a row seems to need.
+        constraints: A list of pairs `(coefficients, wanted)`, where `wanted` is a number or a range.
+        step: Inputs must be whole multiples of this: a number, a vector with 0 for none, or a dict.
+        max_changes: The most inputs that may differ from `near`.
     """
 
     def __init__(
@@ -57,8 +71,17 @@ class Inverter:
         threads: int | None = None,
         seed: int = 0,
         progress: bool = False,
+        fixed: Any = None,
+        metric: Any = None,
+        cost: Any = None,
+        maximize: str | int | None = None,
+        minimize: str | int | None = None,
+        starts: int | None = None,
+        constraints: Any = None,
+        step: Any = None,
+        max_changes: int | None = None,
     ) -> None:
-        _require_network(net)
+        require_network(net)
         self._network, self._n_inputs, self._n_outputs = net, net.n_inputs, net.n_outputs
         self._options = Options(
             method=method,
@@ -69,6 +92,16 @@ class Inverter:
             restarts=restarts,
             proof_budget=proof_budget,
             seed=seed,
+            constraints=parse_constraints(constraints, net),
+            cost=parse_cost(cost, maximize, minimize, net),
+            distance=parse_metric(metric, net),
+            starts=starts,
+            grid=parse_grid(step, net),
+            max_changes=max_changes,
+        )
+        self._fixed, self._has_metric = fixed, metric is not None
+        self._is_plain = all(
+            option is None for option in (fixed, metric, cost, maximize, minimize, constraints, step, max_changes)
         )
         self._bounds = None if bounds is None else parse_bounds(bounds, net, None)
         if self._bounds and not self._bounds.is_shared:
@@ -76,87 +109,144 @@ class Inverter:
         self._threads = checked_threads(threads)
         # The command line puts its own bar here, which spans many calls.
         self._progress: bool | Progress = bool(progress)
-        self._plans: dict[DType, Plan] = {}
+        self._plans: dict[DType | tuple[DType, DType], Plan] = {}
 
     def __call__(
         self,
-        targets: ArrayLike,
+        targets: Any,
         *,
         x0: ArrayLike | None = None,
         bounds: Bounds | None = None,
+        near: ArrayLike | None = None,
+        fixed: Any = None,
         out: Result | None = None,
     ) -> Result:
-        """Inverts `targets`: rows of outputs, or one vector. The work runs in float32 if they are, else in float64.
+        """Inverts `targets`. The work runs in float32 if they are, else in float64.
 
         Args:
-            x0: The first start, for all rows or for each. It is moved into the bounds.
-            bounds: For all rows or for each; they replace the inverter's for this call.
+            targets: Rows of outputs, or one vector; a range, such as `at_least(y)`; a dict of values or ranges for
+                some of the outputs; or None.
+            x0: The first start. It is moved into the bounds.
+            bounds, fixed: They replace the inverter's for this call.
+            near: Asks for the inverse nearest to this point, unless the inverter has another cost.
             out: An earlier result of the same shape and dtype, to overwrite and return.
+
+        Each of `targets`, `x0`, `bounds`, `near` and `fixed` may hold one row for all, or one for each.
         """
-        rows, single = as_rows(targets, self._n_outputs, "targets", "outputs", self._network.output_names)
-        dtype, n_rows = working_dtype(rows), len(rows)
-        plan = self._plans.get(dtype) or self._plans.setdefault(
-            dtype, Plan(self._network, self._bounds, self._options, dtype)
+        if (
+            type(targets) is np.ndarray
+            and self._is_plain
+            and x0 is near is fixed is None
+            and bounds is None
+            and out is None
+        ):
+            # A control loop's call, where every tenth of a microsecond shows.
+            rows, single = as_rows(targets, self._n_outputs, "targets", "outputs")
+            n_rows, dtype = len(rows), working_dtype(rows)
+            plan = self._plans.get(dtype)
+            if plan and not self._progress and runs_inline(n_rows, plan.row_cost):
+                answers = Answers(n_rows, self._n_inputs, dtype)
+                answers.keep(plan.keeps_residuals, plan.searches)
+                plan.run(Batch(rows, answers, 0, None))
+                return Result(answers, plan, rows, None, () if single else (n_rows,))
+
+        plan, problem, shape = self._pose(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
+        result = Result._empty(plan, problem, targets, shape, out)
+
+        def work(chunk: slice, part: Problem) -> None:
+            if result._costs is None and not plan.options.is_discrete:
+                plan.run(part.batch(result._answers, chunk.start))
+            else:
+                choose(plan, part, plan.options.starts).write(result._answers, result._costs, chunk)
+
+        self._run(plan, problem, work)
+        return result
+
+    def _plan(self, dtype: DType, resolution: DType) -> Plan:
+        key = dtype if dtype == resolution else (dtype, resolution)
+        return self._plans.get(key) or self._plans.setdefault(
+            key, Plan(self._network, self._bounds, self._options, dtype, resolution)
         )
-        box = None if bounds is None else parse_bounds(bounds, self._network, n_rows)
-        starts = None if x0 is None else per_row(x0, self._network, n_rows, "x0")
-        if starts is not None and not plan.searches:
-            raise ValueError("the closed form has no start; leave out x0, or use method='auto'")
-        if out is None:
-            out = Result(Answers(n_rows, self._n_inputs, dtype), plan, targets, rows, box, single)
-        else:
-            self._check_reusable(out, dtype, rows, box)
-            if starts is not None and np.may_share_memory(starts, out._answers.x):
-                starts = starts.copy()
-            Result.__init__(out, out._answers, plan, targets, rows, box, single)
-        answers = out._answers
-        answers.keep(plan.keeps_residuals, plan.searches)
-        if box is None and starts is None and not self._progress and runs_inline(n_rows, plan.row_cost):
-            plan.run(Batch(rows, answers, 0, None), False, False)
-        else:
-            self._run(plan, rows, answers, box, starts)
-        return out
 
-    def _run(self, plan: Plan, rows: Array, answers: Answers, box: Box | None, starts: Array | None) -> None:
-        abandoned = threading.Event() if plan.searches else None
-        bar = Progress(len(rows)) if self._progress is True else nullcontext(self._progress)
+    def _pose(
+        self, targets: Any, *, fixed: Any, needs_search: bool = False, follows: bool = False, **per_row: Any
+    ) -> tuple[Plan, Problem, tuple[int, ...]]:
+        options = self._options
+        problem, shape = pose(self._network, targets, fixed=self._fixed if fixed is None else fixed, **per_row)
+        has_origin = problem.near is not None or (follows and (problem.x0 is not None or options.max_changes is None))
+        if not has_origin and (self._has_metric or options.max_changes is not None):
+            raise ValueError("metric and max_changes measure from a point; pass it as near")
+        if targets is None and not (options.cost or has_origin):
+            raise ValueError("there are no targets; pass some, or name an output to maximize or minimize")
+        is_range = isinstance(problem.wanted, Ranges)
+        if not options.searches and (
+            needs_search or is_range or problem.x0 is not None or has_origin or problem.fixed or not self._is_plain
+        ):
+            raise ValueError(
+                "the closed form has no start, range, cost or constraint; leave those out, or use method='auto'"
+            )
+        resolution = problem.wanted.dtype if isinstance(problem.wanted, Ranges) else working_dtype(problem.wanted)
+        # float32 could not return these values bit for bit.
+        is_fine = options.is_discrete or any(values.dtype == FLOAT64 for values in problem.fixed.values())
+        plan = self._plan(FLOAT64 if is_fine else resolution, resolution)
+        if problem.fixed or not self._is_plain:
+            require_possible(plan, problem)
+        return plan, problem, shape
 
-        def work(chunk: slice) -> None:
-            batch = Batch(rows[chunk], answers, chunk.start, abandoned)
-            if box:
-                batch.set_bounds(rows_of(box.low, chunk), rows_of(box.high, chunk))
-            if starts is not None:
-                batch.set_x0(rows_of(starts, chunk))
-            plan.run(batch, starts is not None, box is not None)
-            if isinstance(progress, Progress):
+    def _bar(self, n_rows: int) -> AbstractContextManager[Progress | None]:
+        return Progress(n_rows) if self._progress is True else nullcontext(self._progress or None)
+
+    def _run(
+        self,
+        plan: Plan,
+        problem: Problem,
+        work: Callable[[slice, Problem], None],
+        repeats: int = 1,
+        shows_progress: bool = True,
+    ) -> None:
+        """Calls `work` on chunks of the rows, each with its part of the problem, settled."""
+        abandoned, n_rows = threading.Event() if plan.searches else None, problem.n_rows
+
+        def run_chunk(chunk: slice) -> None:
+            part = problem[chunk].settled(plan.box, plan.options.grid)
+            part.abandoned = abandoned
+            work(chunk, part)
+            if progress:
                 progress.advance(chunk.stop - chunk.start)
 
-        width = self._n_outputs + self._n_inputs * (2 * (box is not None) + (starts is not None))
-        with bar as progress:
-            if runs_inline(len(rows), plan.row_cost):
-                work(slice(0, len(rows)))
-            else:
-                run_chunks(work, len(rows), plan.row_cost, width, self._threads, abandoned)
+        cost = plan.options.cost_of(problem.near is not None)
+        row_cost = repeats * plan.row_cost * (_SEARCHES_PER_DESCENT if cost else 1)
+        width = repeats * (
+            self._n_outputs + self._n_inputs * (len(problem.arrays()) - 1 + 3 * (repeats > 1 or cost is not None))
+        )
+        with self._bar(n_rows) if shows_progress else nullcontext() as progress:
+            if not runs_inline(n_rows, row_cost):
+                run_chunks(run_chunk, n_rows, row_cost, width, self._threads, abandoned)
+            elif n_rows:
+                run_chunk(slice(0, n_rows))
 
-    def _check_reusable(self, out: Result, dtype: DType, targets: Array, box: Box | None) -> None:
-        if not isinstance(out, Result):
-            raise TypeError(f"out must be an earlier Result, not {type(out).__name__}")
-        x, shape = out._answers.x, (len(targets), self._n_inputs)
-        if x.shape != shape or x.dtype != dtype:
-            raise ValueError(f"out holds {x.dtype} inputs of shape {x.shape}, but this call gives {dtype} and {shape}")
-        if any(np.may_share_memory(x, given) for given in ([targets, box.low, box.high] if box else [targets])):
-            raise ValueError("the targets or bounds are part of out, which would overwrite them; pass a copy")
+
+def for_one_call(net: Network, bounds: Bounds | None, options: dict[str, Any]) -> tuple[Inverter, Bounds | None]:
+    """An inverter that has the bounds if all rows share them, and the bounds that are left for its call."""
+    require_network(net)
+    if bounds is None or parse_bounds(bounds, net, None).is_shared:
+        return Inverter(net, bounds=bounds, **options), None
+    return Inverter(net, **options), bounds
 
 
 def invert(
-    net: Network, targets: ArrayLike, *, x0: ArrayLike | None = None, bounds: Bounds | None = None, **options: Any
+    net: Network,
+    targets: Any = None,
+    *,
+    x0: ArrayLike | None = None,
+    bounds: Bounds | None = None,
+    near: ArrayLike | None = None,
+    fixed: Any = None,
+    **options: Any,
 ) -> Result:
     """Finds, for each target, an input for which `net` gives it, or says why there is none.
 
-    `x0` and `bounds` may hold one row per target. The other options are those of `Inverter`.
+    The arguments are those of `Inverter` and of its call.
     """
-    _require_network(net)
-    box = None if bounds is None else parse_bounds(bounds, net, None)
-    if box is None or box.is_shared:
-        return Inverter(net, bounds=bounds, **options)(targets, x0=x0)
-    return Inverter(net, **options)(targets, x0=x0, bounds=bounds)
+    inverter, bounds = for_one_call(net, bounds, options)
+    return inverter(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import Event
 
 import numpy as np
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from ._activations import Activation
 from ._arrays import Array, DType, Floats
+from ._cost import CoreCost
 from ._goal import Goal
 from ._layers import Layer, Scaling
 from ._search import Model, Search
@@ -35,10 +36,18 @@ class Answers:
 class Batch:
     proof_nodes: int
     distances: Floats
-    def __init__(self, targets: Array, answers: Answers, first: int, abandoned: Event | None) -> None: ...
+    has_points: bool
+    has_x0: bool
+    has_near: bool
+    has_bounds: bool
+    def __init__(
+        self, wanted: Array | tuple[Array, Array], answers: Answers, first: int, abandoned: Event | None
+    ) -> None: ...
     def __len__(self) -> int: ...
     def set_bounds(self, low: Array, high: Array) -> None: ...
     def set_x0(self, x0: Array) -> None: ...
+    def set_near(self, near: Array) -> None: ...
+    def set_cost(self, function: Callable[[Floats], tuple[Floats, Floats]]) -> None: ...
     def record_proof(self, box: Floats, splits: NDArray[np.int32], directions: Floats) -> None: ...
     def has_rows(self, status: int) -> bool: ...
 
@@ -54,6 +63,8 @@ class Stage:
     def repair(goal: Goal, layers: Sequence[Layer], steps: Sequence[Layer]) -> Stage: ...
     @staticmethod
     def solver(goal: Goal, model: Model, search: Search, table: Table | None) -> Stage: ...
+    @staticmethod
+    def descent(goal: Goal, model: Model, cost: CoreCost, max_iter: int) -> Stage: ...
     @staticmethod
     def prover(
         goal: Goal, layers: Sequence[Layer], weights: Floats, budget: int, reach: float, shift: float

@@ -14,6 +14,13 @@ cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum
     return padded[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
+cdef cnp.ndarray copy_of(const double *values, cnp.npy_intp count):
+    cdef cnp.ndarray array = cnp.PyArray_EMPTY(1, &count, cnp.NPY_FLOAT64, 0)
+    if count:
+        memcpy(cnp.PyArray_DATA(array), values, count * sizeof(double))
+    return array
+
+
 cdef class Answers:
     """The arrays that stages fill. Those that a plan would not write are None."""
 
@@ -67,8 +74,16 @@ cdef int interrupted(void *context) noexcept nogil:
     return watch.stopped
 
 
+cdef int ask_cost(void *context, size_t n_points, const double *x, double *costs, double *gradients) noexcept nogil:
+    with gil:
+        return (<Batch>(<Watch *>context).batch).ask_cost(n_points, x, costs, gradients)
+
+
 cdef class Batch:
-    """Targets on their way through the stages, into the rows of `answers` from `first` on."""
+    """Rows on their way through the stages, into those of `answers` from `first` on.
+
+    `targets` is an array of points, or a pair with the lower and upper ends of ranges.
+    """
 
     cdef core.fastinv_batch rows
     cdef core.fastinv_proof proof
@@ -76,17 +91,24 @@ cdef class Batch:
     cdef size_t n_inputs, n_outputs
     cdef int typenum
     cdef list borrowed
-    cdef object abandoned, error
+    cdef object abandoned, error, cost_function
 
-    def __cinit__(self, cnp.ndarray targets not None, Answers answers not None, size_t first, abandoned):
+    def __cinit__(self, wanted, Answers answers not None, size_t first, abandoned):
         cdef size_t total = len(answers.status)
+        cdef bint are_ranges = type(wanted) is tuple
+        cdef cnp.ndarray targets = <cnp.ndarray?>(wanted[0] if are_ranges else wanted)
         self.rows.n_rows, self.typenum = len(targets), cnp.PyArray_TYPE(answers.x)
         if first + self.rows.n_rows > total or cnp.PyArray_NDIM(targets) != 2 or cnp.PyArray_NDIM(answers.x) != 2:
             raise ValueError("the targets do not fit the answers")
         self.n_inputs, self.n_outputs = cnp.PyArray_DIM(answers.x, 1), cnp.PyArray_DIM(targets, 1)
-        targets = readable(targets, self.typenum)
-        self.borrowed, self.abandoned = [targets, answers.x, answers.status, answers.layer], abandoned
-        self.rows.targets = cnp.PyArray_DATA(targets)
+        self.borrowed, self.abandoned = [answers.x, answers.status, answers.layer], abandoned
+        if are_ranges:
+            self.rows.least = self.per_row(targets, self.n_outputs)
+            self.rows.most = self.per_row(wanted[1], self.n_outputs)
+        else:
+            targets = readable(targets, self.typenum)
+            self.borrowed.append(targets)
+            self.rows.targets = cnp.PyArray_DATA(targets)
         cdef char *x = data_of(answers.x, self.typenum, total * self.n_inputs)
         self.rows.x = x + first * self.n_inputs * cnp.PyArray_ITEMSIZE(answers.x)
         self.rows.status = <uint8_t *>data_of(answers.status, cnp.NPY_UINT8, total) + first
@@ -99,7 +121,7 @@ cdef class Batch:
             self.rows.trace = <core.fastinv_trace *>data_of(answers.trace, cnp.NPY_UINT64, total) + first
             self.rows.distance = <double *>allocate((1 + self.rows.n_rows) * sizeof(double))
         self.watch.batch = <void *>self
-        self.rows.interrupted, self.rows.context = interrupted, &self.watch
+        self.rows.interrupted, self.rows.cost, self.rows.context = interrupted, ask_cost, &self.watch
 
     def __dealloc__(self):
         free(self.rows.distance)
@@ -107,18 +129,41 @@ cdef class Batch:
     def __len__(self):
         return self.rows.n_rows
 
-    cdef core.fastinv_per_row per_row(self, cnp.ndarray values) except *:
+    cdef core.fastinv_per_row per_row(self, cnp.ndarray values, size_t width) except *:
         cdef bint shared = cnp.PyArray_NDIM(values) == 1
         values = readable(values, cnp.NPY_FLOAT64)
         self.borrowed.append(values)
-        cdef size_t size = self.n_inputs * (1 if shared else self.rows.n_rows)
-        return core.fastinv_per_row(doubles(values, size), 0 if shared else self.n_inputs)
+        cdef size_t size = width * (1 if shared else self.rows.n_rows)
+        return core.fastinv_per_row(doubles(values, size), 0 if shared else width)
 
     def set_bounds(self, cnp.ndarray low not None, cnp.ndarray high not None):
-        self.rows.low, self.rows.high = self.per_row(low), self.per_row(high)
+        self.rows.low, self.rows.high = self.per_row(low, self.n_inputs), self.per_row(high, self.n_inputs)
 
     def set_x0(self, cnp.ndarray x0 not None):
-        self.rows.x0 = self.per_row(x0)
+        self.rows.x0 = self.per_row(x0, self.n_inputs)
+
+    def set_near(self, cnp.ndarray near not None):
+        self.rows.near = self.per_row(near, self.n_inputs)
+
+    def set_cost(self, function):
+        """From rows of inputs to their costs and gradients, as contiguous float64 arrays."""
+        self.cost_function = function
+
+    @property
+    def has_points(self):
+        return self.rows.targets != NULL
+
+    @property
+    def has_x0(self):
+        return self.rows.x0.values != NULL
+
+    @property
+    def has_near(self):
+        return self.rows.near.values != NULL
+
+    @property
+    def has_bounds(self):
+        return self.rows.low.values != NULL
 
     def record_proof(self, cnp.ndarray box not None, cnp.ndarray splits not None, cnp.ndarray directions not None):
         if self.rows.n_rows != 1:
@@ -136,10 +181,22 @@ cdef class Batch:
 
     @property
     def distances(self):
-        return np.array([self.rows.distance[row] for row in range(self.rows.n_rows if self.rows.distance else 0)])
+        """Meaningful for the rows that are open or unreachable."""
+        return copy_of(self.rows.distance, self.rows.n_rows if self.rows.distance else 0)
 
     def has_rows(self, int status):
         return not self.watch.stopped and memchr(self.rows.status, status, self.rows.n_rows) != NULL
+
+    cdef int ask_cost(self, size_t n_points, const double *x, double *costs, double *gradients) noexcept:
+        cdef size_t size = n_points * self.n_inputs
+        try:
+            values, slopes = self.cost_function(copy_of(x, size).reshape(n_points, -1))
+            memcpy(costs, doubles(values, n_points), n_points * sizeof(double))
+            memcpy(gradients, doubles(slopes, size), size * sizeof(double))
+            return 0
+        except BaseException as error:
+            self.error = error
+            return 1
 
     cdef bint should_stop(self) noexcept:
         try:

@@ -3,12 +3,15 @@
 
 cdef core.fastinv_model to_model(model) except *:
     cdef PackedNetwork network = <PackedNetwork?>model.network
+    cdef size_t width = network.n_outputs + len(model.constraints.bias)
     return core.fastinv_model(
         network.handle,
         to_scaling(model.units, network.n_inputs),
         model.units_are_guessed,
         model.after_activation,
-        doubles(model.weights, network.n_outputs),
+        doubles(model.weights, width),
+        doubles(model.centre, width),
+        to_layer(model.constraints),
     )
 
 
@@ -45,18 +48,23 @@ cdef class Stage:
     cdef core.fastinv_goal goal
     cdef PackedNetwork network
     cdef int typenum
-    cdef bint needs_residual, needs_trace
+    cdef bint needs_residual, needs_trace, needs_points
     cdef object borrowed
 
     def __cinit__(self, goal):
         self.network, self.typenum = <PackedNetwork?>goal.network, goal.dtype.num
         self.needs_residual = self.needs_trace = True
+        cdef size_t n_constraints = len(goal.constraints.least)
         self.goal = core.fastinv_goal(
             to_dtype(self.typenum),
             self.network.handle,
-            doubles(goal.tol, self.network.n_outputs),
+            doubles(goal.tol, self.network.n_outputs + n_constraints),
             doubles(goal.box.low, self.network.n_inputs),
             doubles(goal.box.high, self.network.n_inputs),
+            n_constraints,
+            doubles(goal.constraints.matrix, n_constraints * self.network.n_inputs),
+            doubles(goal.constraints.least, n_constraints),
+            doubles(goal.constraints.most, n_constraints),
         )
 
     def __dealloc__(self):
@@ -66,7 +74,7 @@ cdef class Stage:
     def closed_form(goal, steps, bint checked):
         cdef Stage stage = Stage(goal)
         cdef vector[core.fastinv_inverse_step] back = to_steps(steps)
-        stage.needs_residual, stage.needs_trace = checked, False
+        stage.needs_residual, stage.needs_trace, stage.needs_points = checked, False, True
         check(core.fastinv_closed_form_create(&stage.goal, back.size(), back.data(), checked, &stage.handle))
         return stage
 
@@ -79,6 +87,7 @@ cdef class Stage:
     @staticmethod
     def repair(goal, layers, steps):
         cdef Stage stage = Stage(goal)
+        stage.needs_points = True
         cdef vector[core.fastinv_layer] upper = to_layers(layers)
         cdef vector[core.fastinv_inverse_step] back = to_steps(steps)
         check(
@@ -104,6 +113,25 @@ cdef class Stage:
         return stage
 
     @staticmethod
+    def descent(goal, model, cost, max_iter):
+        cdef Stage stage = Stage(goal)
+        cdef core.fastinv_model converted = to_model(model)
+        cdef size_t n_inputs = stage.network.n_inputs, n_rows = len(cost.rows)
+        cdef core.fastinv_cost spec = core.fastinv_cost(
+            cost.kind,
+            doubles(cost.weights, n_inputs),
+            n_rows,
+            doubles(cost.rows, n_rows * n_inputs),
+            cost.output,
+            cost.sign,
+            cost.floor,
+            max_iter,
+        )
+        stage.borrowed = model
+        check(core.fastinv_descent_create(&stage.goal, &converted, &spec, &stage.handle))
+        return stage
+
+    @staticmethod
     def prover(goal, layers, cnp.ndarray weights, size_t budget, double reach, double shift):
         cdef Stage stage = Stage(goal)
         cdef vector[core.fastinv_layer] own = to_layers(layers)
@@ -120,6 +148,7 @@ cdef class Stage:
             or batch.n_inputs != self.network.n_inputs
             or batch.n_outputs != self.network.n_outputs
             or (self.needs_residual and not batch.rows.residual)
+            or (self.needs_points and not batch.rows.targets)
             or (self.needs_trace and not batch.rows.trace)
         ):
             raise ValueError("the batch does not fit the stage")

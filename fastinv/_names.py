@@ -30,13 +30,13 @@ def find_columns(available: Sequence[str], wanted: Sequence[str], where: str) ->
     return [places[0] for places in found]
 
 
-def input_index(key: object, names: Sequence[str] | None, n_inputs: int, where: str) -> int:
-    """`key` is a name, or a position from 0. Inputs without names answer to x0, x1 and so on."""
+def column_index(key: object, names: Sequence[str] | None, width: int, where: str, letter: str) -> int:
+    """`key` is a name, or a position from 0. Columns without names answer to the letter and their position."""
     if isinstance(key, str):
-        return find_columns(names or numbered("x", n_inputs), [key], where)[0]
-    if isinstance(key, bool) or not hasattr(key, "__index__") or not -n_inputs <= key.__index__() < n_inputs:
-        raise ValueError(f"{where}: {key!r} is neither a name nor a position from 0 to {n_inputs - 1}")
-    return int(key.__index__() % n_inputs)
+        return find_columns(names or numbered(letter, width), [key], where)[0]
+    if isinstance(key, bool) or not hasattr(key, "__index__") or not -width <= key.__index__() < width:
+        raise ValueError(f"{where}: {key!r} is neither a name nor a position from 0 to {width - 1}")
+    return int(key.__index__() % width)
 
 
 def numbered(letter: str, count: int) -> list[str]:

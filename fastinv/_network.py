@@ -13,6 +13,7 @@ from ._activations import ActivationSpec
 from ._arrays import Array, DType, Floats, as_rows, frozen, require_finite, working_dtype
 from ._atomic import FilePath
 from ._layers import Layer, Scaling, checked_layers, checked_names
+from ._names import numbered
 from ._threads import checked_threads, run_chunks, runs_inline
 
 MAX_DATA_VALUES = 2**28
@@ -59,6 +60,14 @@ class Network:
     @property
     def n_outputs(self) -> int:
         return len(self._output.scale)
+
+    @property
+    def _input_labels(self) -> list[str]:
+        return list(self.input_names or numbered("x", self.n_inputs))
+
+    @property
+    def _output_labels(self) -> list[str]:
+        return list(self.output_names or numbered("y", self.n_outputs))
 
     def with_scaling(
         self,
@@ -175,3 +184,8 @@ class Network:
         else:
             run_chunks(lambda chunk: packed.run(rows[chunk], out[chunk]), len(rows), cost, self.n_inputs, threads)
         return out[0] if single else out
+
+
+def require_network(net: object) -> None:
+    if not isinstance(net, Network):
+        raise TypeError(f"expected a fastinv.Network, not {type(net).__name__}; convert it with fastinv.load")

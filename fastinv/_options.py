@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from ._arrays import Floats, per_column, whole_number
+from ._constraints import Constraints
+from ._cost import Cost, Distance
+from ._grid import Grid
 
 METHODS = ("auto", "closed_form", "iterative")
 
@@ -20,6 +23,12 @@ class Options:
     restarts: int | None
     proof_budget: int
     seed: int
+    constraints: Constraints
+    cost: Cost | None
+    distance: Distance
+    starts: int | None
+    grid: Grid | None
+    max_changes: int | None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -30,10 +39,19 @@ class Options:
         whole_number(self.restarts or 0, "restarts", 0, 10**6)
         whole_number(self.proof_budget, "proof_budget", 0, 10**6)
         whole_number(self.seed, "seed", 0, 2**64 - 1)
+        whole_number(1 if self.starts is None else self.starts, "starts", 1, 10**4)
+        whole_number(self.max_changes or 0, "max_changes", 0)
 
     @property
     def searches(self) -> bool:
         return self.method != "closed_form"
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.grid is not None or self.max_changes is not None
+
+    def cost_of(self, has_near: bool) -> Cost | None:
+        return self.cost or (self.distance if has_near else None)
 
 
 def checked_tol(tol: ArrayLike | None, n_outputs: int) -> Floats | None:

@@ -21,10 +21,11 @@ _FEW_BOXES, _SOME_BOXES = 4, 32
 
 
 class Plan:
-    def __init__(self, network: Network, bounds: Box | None, options: Options, dtype: DType) -> None:
+    def __init__(self, network: Network, bounds: Box | None, options: Options, dtype: DType, resolution: DType) -> None:
         self.network, self._bounds, self.options, self.dtype = network, bounds, options, dtype
-        self.stages = Stages(network, bounds, options, dtype)
-        self.tol, self.box, self.row_cost = self.stages.goal.tol, self.stages.goal.box, self.stages.row_cost
+        self.stages = Stages(network, bounds, options, dtype, resolution)
+        self._resolution, self.last_checked = resolution, b""
+        self.tol, self.box, self.row_cost = self.stages.tol, self.stages.goal.box, self.stages.row_cost
         self.searches = options.searches
         self.keeps_residuals = self.searches or options.verify
         self._attempts = Attempts(self.stages)
@@ -32,27 +33,42 @@ class Plan:
             self._only_stage = self.stages.closed_form(options.verify)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.network, self._bounds, self.options, self.dtype)
+        return Plan, (self.network, self._bounds, self.options, self.dtype, self._resolution)
 
-    def run(self, batch: Batch, has_x0: bool, has_bounds: bool) -> None:
+    def run(self, batch: Batch) -> None:
         if not self.searches:
             self._only_stage.run(batch)
             return
         stages = self.stages
-        direct = not has_x0 and stages.remember("direct", self._closed_form_helps)
+        direct = not batch.has_x0 and batch.has_points and self.has_closed_form()
         if direct:
-            trusted = not (self.options.verify or has_bounds) and self._needs_no_check()
+            trusted = not (self.options.verify or batch.has_bounds or batch.has_near) and self._needs_no_check()
             stages.closed_form(checked=not trusted).run(batch)
         stages.screen(after_closed_form=direct).run(batch)
         if direct and batch.has_rows(OPEN) and (repair := stages.repair()):
             repair.run(batch)
         if batch.has_rows(OPEN):
-            self._search_and_prove(batch, has_x0)
+            self._search_and_prove(batch)
 
-    def _search_and_prove(self, batch: Batch, has_x0: bool) -> None:
+    def run_from_x0(self, batch: Batch) -> None:
+        """One attempt, for when another answer is at hand or others will follow."""
+        self.stages.screen().run(batch)
+        self._attempts.from_x0(batch)
+
+    def run_early(self, batch: Batch, comes_closest: bool = False) -> None:
+        """The few attempts that solve nearly every row, and no proof."""
+        self.stages.screen().run(batch)
+        made = self._attempts.early(batch)
+        if comes_closest:
+            self._attempts.come_closest(batch, Start.BEST, made)
+
+    def has_closed_form(self) -> bool:
+        return self.stages.remember("direct", self._closed_form_helps)
+
+    def _search_and_prove(self, batch: Batch) -> None:
         """Takes turns at the two, with growing effort, since a row that is left may need either."""
         attempts, wanted = self._attempts, None if self.options.restarts is None else 1 + self.options.restarts
-        made = attempts.early(batch, has_x0)
+        made = attempts.early(batch)
         self._prove(batch, _FEW_BOXES)
         hard = attempts.hard_inputs() if batch.has_rows(OPEN) and made != wanted else None
         if hard is None:
@@ -72,7 +88,11 @@ class Plan:
 
     def _closed_form_helps(self) -> bool:
         domain = self.stages.domain
-        if self.options.method != "auto" or not _closed_form.can_hold(standard_layers(self.network, domain.units)):
+        if (
+            self.options.method != "auto"
+            or len(self.options.constraints)
+            or not _closed_form.can_hold(standard_layers(self.network, domain.units))
+        ):
             return False
         if self.box.is_open:
             return True
@@ -82,4 +102,5 @@ class Plan:
         return bool(np.mean(status == Status.SOLVED.value) >= 0.1)
 
     def _needs_no_check(self) -> bool:
-        return self.box.is_open and not self.options.ridge and _closed_form.is_exact(self.stages.factors(), self.dtype)
+        is_plain = not (self.options.ridge or self.options.cost or self.options.is_discrete)
+        return self.box.is_open and is_plain and _closed_form.is_exact(self.stages.factors(), self.dtype)

@@ -1,20 +1,22 @@
 """Proofs that a target is unreachable, and their check."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._activations import Activation
-from ._arrays import Array, Floats
+from ._arrays import Floats
 from ._box import Box
 from ._enclosure import EPS, Enclosure, most_of, value_and_slope
-from ._kernels import Answers, Batch
+from ._kernels import Answers
 from ._linear_reach import linear_reach
 from ._network import Network
 from ._plan import Plan
+from ._problem import Problem
 from ._standardise import with_monotone_end
 from ._status import Status
+from ._targets import Ranges
 
 _VALUES_AT_ONCE = 2**20
 
@@ -46,7 +48,8 @@ class Proof:
 
     The `boxes` cover the bounds. Let z be the input of the output activation (for softmax, the logarithms of the
     probabilities). On box k, `directions[k] @ z` stays below what any output within tol would need.
-    A zero direction stands for a target outside the output activation's range.
+    A zero direction stands for a target outside the output activation's range. For ranges, `target` has a row of
+    lower ends and a row of upper ends, and `tol` is zero where they differ.
     """
 
     network: Network
@@ -80,9 +83,10 @@ class Proof:
         with np.errstate(all="ignore"):
             network, layers = self.network, with_monotone_end(self.network._layers)
             enclosure, last = Enclosure(layers), layers[-1].activation
-            y, tol = network._output.inner(self.target), self.tol / np.abs(network._output.scale)
+            y = np.sort(network._output.inner(np.broadcast_to(self.target, (2, network.n_outputs))), axis=0)
+            tol = self.tol / np.abs(network._output.scale)
             reach = tol + 16 * EPS * (np.abs(y) + tol + np.abs(network._output.offset / network._output.scale))
-            ends = np.array([y - reach, y + reach])
+            ends = y + reach * [[-1], [1]]
             if (ends[0] > last.shape.high).any() or (ends[1] < last.shape.low).any():
                 return True
             least_sum, most_sum = ends.clip(0, 1).sum(axis=1)
@@ -115,15 +119,14 @@ class Proof:
         return f"<Proof that {target} is unreachable: {count} box{'' if count == 1 else 'es'}>"
 
 
-def prove(plan: Plan, target: Array, box: Box) -> Proof:
-    """Runs the prover on one row again, this time keeping its tree."""
+def prove(plan: Plan, problem: Problem) -> Proof:
+    """Runs the prover on one settled row again, this time keeping its tree."""
     network, capacity = plan.network, plan.options.proof_budget + 1
     answers = Answers(1, network.n_inputs, plan.dtype)
     answers.keep(True, True)
     root, splits = np.zeros((2, network.n_inputs)), np.zeros(capacity, np.int32)
-    directions, target = np.zeros((capacity, network.n_outputs)), target.astype(plan.dtype)
-    batch = Batch(target[None], answers, 0, None)
-    batch.set_bounds(box.low, box.high)
+    directions, box = np.zeros((capacity, network.n_outputs)), (problem.box or plan.box).rows(0)
+    batch = replace(problem, box=box, near=None).batch(answers)
     batch.record_proof(root, splits, directions)
     plan.stages.screen().run(batch)
     plan.stages.prover(plan.options.proof_budget).run(batch)
@@ -131,6 +134,9 @@ def prove(plan: Plan, target: Array, box: Box) -> Proof:
         raise ValueError("the targets or bounds were changed after the call, and the row is no longer proved")
     splits = splits[: batch.proof_nodes].copy()
     bounds = np.array(box.low, np.float64), np.array(box.high, np.float64)
-    return Proof(
-        network, target.astype(np.float64), plan.tol, bounds, directions[: len(splits)][splits < 0], root, splits
-    )
+    if isinstance(problem.wanted, Ranges):
+        target = np.concatenate(problem.wanted.ends(1))
+        tol = np.where(target[0] == target[1], plan.tol, 0)
+    else:
+        target, tol = problem.wanted[0].astype(plan.dtype).astype(np.float64), plan.tol
+    return Proof(network, target, tol, bounds, directions[: len(splits)][splits < 0], root, splits)

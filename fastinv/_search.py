@@ -1,4 +1,4 @@
-"""What the core's solver is given. include/fastinv.h describes the fields."""
+"""What the core's solver is given. _native/core.h describes the fields."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -10,7 +10,7 @@ from ._activations import IDENTITY
 from ._arrays import DType, Floats
 from ._domain import Domain, spread_of
 from ._kernels import PackedNetwork
-from ._layers import Scaling
+from ._layers import Layer, Scaling
 from ._network import Network
 from ._standardise import standard_layers
 
@@ -51,9 +51,11 @@ class Model:
     units_are_guessed: bool
     after_activation: bool
     weights: Floats
+    centre: Floats
+    constraints: Layer
 
 
-def _compares_outputs(network: Network) -> bool:
+def compares_outputs(network: Network) -> bool:
     last = network._layers[-1].activation
     return last == IDENTITY or not last.is_monotone or (last.name == "softmax" and network.n_outputs == 1)
 
@@ -61,7 +63,7 @@ def _compares_outputs(network: Network) -> bool:
 def compared_values(domain: Domain) -> Floats:
     """What the solver's residuals are taken of, at the domain's probes."""
     network = domain.network
-    if _compares_outputs(network):
+    if compares_outputs(network):
         return network._output.inner(domain.outputs)
     *hidden, last = network._layers
     unscaled = Scaling.checked(None, None, network.n_outputs, "output")
@@ -83,14 +85,17 @@ def pack(domain: Domain, dtype: DType) -> PackedNetwork:
     return PackedNetwork(standard_layers(network, domain.units), inputs, outputs, dtype, True)
 
 
-def root_model(domain: Domain, packed: PackedNetwork, values: Floats) -> Model:
+def root_model(domain: Domain, packed: PackedNetwork, values: Floats, constraints: Layer) -> Model:
     """For finding inverses: every residual has unit spread."""
-    return Model(
-        packed, domain.units, domain.units_are_guessed, _compares_outputs(domain.network), 1 / spread_of(values, 1.0)
-    )
+    after_activation, centre = compares_outputs(domain.network), np.nan_to_num(values, posinf=0, neginf=0).mean(axis=0)
+    weights = 1 / spread_of(values, 1.0)
+    weights[domain.network.n_outputs :] = 1 / np.linalg.norm(constraints.weights, axis=1)
+    return Model(packed, domain.units, domain.units_are_guessed, after_activation, weights, centre, constraints)
 
 
-def closest_model(domain: Domain, packed: PackedNetwork, tol: Floats) -> Model:
+def closest_model(domain: Domain, packed: PackedNetwork, tol: Floats, constraints: Layer) -> Model:
     """For coming as close as possible: residuals are the user's misses, in units of tol."""
-    weights = np.abs(domain.network._output.scale) / tol
-    return Model(packed, domain.units, domain.units_are_guessed, True, weights / weights.max())
+    weights = np.concatenate([np.abs(domain.network._output.scale), np.ones(len(constraints.bias))]) / tol
+    return Model(
+        packed, domain.units, domain.units_are_guessed, True, weights / weights.max(), 0 * weights, constraints
+    )

@@ -12,6 +12,7 @@ import numpy as np
 from . import _closed_form, _search
 from ._arrays import FLOAT64, Array, DType, Floats
 from ._box import Box
+from ._cost import Cost
 from ._domain import domain_of, spread_of, standard_units
 from ._goal import Goal
 from ._kernels import Answers, Batch, PackedNetwork, Stage, Table
@@ -26,13 +27,16 @@ Part = TypeVar("Part")
 
 
 class Stages:
-    def __init__(self, network: Network, bounds: Box | None, options: Options, dtype: DType) -> None:
+    def __init__(self, network: Network, bounds: Box | None, options: Options, dtype: DType, resolution: DType) -> None:
+        """`resolution` is the targets' dtype, which may be coarser than that of the work."""
         self.network, self.options, self.dtype = network, options, dtype
         self.domain = domain_of(network, bounds)
-        tol = self.domain.default_tol(dtype) if options.tol is None else options.tol
+        self.tol = self.domain.default_tol(resolution) if options.tol is None else options.tol
+        tol = np.concatenate([self.tol, options.constraints.tol(self.domain.units, dtype)])
+        self._constraints = options.constraints.as_layer(self.domain.units)
         # The closed form cannot steer, so the data's range would only spoil its answers.
         box = self.domain.box if options.searches or bounds else Box.open(network.n_inputs)
-        self.goal = Goal(dtype, network._packed(FLOAT64), tol, box)
+        self.goal = Goal(dtype, network._packed(FLOAT64), tol, box, options.constraints)
         passes = 3 * (1 + min(network.n_inputs, network.n_outputs)) if options.searches else 1
         self.row_cost = passes * network._row_cost(dtype) + options.verify * network._row_cost(FLOAT64)
         self._parts: dict[Hashable, Any] = {}
@@ -62,16 +66,27 @@ class Stages:
     def solver(self, search: Search, table: Table | None) -> Stage:
         def make() -> Stage:
             if search.descends:
-                model = _search.closest_model(self.domain, self._packed(FLOAT64), self.goal.tol)
+                model = _search.closest_model(self.domain, self._packed(FLOAT64), self.goal.tol, self._constraints)
             else:
-                model = self.root_model()
+                model = self.root_model(self.dtype)
             return Stage.solver(self.goal, model, search, table)
 
         return self.remember((search, table), make)
 
+    def descent(self, cost: Cost) -> Stage:
+        def make() -> Stage:
+            return Stage.descent(
+                self.goal, self.root_model(FLOAT64), cost.for_core(self.domain.units), self.options.max_iter
+            )
+
+        return self.remember(cost, make)
+
     def prover(self, budget: int) -> Stage:
         def make() -> Stage:
-            layers, weights = with_monotone_end(self.network._layers), 1 / spread_of(self.values(), 1.0)
+            layers, weights = (
+                with_monotone_end(self.network._layers),
+                1 / spread_of(self.values()[:, : self.network.n_outputs], 1.0),
+            )
             return Stage.prover(self.goal, layers, weights, budget, *linear_reach(self.network, margin=2))
 
         return self.remember(("prover", budget), make)
@@ -81,10 +96,20 @@ class Stages:
         return network._remember("svd", lambda: factorise_all(standard_layers(network, standard_units(network))))
 
     def values(self) -> Floats:
-        return self.remember("values", lambda: _search.compared_values(self.domain))
+        """Typical values of the outputs, as the solver compares them, and of the constraints."""
 
-    def root_model(self) -> Model:
-        return self.remember("model", lambda: _search.root_model(self.domain, self._packed(self.dtype), self.values()))
+        def make() -> Floats:
+            return np.hstack(
+                [_search.compared_values(self.domain), self.domain.probes @ self.goal.constraints.matrix.T]
+            )
+
+        return self.remember("values", make)
+
+    def root_model(self, dtype: DType) -> Model:
+        def make() -> Model:
+            return _search.root_model(self.domain, self._packed(dtype), self.values(), self._constraints)
+
+        return self.remember(("model", dtype), make)
 
     def rehearsal(self, inputs: Floats) -> tuple[Batch, Array]:
         """A batch of the network's own outputs, which are all reachable, and its statuses."""

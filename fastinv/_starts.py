@@ -64,7 +64,7 @@ def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats
 
 
 def _table(stages: Stages, points: Floats, with_jacobians: bool = True) -> Table:
-    domain, model = stages.domain, stages.root_model()
+    domain, model = stages.domain, stages.root_model(stages.dtype)
     inside = np.clip(points, domain.standard_box.low, domain.standard_box.high)
     return Table(
         model, np.ascontiguousarray(inside), _keys(stages.values(), model), with_jacobians and _stores_jacobians(domain)

@@ -33,3 +33,5 @@ class Stop(IntEnum):
     ROUNDING = 3
     PROVED = 4
     NO_SEARCH = 5
+    CONVERGED = 6
+    UNBOUNDED = 7

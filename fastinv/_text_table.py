@@ -1,18 +1,53 @@
-"""Tables for a terminal."""
+"""Small tables for a terminal or a notebook."""
 
-from collections.abc import Mapping, Sequence
+import html
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 
-def cell_text(value: object) -> str:
+def _text(value: object) -> str:
     text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
     # A name from a file must not steer the terminal.
     return text if text.isprintable() else repr(text)
 
 
-def aligned(records: Sequence[Mapping[str, object]]) -> str:
-    rows = [[name.replace("_", " ") for name in records[0]], *(list(map(cell_text, row.values())) for row in records)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.ljust if isinstance(value, str) else str.rjust for value in records[0].values()]
-    return "\n".join(
-        "  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths, strict=True)).rstrip() for row in rows
-    )
+class Table(list[dict[str, Any]]):
+    """A list with a dict for each row, which prints in columns."""
+
+    @staticmethod
+    def of(columns: Mapping[str, Any]) -> "Table":
+        rows = zip(*columns.values(), strict=True)
+        return Table(
+            {name: v.item() if isinstance(v, np.generic) else v for name, v in zip(columns, row, strict=True)}
+            for row in rows
+        )
+
+    def for_json(self) -> list[dict[str, Any]]:
+        return [
+            {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()} for row in self
+        ]
+
+    def _cells(self) -> list[list[str]]:
+        return [[name.replace("_", " ") for name in self[0]], *(list(map(_text, row.values())) for row in self)]
+
+    def __repr__(self) -> str:
+        if not self:
+            return "(no rows)"
+        rows = self._cells()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        pads = [str.ljust if isinstance(value, str) else str.rjust for value in self[0].values()]
+        return "\n".join(
+            "  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths, strict=True)).rstrip()
+            for row in rows
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [
+            "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
+            for k, row in enumerate(self._cells() if self else [[repr(self)]])
+            for tag in ["td" if k else "th"]
+        ]
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"

@@ -1,6 +1,8 @@
 """Runs each page's Python examples, in order, as one program."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,3 +26,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+def test_example_scripts_run(script, tmp_path):
+    assert "assert " in script.read_text(), "an example should check what it claims"
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=600)

@@ -21,7 +21,7 @@ from sklearn.preprocessing import (
 
 import fastinv as fi
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X = np.random.default_rng(0).normal(size=(60, 4))
 Y = np.exp(0.3 * X[:, :2])
 

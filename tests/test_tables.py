@@ -187,3 +187,43 @@ def test_inspect(capsys):
     assert json.loads(capsys.readouterr().out)["inputs"][1] == dict(input="b", offset=0, scale=1, lower=0, upper=1)
     assert main(["inspect", "named.npz"]) == 0
     assert "38 parameters" in capsys.readouterr().out
+
+
+def test_ranges_costs_and_constraints_from_flags():
+    x = MODEL.inputs(60, 0.3)
+    text = pd.DataFrame(np.column_stack([x, MODEL(x)[:, 0] + 0.05]), columns=[*"abc", "floor"]).to_csv(index=False)
+    flags = "--want heat=floor: --want cost=:5 --near --fixed a --metric b=4 --step c=0.1 --constraint b-2*c=-9:9"
+    wanted, constraint = (
+        {"heat": fi.at_least(MODEL(x)[:, 0] + 0.05), "cost": fi.at_most(5)},
+        ([0, 1, -2], fi.between(-9, 9)),
+    )
+    expected = fi.invert(NET, wanted, near=x, fixed="a", metric={"b": 4}, step={"c": 0.1}, constraints=constraint)
+    rows = invert(text, *flags.split(), code=0 if expected.success.all() else 3)
+    np.testing.assert_array_equal(inputs(rows), expected.x)
+    np.testing.assert_array_equal(inputs(rows, ["cost", "b_change"]).T, [expected.cost, expected.x[:, 1] - x[:, 1]])
+
+
+def test_paths_span_blocks_and_several_repeat_their_row():
+    np.testing.assert_array_equal(inputs(invert(CLEAN, "--follow", "--x0", "0,0,0")), fi.follow(NET, Y, x0=0).x)
+    rows = invert(CLEAN, "--several", "2")
+    np.testing.assert_array_equal(inputs(rows), fi.several(NET, Y, 2).x.reshape(-1, 3))
+    assert [row["id"] for row in rows[:3]] == ["r000", "r000", "r001"]
+
+
+def test_an_extreme_needs_no_table():
+    bounds = [word for name in "abc" for word in ("--bound", f"{name}=-1:1")]
+    assert main(["invert", "named.npz", "--maximize", "heat", "--want", "cost=:0", "-o", "best.npy", *bounds]) == 0
+    np.testing.assert_array_equal(
+        np.load("best.npy")[0], fi.invert(NET, {1: fi.at_most(0)}, maximize=0, bounds=(-1, 1)).x
+    )
+    assert main(["invert", "named.npz", "-o", "none.npy"]) == 2
+
+
+def test_a_class_for_each_row():
+    net = Model.random((2, 8, 3), last="softmax", gain=3).net.with_names(outputs=["cat", "dog", "eel"])
+    net.save("classes.npz")
+    rows = invert(
+        "goal,x0,x1\nDog,0,0\nyak,0,0\ncat,1,1\n", "--probability", "goal=0.5", "--near", model="classes.npz", code=3
+    )
+    assert rows[1]["note"] == "line 3: goal holds 'yak', which is no class" and rows[1]["status"] == "INVALID"
+    assert np.all(net(inputs(rows, ["x0", "x1"]))[[0, 2], [1, 0]] >= 0.5)

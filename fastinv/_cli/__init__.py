@@ -21,7 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in (_invert, _predict, _inspect, _demo):
         command.register(commands)
-    arguments = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
+    # Only a command's own parser can take an optional table after its flags.
+    own = commands.choices.get(words[0]) if words else None
+    arguments = own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words)
     # So that a polite kill removes the partial output too.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

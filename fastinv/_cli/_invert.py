@@ -3,14 +3,16 @@
 import argparse
 from typing import Any
 
+from .._follow import follow_with
 from .._inverter import Inverter
 from .._options import METHODS
 from .._progress import Progress
-from .._status import Status
+from .._several import APART, invert_several
+from .._status import Stop
 from .._summary import Summary
-from . import _model, _parser, _stream
+from . import _model, _parser, _stream, _wishes
 from ._exit import Exit
-from ._tables import Block, Output, Wanted
+from ._tables import Block, Output
 
 _PASSED_ON = ("method", "tol", "max_iter", "restarts", "proof_budget", "seed", "threads")
 
@@ -20,7 +22,8 @@ def register(commands: Any) -> None:
     parser = _parser.add_command(commands, "invert", about, "model.onnx wanted.csv -o inputs.csv --data training.csv")
     _model.add_arguments(parser)
     arrays = ".npz for x, status, residual and tol; .npy for x alone, with NaN in each row that is not solved"
-    _stream.add_arguments(parser, "targets", arrays)
+    _stream.add_arguments(parser, "targets", arrays, is_optional=True)
+    _wishes.add_arguments(parser)
     add = parser.add_argument_group("about the search").add_argument
     add("--tol", type=_parser.numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
     add("--method", choices=METHODS, help="default: auto")
@@ -32,18 +35,28 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Exit:
-    model, summary = _model.load_model(arguments), Summary()
-    net = model.network
+    model, summary, failures = _model.load_model(arguments), Summary(), list[bool]()
+    wishes = _wishes.Wishes(arguments, model.network)
     options = {name: getattr(arguments, name) for name in _PASSED_ON if getattr(arguments, name) is not None}
-    inverter = Inverter(net, bounds=model.bounds, **options)
+    inverter = Inverter(model.network, bounds=model.bounds, **options, **wishes.options())
 
     def answer(block: Block, progress: Progress | None) -> Output:
         inverter._progress = progress or False
-        result = inverter(block.values)
+        targets, per_row = wishes.of(block)
+        if arguments.several:
+            result = invert_several(inverter, targets, arguments.several, APART, **per_row)
+        elif arguments.follow:
+            result = follow_with(inverter, targets, None, **per_row)
+            arguments.x0 = next(iter(result.x[result.success][::-1]), arguments.x0)
+        else:
+            result = inverter(targets, **per_row)
         summary.add(result)
+        is_done = result.success & (result.stop != Stop.UNBOUNDED.value)
+        failures.append(not (is_done[:, 0] if arguments.several else is_done).all())
         arrays = {name: getattr(result, name) for name in ("x", "status", "residual")}
-        return Output(block, result._columns, arrays, result.success, {"tol": result.tol})
+        arrays |= {} if result._costs is None else {"cost": result.cost, "stop": result.stop}
+        return Output(block.repeated(arguments.several or 1), result._columns, arrays, is_done, {"tol": result.tol})
 
-    account = _stream.stream(arguments, model, Wanted(net.n_outputs, net.output_names, "outputs", net.n_inputs), answer)
+    account = _stream.stream(arguments, model, wishes.wanted(), answer)
     account.close(arguments, summary.lines(as_flags=True), summary.fields())
-    return Exit.DONE if summary.statuses[Status.SOLVED] == account.n_rows else Exit.SOME_ROWS_FAILED
+    return Exit.SOME_ROWS_FAILED if any(failures) else Exit.DONE

@@ -35,17 +35,6 @@ def _activations(text: str) -> list[ActivationSpec] | dict[str, ActivationSpec]:
     return {name: spec for (name, _, _), spec in zip(entries, specs, strict=True)} if "=" in text else specs
 
 
-def _bound(text: str) -> tuple[str, tuple[float | None, ...]]:
-    name, _, ends = text.rpartition("=")
-    try:
-        low, high = (float(end) if end.strip() else None for end in (ends.split(":") if ":" in ends else [ends] * 2))
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE"
-        ) from None
-    return name, (low, high)
-
-
 def add_arguments(parser: argparse.ArgumentParser, with_bounds: bool = True) -> None:
     parser.add_argument(
         "model",
@@ -59,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser, with_bounds: bool = True) -> 
     add("--data", type=Path, metavar="TABLE", help="training inputs: they give starts, scales and the default bounds")
     if with_bounds:
         about = "bounds one input, by name or position from 0; an end may be left out; repeat it for other inputs"
-        add("--bound", type=_bound, action="append", default=[], metavar="NAME=LOW:HIGH", help=about)
+        add("--bound", type=_parser.named_range, action="append", default=[], metavar="NAME=LOW:HIGH", help=about)
     about = "for a file of weights: one per layer, such as relu,leaky_relu:0.3,identity; or LAYER=NAME,... in order"
     add("--activations", type=_activations, metavar="LIST", help=about)
     for side in _SIDES:

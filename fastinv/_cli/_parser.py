@@ -35,6 +35,23 @@ def numbers(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers with commas between them") from None
 
 
+def named_range(text: str) -> tuple[str, tuple[float | None, ...]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = (float(end) if end.strip() else None for end in (ends.split(":") if ":" in ends else [ends] * 2))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE"
+        ) from None
+    return name, (low, high)
+
+
+def per_column(text: str) -> list[float] | dict[str, float]:
+    if "=" not in text:
+        return numbers(text)
+    return {name.strip(): numbers(value)[0] for name, _, value in (entry.rpartition("=") for entry in names(text))}
+
+
 def column_key(text: str, known: tuple[str, ...] | None) -> str | int:
     """A name, or a position from 0."""
     return int(text) if text.isdecimal() and text not in (known or ()) else text

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._names import numbered
 from .._progress import Progress
 from . import _model, _parser, _stream
 from ._exit import Exit
@@ -23,7 +22,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> Exit:
     model = _model.load_model(arguments)
     net = model.network
-    names = net.output_names or numbered("y", net.n_outputs)
+    names = net._output_labels
 
     def answer(block: Block, progress: Progress | None) -> Output:
         readable = np.asarray(np.isfinite(block.values).all(axis=1))

@@ -25,9 +25,13 @@ def _separator(text: str) -> str:
     return separator
 
 
-def add_arguments(parser: argparse.ArgumentParser, rows: str, arrays: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser, rows: str, arrays: str, is_optional: bool = False) -> None:
     parser.add_argument(
-        "table", type=Path, metavar=rows.upper(), help=f"{rows}: CSV, TSV, .npy or Parquet; - for standard input"
+        "table",
+        type=Path,
+        nargs="?" if is_optional else None,
+        metavar=rows.upper(),
+        help=f"{rows}: CSV, TSV, .npy or Parquet; - for standard input",
     )
     about = f".csv, .tsv or .parquet for a table (- for CSV on standard output); {arrays}"
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=about)

@@ -41,7 +41,8 @@ bool is_network(const fastinv_network_spec *spec) {
 
 bool is_goal(const fastinv_goal *goal) {
     return goal && is_dtype(goal->dtype) && goal->tol && goal->low && goal->high && goal->network &&
-           goal->network->dtype == FASTINV_FLOAT64 && goal->network->quantity == FASTINV_VALUES;
+           goal->network->dtype == FASTINV_FLOAT64 && goal->network->quantity == FASTINV_VALUES &&
+           (!goal->n_constraints || (goal->matrix && goal->least && goal->most));
 }
 
 bool leads_to_inputs(const fastinv_goal &goal, size_t width, size_t n_steps, const fastinv_inverse_step *steps) {
@@ -57,7 +58,15 @@ bool leads_to_outputs(const fastinv_goal &goal, size_t n_layers, const fastinv_l
 
 bool is_model(const fastinv_model *model) {
     return model && model->network && model->network->quantity == FASTINV_JACOBIANS && model->units.offset &&
-           model->units.scale && model->weights;
+           model->units.scale && model->weights && model->centre &&
+           (!model->constraints.n_out ||
+            (is_chain(1, &model->constraints) && model->constraints.n_in == model->network->n_inputs));
+}
+
+bool is_model_of(const fastinv_goal *goal, const fastinv_model *model) {
+    return is_goal(goal) && is_model(model) && model->network->isa == goal->network->isa &&
+           model->network->n_inputs == goal->network->n_inputs &&
+           model->network->n_outputs == goal->network->n_outputs && model->constraints.n_out == goal->n_constraints;
 }
 
 template <class Handle, class Make> fastinv_error create(bool valid, Handle **handle, Make make) {
@@ -100,8 +109,9 @@ void fastinv_network_run(const fastinv_network *network, size_t n_rows, const vo
 
 fastinv_error fastinv_closed_form_create(const fastinv_goal *goal, size_t n_steps, const fastinv_inverse_step *steps,
                                          int checked, fastinv_stage **stage) {
-    return create(is_goal(goal) && leads_to_inputs(*goal, goal->network->n_outputs, n_steps, steps), stage,
-                  [&] { return goal->network->isa->make_closed_form(*goal, n_steps, steps, checked); });
+    return create(
+        is_goal(goal) && !goal->n_constraints && leads_to_inputs(*goal, goal->network->n_outputs, n_steps, steps),
+        stage, [&] { return goal->network->isa->make_closed_form(*goal, n_steps, steps, checked); });
 }
 
 fastinv_error fastinv_screen_create(const fastinv_goal *goal, int after_closed_form, fastinv_stage **stage) {
@@ -119,8 +129,8 @@ fastinv_error fastinv_repair_create(const fastinv_goal *goal, size_t n_layers, c
 fastinv_error fastinv_table_create(const fastinv_model *model, size_t n_points, const double *points,
                                    const fastinv_layer *keys, int with_jacobians, fastinv_table **table) {
     const bool valid = is_model(model) && points && n_points >= 16 && n_points <= 1 << 24 &&
-                       !(n_points & (n_points - 1)) && is_chain(1, keys) && keys->n_in == model->network->n_outputs &&
-                       keys->n_out <= 16;
+                       !(n_points & (n_points - 1)) && is_chain(1, keys) &&
+                       keys->n_in == model->network->n_outputs + model->constraints.n_out && keys->n_out <= 16;
     return create(valid, table,
                   [&] { return model->network->isa->make_table(*model, n_points, points, *keys, with_jacobians); });
 }
@@ -129,12 +139,17 @@ void fastinv_table_free(fastinv_table *table) { delete table; }
 
 fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_search *search,
                                     fastinv_stage **stage) {
-    bool valid = is_goal(goal) && is_model(model) && search && model->network->isa == goal->network->isa &&
-                 model->network->n_inputs == goal->network->n_inputs &&
-                 model->network->n_outputs == goal->network->n_outputs;
+    bool valid = is_model_of(goal, model) && search;
     if (valid && (search->start == FASTINV_FROM_NEAREST || search->start == FASTINV_FROM_RANKED))
         valid = search->random_every > 0 && search->table && search->table->network == model->network;
     return create(valid, stage, [&] { return goal->network->isa->make_solver(*goal, *model, *search); });
+}
+
+fastinv_error fastinv_descent_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_cost *cost,
+                                     fastinv_stage **stage) {
+    const bool valid = is_model_of(goal, model) && model->network->dtype == FASTINV_FLOAT64 && cost && cost->weights &&
+                       (!cost->n_rows || cost->rows) && cost->output < goal->network->n_outputs;
+    return create(valid, stage, [&] { return goal->network->isa->make_descent(*goal, *model, *cost); });
 }
 
 fastinv_error fastinv_prover_create(const fastinv_goal *goal, const fastinv_prover_spec *spec, fastinv_stage **stage) {

@@ -1,7 +1,7 @@
 // What the C functions see of the kernels, which are built once per instruction path.
 #pragma once
 
-#include "fastinv.h"
+#include "core.h"
 
 // The destructors live in api.cpp: an inline one would be emitted by every path, and the linker
 // could then hand AVX-512 code to a processor without it.
@@ -51,6 +51,7 @@ struct fastinv_isa {
     fastinv_table *(*make_table)(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,
                                  bool with_jacobians);
     fastinv_stage *(*make_solver)(const fastinv_goal &, const fastinv_model &, const fastinv_search &);
+    fastinv_stage *(*make_descent)(const fastinv_goal &, const fastinv_model &, const fastinv_cost &);
     fastinv_stage *(*make_prover)(const fastinv_goal &, const fastinv_prover_spec &);
 };
 

@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..._atomic import atomic_write
+from ..._names import listing
 from ._npy import NpyReader, npy_writer, npz_writer
-from ._rows import Block, Layout, Output, Reader, Wanted, Writer
+from ._rows import Block, Layout, NoTable, Output, Reader, Wanted, Writer
 
 __all__ = ["STANDARD", "Block", "Layout", "Output", "Reader", "Wanted", "open_reader", "open_writer"]
 
@@ -19,7 +20,14 @@ _NOT_TEXT = {b"PK\x03\x04": "a workbook or archive", b"\xd0\xcf\x11\xe0": "a wor
 
 
 @contextmanager
-def open_reader(path: Path, wanted: Wanted, layout: Layout) -> Iterator[Reader]:
+def open_reader(path: Path | None, wanted: Wanted, layout: Layout) -> Iterator[Reader]:
+    if (path is None) != (wanted.width == 0):
+        raise ValueError(
+            f"no column of {path} is used; leave it out" if path else f"give a table of {listing(wanted.labels)}"
+        )
+    if path is None:
+        yield NoTable()
+        return
     with ExitStack() as stack:
         name = "standard input" if path == STANDARD else str(path)
         if path == STANDARD or path.is_fifo() or path.is_char_device():

@@ -58,7 +58,7 @@ class _GrowingArray:
 def npy_writer(file: IO[bytes]) -> Iterator[Writer]:
     array = _GrowingArray(file)
     # With no status beside it, a row that failed must not look like an answer.
-    yield lambda output: array.append(np.where(output.succeeded[:, None], next(iter(output.arrays.values())), np.nan))
+    yield lambda output: array.append(np.where(output.succeeded[..., None], next(iter(output.arrays.values())), np.nan))
 
 
 @contextmanager

@@ -63,15 +63,28 @@ class Block:
     labels: list[str]
     carried: list[tuple[str, Any]] = field(default_factory=list)  # Arrow arrays
     notes: dict[int, str] = field(default_factory=dict)  # why a row has NaN
+    unit: str = "row"
+    numbers: Array = field(default_factory=lambda: np.ones(1, int))
+
+    def note(self, row: int, fault: str) -> None:
+        self.notes.setdefault(row, f"{self.unit} {self.numbers[row]}: {fault}")
+
+    def repeated(self, times: int) -> "Block":
+        if times == 1:
+            return self
+        rows = np.repeat(np.arange(len(self.values)), times)
+        notes = {row * times + k: note for row, note in self.notes.items() for k in range(times)}
+        return Block(self.values[rows], self.labels, [(name, cells.take(rows)) for name, cells in self.carried], notes)
 
     def note_gaps(self, unit: str, numbers: Array, cell: Callable[[int, int], object] | None = None) -> "Block":
         """`numbers` are the rows' line or row numbers, and `cell` gives what the file has at a row and column."""
+        self.unit, self.numbers = unit, numbers
         gaps = ~np.isfinite(self.values)
         for row in map(int, np.flatnonzero(gaps.any(axis=1))):
             column = int(gaps[row].argmax())
             found = str(self.values[row, column] if cell is None else cell(row, column) or "").strip()
             fault = f"holds {found[:40]!r}, which is not a finite number" if found else "is empty"
-            self.notes.setdefault(row, f"{unit} {numbers[row]}: {self.labels[column]} {fault}")
+            self.note(row, f"{self.labels[column]} {fault}")
         return self
 
 
@@ -87,6 +100,19 @@ class Output:
 
 
 Writer = Callable[[Output], None]
+
+
+class NoTable:
+    """One row with no columns, for a command whose flags say it all."""
+
+    def __init__(self) -> None:
+        self.remarks: list[str] = []
+
+    def count_rows(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Block]:
+        yield Block(np.empty((1, 0)), [])
 
 
 class Reader(Protocol):

@@ -2,7 +2,7 @@
 // To add one, write its struct and list it in `Activations`.
 #pragma once
 
-#include "fastinv.h"
+#include "../core.h"
 #include "math.hpp"
 
 namespace fastinv::FASTINV_ISA {

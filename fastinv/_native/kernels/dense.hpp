@@ -1,8 +1,8 @@
 // Products of a packed matrix with columns.
 #pragma once
 
+#include "../core.h"
 #include "columns.hpp"
-#include "fastinv.h"
 
 namespace fastinv::FASTINV_ISA {
 

@@ -33,31 +33,58 @@ template <class T> class Head {
 
     // `y` and `tol` are in the network's units.
     Aim aim(V y, T tol, T dead_zone) const {
-        if (after_activation_)
-            return {y - dead_zone * tol, y + dead_zone * tol, splat<T>((1 - dead_zone) * safe * tol)};
-        const fastinv_activation &undone = is<Softmax>(activation_) ? plain<Sigmoid> : activation_;
-        const Range range = range_of(undone);
+        if (after_activation_) return plain_aim(y, tol, dead_zone);
+        const Range range = range_of(undone());
         const V low = splat<T>(range.low), high = splat<T>(range.high);
         // Where tol reaches an end of the range, anything further that way will do.
         const Mask<T> open_below = y - tol <= low, open_above = y + tol >= high;
         y = y + tol <= low ? low : y - tol >= high ? high : y;
         V points[3] = {y, y - tol, y + tol};
         if (!range.closed) points[0] = open_below ? (low + y + tol) / 2 : open_above ? (high + y - tol) / 2 : y;
-        const T nudge = range.closed ? 0 : Format<T>::epsilon;
-        const V least = range.low == 0 && nudge ? splat(Format<T>::smallest) : low * (1 - nudge);
-        for (V &point : points) point = clip(point, least, high * (1 - nudge));
-        deactivate<T>(undone, points, 3);
+        undo(points, 3);
         const V endless = splat<T>(infinity);
         return {open_below ? -endless : points[0], open_above ? endless : points[0],
                 safe * min(open_below ? endless : points[0] - points[1], open_above ? endless : points[2] - points[0])};
     }
 
-    // A finite point of the interval.
-    static V point_of(V low, V high) { return is_finite(low) ? low : is_finite(high) ? high : V{}; }
+    // A range must hold exactly, so the aim lies tol inside its ends.
+    Aim aim_between(V least, V most, T tol) const {
+        if (after_activation_) return plain_aim_between(least, most, tol);
+        const Range range = range_of(undone());
+        const V low = splat<T>(range.low), high = splat<T>(range.high), endless = splat<T>(infinity);
+        const Mask<T> open_below = least <= low, open_above = most >= high;
+        // Only ReLU has a closed range and a search before it, where it changes no value.
+        if (range.closed) return plain_aim_between(open_below ? -endless : least, open_above ? endless : most, tol);
+        const Aim inner = plain_aim_between(max(least, low), min(most, high), tol);
+        V points[4] = {least, inner.low, inner.high, most};
+        undo(points, 4);
+        return {open_below ? -endless : points[1], open_above ? endless : points[2],
+                safe * min(open_below ? endless : points[1] - points[0], open_above ? endless : points[3] - points[2])};
+    }
+
+    static Aim plain_aim(V y, T tol, T dead_zone) {
+        return {y - dead_zone * tol, y + dead_zone * tol, splat<T>((1 - dead_zone) * safe * tol)};
+    }
+
+    static Aim plain_aim_between(V least, V most, T tol) {
+        const V margin = clip((most - least) / 2, V{}, splat(tol));
+        return {least + margin, max(most - margin, least + margin),
+                is_finite(least) | is_finite(most) ? safe * margin : splat<T>(infinity)};
+    }
 
   private:
     // Leaves room for the rounding between the search and the check.
     static constexpr T safe = T(0.8);
+
+    const fastinv_activation &undone() const { return is<Softmax>(activation_) ? plain<Sigmoid> : activation_; }
+
+    void undo(V *points, size_t count) const {
+        const Range range = range_of(undone());
+        const T nudge = range.closed ? 0 : Format<T>::epsilon;
+        const V least = range.low == 0 && nudge ? splat(Format<T>::smallest) : splat<T>(range.low) * (1 - nudge);
+        for (size_t k = 0; k < count; ++k) points[k] = clip(points[k], least, splat<T>(range.high) * (1 - nudge));
+        deactivate<T>(undone(), points, count);
+    }
 
     void apply_activation(V *values, V *jacobian, V *slopes) const {
         activate<T>(activation_, values, m_, slopes);

@@ -11,19 +11,35 @@ template <class T> struct Model {
     explicit Model(const fastinv_model &spec)
         : chain(static_cast<const Network<T> *>(spec.network)->chain),
           n(chain.n_inputs),
-          m(chain.n_outputs),
-          head(chain.layers.back().activation, m, n, spec.after_activation),
+          n_outputs(chain.n_outputs),
+          m(n_outputs + spec.constraints.n_out),
+          head(chain.layers.back().activation, n_outputs, n, spec.after_activation),
           units(spec.units.offset, spec.units.scale, n),
           weights(spec.weights, m),
+          centre(spec.centre, m),
+          constraints(spec.constraints),
           units_are_guessed(spec.units_are_guessed) {}
 
     size_t tile_rows() const { return chain.columns * lanes<T>; }
 
+    T standard(double x, size_t i) const { return T((x - units.offset[i]) * units.reciprocal[i]); }
+
+    // Infinite at a bound: clipping then returns the bound bit for bit.
+    double to_user(T u, T low, T high, size_t i) const {
+        return u <= low ? -infinity : u >= high ? infinity : units.offset[i] + units.scale[i] * u;
+    }
+
+    // The values to look for in a table.
+    void typical_point(const Vec<T> *aim_low, const Vec<T> *aim_high, Vec<T> *values) const {
+        for (size_t o = 0; o < m; ++o) values[o] = clip(splat(centre[o]), aim_low[o], aim_high[o]);
+    }
+
     const Chain<T> &chain;
-    const size_t n, m;
+    const size_t n, n_outputs, m;  // m counts the constraints too
     const Head<T> head;
     const Scaling<double> units;
-    const Array<T> weights;
+    const Array<T> weights, centre;
+    const Dense<T> constraints;
     const bool units_are_guessed;
 };
 
@@ -38,10 +54,16 @@ template <class T> class Evaluator {
     void evaluate(Columns<T> points, size_t n_rows, bool with_jacobians = true) {
         const size_t n_columns = ceil_div(n_rows, lanes<T>), m = model_.m;
         const Columns<T> sums = pass_.evaluate(points, n_rows);
-        for (size_t c = 0; c < n_columns; ++c) copy(sums[c], m, results[c]);
+        for (size_t c = 0; c < n_columns; ++c) copy(sums[c], model_.n_outputs, results[c]);
         if (with_jacobians) pass_.differentiate(n_rows, results.from_feature(m));
         for (size_t c = 0; c < n_columns; ++c)
             model_.head.transform(results[c], with_jacobians ? results[c] + m : nullptr, scratch_);
+        if (m == model_.n_outputs) return;
+        model_.constraints.apply(points, n_rows, results.from_feature(model_.n_outputs));
+        for (size_t c = 0; with_jacobians && c < n_columns; ++c)
+            for (size_t o = model_.n_outputs; o < m; ++o)
+                for (size_t i = 0; i < model_.n; ++i)
+                    results[c][m + o * model_.n + i] = splat(model_.constraints.weight(o - model_.n_outputs, i));
     }
 
     // m values, then the Jacobian.

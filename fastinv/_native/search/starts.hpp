@@ -53,7 +53,7 @@ template <class T> class Ranker {
     // `row` holds one row in every lane. Writes n_ranked entries, repeating them if there are too few.
     void rank(const Attempts<T> &row, Step<T> &step, uint32_t *ranked) {
         uint32_t leaves[Table<T>::most_leaves];
-        for (size_t o = 0; o < model_.m; ++o) entries_[o] = Head<T>::point_of(row.aim_low[o], row.aim_high[o]);
+        model_.typical_point(row.aim_low, row.aim_high, entries_);
         const size_t count = table_->nearest_leaves(entries_, n_leaves_, leaves) * leaf_size;
         for (size_t k = 0; k < count; k += lanes<T>) {
             const size_t first = leaves[k / leaf_size] * leaf_size + k % leaf_size;

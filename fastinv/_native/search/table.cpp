@@ -24,7 +24,7 @@ template <class T>
 Table<T>::Table(const fastinv_model &spec, size_t n_points, const double *points, const fastinv_layer &keys,
                 bool with_jacobians)
     : n_leaves(n_points / leaf_size),
-      entry_width(spec.network->n_inputs + spec.network->n_outputs * (1 + with_jacobians * spec.network->n_inputs)),
+      entry_width(spec.network->n_inputs + keys.n_in * (1 + with_jacobians * spec.network->n_inputs)),
       has_jacobians(with_jacobians),
       to_keys_(keys),
       n_keys_(keys.n_out),

@@ -11,14 +11,18 @@ struct Goal {
           n(network.n_inputs),
           m(network.n_outputs),
           is_float32(goal.dtype == FASTINV_FLOAT32),
-          tol(goal.tol, m),
-          per_tol(m),
-          inner_tol(m),
+          n_values(m + goal.n_constraints),
+          tol(goal.tol, n_values),
+          per_tol(n_values),
+          inner_tol(n_values),
           low(goal.low, n),
-          high(goal.high, n) {
-        for (size_t o = 0; o < m; ++o) {
+          high(goal.high, n),
+          constraints(goal.n_constraints, n, goal.matrix, n, 1, nullptr),
+          least(goal.least, goal.n_constraints),
+          most(goal.most, goal.n_constraints) {
+        for (size_t o = 0; o < n_values; ++o) {
             per_tol[o] = 1 / tol[o];
-            inner_tol[o] = tol[o] / __builtin_fabs(network.output.scale[o]);
+            inner_tol[o] = o < m ? tol[o] / __builtin_fabs(network.output.scale[o]) : tol[o];
         }
         for (size_t i = 0; i < n; ++i) is_bounded = is_bounded || low[i] > -infinity || high[i] < infinity;
     }
@@ -26,8 +30,11 @@ struct Goal {
     const Network<double> &network;
     const size_t n, m;
     const bool is_float32;
+    const size_t n_values;                        // the outputs, then the constraints
     const Array<double> tol, per_tol, inner_tol;  // inner: in the network's own units
     const Array<double> low, high;
+    const Dense<double> constraints;
+    const Array<double> least, most;
     bool is_bounded = false;
 };
 
@@ -45,6 +52,7 @@ class Rows {
         : goal(goal),
           batch(batch),
           have_own_boxes(batch.low.values),
+          have_ranges(!batch.targets),
           low_(have_own_boxes ? batch.low : fastinv_per_row{goal.low.begin(), 0}),
           high_(have_own_boxes ? batch.high : fastinv_per_row{goal.high.begin(), 0}) {}
 
@@ -55,9 +63,14 @@ class Rows {
     bool interrupted() const { return batch.interrupted && batch.interrupted(batch.context); }
 
     double target(size_t row, size_t o) const { return read(batch.targets, row * goal.m + o); }
-    double inner_target(size_t row, size_t o) const {
-        return (target(row, o) - goal.network.output.offset[o]) * goal.network.output.reciprocal[o];
-    }
+    double inner_target(size_t row, size_t o) const { return inner(target(row, o), o); }
+
+    // The ends wanted of an output or a constraint.
+    double least(size_t row, size_t o) const { return o >= goal.m ? goal.least[o - goal.m] : end(batch.least, row, o); }
+    double most(size_t row, size_t o) const { return o >= goal.m ? goal.most[o - goal.m] : end(batch.most, row, o); }
+    double inner_least(size_t row, size_t o) const { return inner(flips(o) ? most(row, o) : least(row, o), o); }
+    double inner_most(size_t row, size_t o) const { return inner(flips(o) ? least(row, o) : most(row, o), o); }
+
     double x(size_t row, size_t i) const { return read(batch.x, row * goal.n + i); }
 
     void set_x(size_t row, size_t i, double value) const {
@@ -67,10 +80,22 @@ class Rows {
             static_cast<double *>(batch.x)[row * goal.n + i] = value;
     }
 
+    static bool holds_a_number(double low, double high) {
+        return (low <= high) & (low < infinity) & (high > -infinity);
+    }
+
+    bool is_valid(size_t row) const {
+        bool valid = has_box(row);
+        for (size_t o = 0; o < goal.m; ++o)
+            valid &= have_ranges ? holds_a_number(least(row, o), most(row, o)) : __builtin_isfinite(target(row, o));
+        for (size_t i = 0; batch.near.values && i < goal.n; ++i)
+            valid &= __builtin_isfinite(batch.near.values[row * batch.near.stride + i]);
+        return valid;
+    }
+
     bool has_box(size_t row) const {
         bool valid = true;
-        for (size_t i = 0; have_own_boxes && i < goal.n; ++i)
-            valid &= (low(row)[i] <= high(row)[i]) & (low(row)[i] < infinity) & (high(row)[i] > -infinity);
+        for (size_t i = 0; have_own_boxes && i < goal.n; ++i) valid &= holds_a_number(low(row)[i], high(row)[i]);
         return valid;
     }
 
@@ -91,9 +116,17 @@ class Rows {
 
     const Goal &goal;
     const fastinv_batch &batch;
-    const bool have_own_boxes;
+    const bool have_own_boxes, have_ranges;
 
   private:
+    double end(const fastinv_per_row &ends, size_t row, size_t o) const {
+        return have_ranges ? ends.values[row * ends.stride + o] : target(row, o);
+    }
+    bool flips(size_t o) const { return have_ranges && o < goal.m && goal.network.output.scale[o] < 0; }
+    double inner(double y, size_t o) const {
+        return o < goal.m ? (y - goal.network.output.offset[o]) * goal.network.output.reciprocal[o] : y;
+    }
+
     double read(const void *array, size_t index) const {
         return goal.is_float32 ? static_cast<const float *>(array)[index] : static_cast<const double *>(array)[index];
     }

@@ -30,6 +30,7 @@ const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA),
                          make_repair,
                          make_table,
                          make_solver,
+                         make_descent,
                          make_prover};
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,4 +1,4 @@
-// The stages' constructors, as fastinv.h describes them.
+// The stages' constructors, as core.h describes them.
 #pragma once
 
 #include "../interface.hpp"
@@ -12,6 +12,7 @@ fastinv_stage *make_repair(const fastinv_goal &, size_t n_layers, const fastinv_
 fastinv_table *make_table(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,
                           bool with_jacobians);
 fastinv_stage *make_solver(const fastinv_goal &, const fastinv_model &, const fastinv_search &);
+fastinv_stage *make_descent(const fastinv_goal &, const fastinv_model &, const fastinv_cost &);
 fastinv_stage *make_prover(const fastinv_goal &, const fastinv_prover_spec &);
 
 }  // namespace fastinv::FASTINV_ISA

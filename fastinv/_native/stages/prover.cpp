@@ -76,7 +76,7 @@ class Prover final : public fastinv_stage {
                     if (!(walking >> lane & 1) && next_walk(rows, lane, walking)) walking |= 1u << lane;
                 if (!walking) return;
                 linear_.enclose(boxes_.low, boxes_.high);
-                const Lanes touches = aim_from_lines();
+                const Lanes touches = aim_from_lines(rows.have_ranges);
                 const Lanes refuted = separates(boxes_, linear_.most(direction_));
                 each_lane(walking, [&](size_t lane) {
                     if (!(refuted[lane] ? leave_box(rows, lane) : enter_half(rows, lane, touches[lane])))
@@ -148,12 +148,19 @@ class Prover final : public fastinv_stage {
             Lanes empty{};
             V least_sum{}, most_sum{};
             for (size_t o = 0; o < m_; ++o) {
-                V y{};
-                for (size_t lane = 0; lane < width; ++lane) y[lane] = rows.inner_target(root_rows_[lane], o);
-                const double tol = plan_.goal_.inner_tol[o];
-                const V reach =
-                    tol + 32 * epsilon * (abs(y) + tol + __builtin_fabs(output.offset[o] * output.reciprocal[o]));
-                V ends[] = {lower_bound(y - reach), upper_bound(y + reach)};
+                V ends[2] = {};
+                for (size_t lane = 0; lane < width; ++lane)
+                    ends[0][lane] = rows.inner_least(root_rows_[lane], o),
+                    ends[1][lane] = rows.inner_most(root_rows_[lane], o);
+                V tol{};
+                for (size_t lane = 0; lane < width; ++lane)
+                    if (rows.least(root_rows_[lane], o) == rows.most(root_rows_[lane], o))
+                        tol[lane] = plan_.goal_.inner_tol[o];
+                const auto reach = [&](V y) {
+                    return tol +
+                           32 * epsilon * (abs(y) + tol + __builtin_fabs(output.offset[o] * output.reciprocal[o]));
+                };
+                ends[0] = lower_bound(ends[0] - reach(ends[0])), ends[1] = upper_bound(ends[1] + reach(ends[1]));
                 empty |= (ends[0] > last.shape.high) | (ends[1] < last.shape.low);
                 least_sum += max(ends[0], V{}), most_sum += min(ends[1], splat(1.0));
                 if (!is<Identity>(last.activation)) {
@@ -235,14 +242,16 @@ class Prover final : public fastinv_stage {
 
         // Points from the nearest point of the enclosure's linear part to the target.
         // Returns the lanes where that point is within tol of the target, errors and all.
-        Lanes aim_from_lines() {
+        Lanes aim_from_lines(bool are_ranges) {
             const size_t unknowns = n_ + 1;
             V size{};
             for (size_t o = 0; o < m_; ++o) {
                 const V centre = linear_.centre(o) - (linear_.shift_low + linear_.shift_high) / 2;
                 const V low = boxes_.wanted_low[o], high = boxes_.wanted_high[o];
-                const V aim = is_finite(high - low) ? (low + high) / 2 : clip(centre, low, high);
-                const V weight = is_finite(high - low) | (aim != centre) ? splat(plan_.weights_[o]) : V{};
+                const Lanes is_narrow =
+                    is_finite(high - low) & (are_ranges ? (high - low) * plan_.weights_[o] < 1e-2 : Lanes{} - 1);
+                const V aim = is_narrow ? (low + high) / 2 : clip(centre, low, high);
+                const V weight = is_narrow | (aim != centre) ? splat(plan_.weights_[o]) : V{};
                 residual_[o] = (centre - aim) * weight;
                 for (size_t i = 0; i < n_; ++i) jacobian_[o * unknowns + i] = linear_.slope(o, i) * weight;
                 jacobian_[o * unknowns + n_] = (linear_.shift_low - linear_.shift_high) / 2 * weight;

@@ -22,13 +22,11 @@ class Screen final : public fastinv_stage {
                 batch.trace[row] = {0, FASTINV_BY_CLOSED_FORM, FASTINV_NO_SEARCH};
                 batch.residual[row] = not_a_number;
             } else {
-                bool valid = rows.has_box(row);
-                for (size_t o = 0; o < goal_.m; ++o) valid &= __builtin_isfinite(rows.target(row, o));
                 batch.trace[row] = {0, FASTINV_BY_NONE, FASTINV_NO_SEARCH};
                 batch.status[row] = FASTINV_APPROXIMATE;
                 batch.residual[row] = not_a_number;
                 batch.distance[row] = infinity;
-                if (!valid) rows.mark_invalid(row);
+                if (!rows.is_valid(row)) rows.mark_invalid(row);
             }
         }
     }

@@ -5,6 +5,7 @@
 // then handed in by their number, up to the first that solves it, so it cannot matter how many ran at once.
 #include "../search/advance.hpp"
 #include "../search/starts.hpp"
+#include "aims.hpp"
 #include "ledger.hpp"
 #include "makers.hpp"
 
@@ -25,7 +26,7 @@ template <class T> class Solver final : public fastinv_stage {
           n_ranked_(search.start == FASTINV_FROM_RANKED ? min<size_t>(search.n_attempts, 512) : 0) {
         const size_t bytes =
             Attempts<T>::width(m_, n_, true) * sizeof(T) + (n_ + m_) * sizeof(double) + n_ranked_ * sizeof(uint32_t);
-        capacity_ = model_.tile_rows() * max<size_t>(1, min<size_t>(2048, 1'000'000 / bytes) / model_.tile_rows());
+        capacity_ = Pool<T>::capacity(model_.tile_rows(), bytes);
         workspace_size = Arena::size_of<Run>(*this);
     }
 
@@ -54,19 +55,18 @@ template <class T> class Solver final : public fastinv_stage {
               advance_(model_, search_, arena),
               ranker_(model_, plan.n_ranked_ ? plan.table_ : nullptr, plan.n_ranked_, arena),
               ledger_(plan.goal_, plan.capacity_, arena),
-              state_(arena, plan.capacity_ / lanes<T>, Attempts<T>::width(m_, n_, true)),
+              pool_(plan.capacity_, Attempts<T>::width(m_, n_, true), arena),
               shared_box_(arena.take<V>(2 * n_)),
               open_(arena.take<Job>(plan.capacity_)),
               jobs_(arena.take<Job>(plan.capacity_)),
-              ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)),
-              stopped_(arena.take<unsigned>(plan.capacity_ / lanes<T>)) {}
+              ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)) {}
 
         void solve(const Rows &rows) {
-            state_.stride = Attempts<T>::width(m_, n_, rows.have_own_boxes);
+            pool_.state.stride = Attempts<T>::width(m_, n_, rows.have_own_boxes);
             if (rows.have_own_boxes) shared_box_ = nullptr;
             for (size_t i = 0; shared_box_ && i < n_; ++i) {
-                shared_box_[i] = splat(standard(plan_.goal_.low[i], i));
-                shared_box_[n_ + i] = splat(standard(plan_.goal_.high[i], i));
+                shared_box_[i] = splat(model_.standard(plan_.goal_.low[i], i));
+                shared_box_[n_ + i] = splat(model_.standard(plan_.goal_.high[i], i));
             }
             for (size_t row = 0; row < rows.batch.n_rows;) {
                 uint32_t n_open = 0;
@@ -77,8 +77,7 @@ template <class T> class Solver final : public fastinv_stage {
         }
 
       private:
-        T standard(double x, size_t i) const { return T((x - model_.units.offset[i]) * model_.units.reciprocal[i]); }
-        Attempts<T> column(size_t c) const { return {state_[c], m_, n_, shared_box_}; }
+        Attempts<T> column(size_t c) const { return {pool_.state[c], m_, n_, shared_box_}; }
 
         bool wants(const Rows &rows, size_t row) const {
             const fastinv_batch &batch = rows.batch;
@@ -113,7 +112,7 @@ template <class T> class Solver final : public fastinv_stage {
 
         bool run_round(const Rows &rows, size_t n_active) {
             const bool units_from_box = rows.have_own_boxes && model_.units_are_guessed;
-            for (bool is_first = true; n_active; is_first = false, n_active = refill(n_active)) {
+            for (bool is_first = true; n_active; is_first = false, n_active = pool_.refill(n_active)) {
                 for (size_t first = 0; first < n_active; first += model_.tile_rows()) {
                     if (rows.interrupted()) return false;
                     const size_t count = min(model_.tile_rows(), n_active - first), first_column = first / lanes<T>;
@@ -121,50 +120,31 @@ template <class T> class Solver final : public fastinv_stage {
                     for (size_t c = 0; is_first && c * lanes<T> < count; ++c)
                         is_evaluated &= begin(rows, first + c * lanes<T>, min(lanes<T>, count - c * lanes<T>),
                                               evaluator_.results[c]);
-                    if (!is_evaluated) evaluator_.evaluate({state_[first_column], state_.stride}, count);
+                    if (!is_evaluated) evaluator_.evaluate({pool_.state[first_column], pool_.state.stride}, count);
                     for (size_t c = 0; c * lanes<T> < count; ++c) {
                         const Attempts<T> attempts = column(first_column + c);
-                        const Mask<T> stop = advance_(attempts, evaluator_.results[c], units_from_box);
-                        stopped_[first_column + c] =
-                            lane_bits(stop >= 0) & ((1u << min(lanes<T>, count - c * lanes<T>)) - 1);
-                        each_lane(stopped_[first_column + c],
-                                  [&](size_t lane) { retire(attempts, lane, fastinv_stop(stop[lane])); });
+                        pool_.settle(first_column + c, count - c * lanes<T>,
+                                     advance_(attempts, evaluator_.results[c], units_from_box),
+                                     [&](size_t lane, fastinv_stop stop) { retire(rows, attempts, lane, stop); });
                     }
                 }
             }
             return true;
         }
 
-        void retire(const Attempts<T> &attempts, size_t lane, fastinv_stop stop) {
+        void retire(const Rows &rows, const Attempts<T> &attempts, size_t lane, fastinv_stop stop) {
             const size_t job = size_t(int(attempts.progress.job[lane]));
             jobs_[job].steps = uint32_t(attempts.progress.steps[lane]);
             jobs_[job].stop = stop;
             double *const point = ledger_.point(job);
-            for (size_t i = 0; i < n_; ++i) {
-                const T u = attempts.best[i][lane];
-                // The ledger clips, which returns a bound bit for bit.
-                const double beyond = u <= attempts.low[i][lane]    ? -infinity
-                                      : u >= attempts.high[i][lane] ? infinity
-                                                                    : 0;
-                point[i] = model_.units.offset[i] + model_.units.scale[i] * u + beyond;
+            for (size_t i = 0; i < n_; ++i)
+                point[i] = model_.to_user(attempts.best[i][lane], attempts.low[i][lane], attempts.high[i][lane], i);
+            // An input that did not move from x0 comes back bit for bit.
+            const fastinv_per_row &x0 = rows.batch.x0;
+            for (size_t i = 0; x0.values && i < n_; ++i) {
+                const double given = x0.values[jobs_[job].row * x0.stride + i];
+                if (attempts.best[i][lane] == model_.standard(given, i)) point[i] = given;
             }
-        }
-
-        // Moves attempts from the end into the lanes that stopped, and returns how many still run.
-        size_t refill(size_t n_active) {
-            const auto has_stopped = [&](size_t k) { return stopped_[k / lanes<T>] >> k % lanes<T> & 1; };
-            for (size_t c = 0; c * lanes<T> < n_active; ++c)
-                each_lane(stopped_[c], [&](size_t lane) {
-                    const size_t hole = c * lanes<T> + lane;
-                    while (n_active > hole && has_stopped(n_active - 1)) --n_active;
-                    if (n_active <= hole) return;
-                    --n_active;
-                    const T *const source =
-                        reinterpret_cast<const T *>(state_[n_active / lanes<T>]) + n_active % lanes<T>;
-                    T *const target = reinterpret_cast<T *>(state_[c]) + lane;
-                    for (size_t f = 0, end = state_.stride * lanes<T>; f < end; f += lanes<T>) target[f] = source[f];
-                });
-            return n_active;
         }
 
         void hand_in(const Rows &rows, size_t n_jobs) {
@@ -183,23 +163,11 @@ template <class T> class Solver final : public fastinv_stage {
 
         bool resumes() const { return search_.start >= FASTINV_FROM_NEAR_MISS; }
 
-        // Spare lanes repeat the first job.
         void load_problem(const Rows &rows, const Job *jobs, size_t count, const Attempts<T> &attempts) const {
-            const auto fill = [&](const auto &value_of) {
-                V values = splat(T(value_of(jobs[0].row)));
-                T *const scalars = reinterpret_cast<T *>(&values);
-                for (size_t lane = 1; lane < count; ++lane) scalars[lane] = T(value_of(jobs[lane].row));
-                return values;
-            };
-            for (size_t o = 0; o < m_; ++o) {
-                const V y = fill([&](size_t row) { return rows.inner_target(row, o); });
-                const auto aim = model_.head.aim(y, T(plan_.goal_.inner_tol[o]), T(search_.dead_zone));
-                attempts.aim_low[o] = aim.low, attempts.aim_high[o] = aim.high, attempts.slack[o] = aim.slack;
-            }
-            for (size_t i = 0; !shared_box_ && i < n_; ++i) {
-                attempts.low[i] = fill([&](size_t row) { return standard(rows.low(row)[i], i); });
-                attempts.high[i] = fill([&](size_t row) { return standard(rows.high(row)[i], i); });
-            }
+            const auto row_of = [&](size_t lane) { return jobs[lane].row; };
+            load_aims(model_, rows, count, row_of, T(search_.dead_zone), attempts.aim_low, attempts.aim_high,
+                      attempts.slack);
+            if (!shared_box_) load_box(model_, rows, count, row_of, attempts.low, attempts.high);
         }
 
         // Starts a column of jobs. Returns whether `results` already holds their first evaluation.
@@ -240,7 +208,8 @@ template <class T> class Solver final : public fastinv_stage {
                         const double given = resumes()   ? rows.x(row, i)
                                              : x0.values ? x0.values[row * x0.stride + i]
                                                          : not_a_number;
-                        const T start = clamp<T>(standard(given, i), attempts.low[i][lane], attempts.high[i][lane]);
+                        const T start =
+                            clamp<T>(model_.standard(given, i), attempts.low[i][lane], attempts.high[i][lane]);
                         attempts.point[i][lane] = __builtin_isfinite(start) ? start : draw(0, i, lane);
                     }
                 return false;
@@ -251,8 +220,7 @@ template <class T> class Solver final : public fastinv_stage {
             uint32_t entries[lanes<T>] = {};
             unsigned random_lanes = 0;
             if (search_.start == FASTINV_FROM_NEAREST) {
-                for (size_t o = 0; o < m_; ++o)
-                    results[o] = Head<T>::point_of(attempts.aim_low[o], attempts.aim_high[o]);
+                model_.typical_point(attempts.aim_low, attempts.aim_high, results);
                 plan_.table_->nearest(results, entries);
             } else {
                 for (size_t lane = 0; lane < count; ++lane) {
@@ -286,11 +254,10 @@ template <class T> class Solver final : public fastinv_stage {
         Advance<T> advance_;
         Ranker<T> ranker_;
         Ledger ledger_;
-        Columns<T> state_;
+        Pool<T> pool_;
         V *shared_box_;
         Job *const open_, *const jobs_;
         uint32_t *const ranked_;
-        unsigned *const stopped_;
     };
 
     const Goal goal_;

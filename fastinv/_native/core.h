@@ -113,7 +113,9 @@ typedef enum {
     FASTINV_MAX_ITER = 2,
     FASTINV_ROUNDING = 3, /* the search believed the point within tol, and the check did not */
     FASTINV_PROVED = 4,
-    FASTINV_NO_SEARCH = 5
+    FASTINV_NO_SEARCH = 5,
+    FASTINV_CONVERGED = 6, /* no point nearby costs less */
+    FASTINV_UNBOUNDED = 7  /* the cost kept falling as the inputs ran off */
 } fastinv_stop;
 
 typedef struct {
@@ -122,7 +124,7 @@ typedef struct {
     uint8_t stop;  /* fastinv_stop */
 } fastinv_trace;
 
-/* n_inputs values for each row, `stride` apart. Stride 0 shares them; NULL leaves them out. */
+/* Values for each row, `stride` apart. Stride 0 shares them; NULL leaves them out. */
 typedef struct {
     const double *values;
     size_t stride;
@@ -140,15 +142,20 @@ typedef struct {
 typedef struct {
     fastinv_dtype dtype;            /* of targets and x */
     const fastinv_network *network; /* float64 values; must outlive the stage */
-    const double *tol;              /* one per output, in the user's units */
+    const double *tol;              /* one per output, in the user's units, then one per constraint */
     const double *low, *high;       /* one per input; infinite where open */
+    /* least <= matrix x <= most, in the user's units. The searches treat these as further outputs. */
+    size_t n_constraints;
+    const double *matrix, *least, *most;
 } fastinv_goal;
 
 typedef struct {
     size_t n_rows;
-    const void *targets;       /* (n_rows, n_outputs) */
+    const void *targets; /* (n_rows, n_outputs) */
+    /* Both, where `targets` is NULL. Equal ends are met within tol; others hold exactly. Not for the closed form. */
+    fastinv_per_row least, most;
     fastinv_per_row low, high; /* both or neither; they replace the goal's */
-    fastinv_per_row x0;
+    fastinv_per_row x0, near;
 
     void *x;          /* (n_rows, n_inputs) */
     uint8_t *status;  /* fastinv_status */
@@ -161,6 +168,8 @@ typedef struct {
     fastinv_proof *proof; /* NULL, unless the batch has one row */
     /* NULL, or asked between steps. After a yes, the stage returns and leaves the rest undone. */
     int (*interrupted)(void *context);
+    /* For FASTINV_COST_CALLBACK: fills the costs and gradients of n_points inputs, and returns 0 to go on. */
+    int (*cost)(void *context, size_t n_points, const double *x, double *costs, double *gradients);
     void *context;
 } fastinv_batch;
 
@@ -195,7 +204,8 @@ typedef struct {
     int units_are_guessed;          /* then a row's own box gives its units */
     /* Residuals are taken after the output activation, or else before it (softmax: in log-odds). */
     int after_activation;
-    const double *weights; /* one per residual */
+    const double *weights, *centre; /* of the residuals' operands: the outputs, then the constraints */
+    fastinv_layer constraints;      /* the goal's, on standardised inputs; n_out may be 0 */
 } fastinv_model;
 
 /* Starting points, indexed by their outputs. */
@@ -233,6 +243,29 @@ typedef struct {
 
 fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_search *search,
                                     fastinv_stage **stage);
+
+typedef enum {
+    FASTINV_COST_DISTANCE = 0, /* half of (weights . d^2 + |rows d|^2), for d = u - near */
+    FASTINV_COST_LINEAR = 1,   /* weights . u */
+    FASTINV_COST_OUTPUT = 2,   /* sign times one of the model's values */
+    FASTINV_COST_CALLBACK = 3
+} fastinv_cost_kind;
+
+/* Of the model's standardised inputs u. */
+typedef struct {
+    fastinv_cost_kind kind;
+    const double *weights; /* one per input; positive for a distance */
+    size_t n_rows;
+    const double *rows; /* (n_rows, n_inputs) */
+    size_t output;
+    double sign;
+    double floor; /* nothing is gained below it */
+    uint32_t max_iter;
+} fastinv_cost;
+
+/* Lowers the cost of the solved rows. The model is float64. */
+fastinv_error fastinv_descent_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_cost *cost,
+                                     fastinv_stage **stage);
 
 typedef struct {
     size_t n_layers;

@@ -1,0 +1,43 @@
+"""One point's outputs and Jacobian in plain NumPy, for SciPy's optimisers."""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+VALUES_AND_SLOPES = {
+    "identity": lambda z: (z, None),
+    "tanh": lambda z: (h := np.tanh(z), 1 - h * h),
+    "sigmoid": lambda z: (h := scipy.special.expit(z), h * (1 - h)),
+    "relu": lambda z: (np.maximum(z, 0), z > 0),
+    "softplus": lambda z: (np.logaddexp(0, z), scipy.special.expit(z)),
+}
+
+
+def forward(layers: list[Any], u: Any) -> tuple[Any, list[Any]]:
+    slopes = []
+    for weights, bias, name in layers:
+        u, slope = VALUES_AND_SLOPES[name](weights @ u + bias)
+        slopes.append(slope)
+    return u, slopes
+
+
+def jacobian_from(layers: list[Any], slopes: list[Any]) -> Any:
+    """Multiplied from the narrower end."""
+    product = None
+    if len(layers[-1][1]) < layers[0][0].shape[1]:
+        for (weights, _, _), slope in zip(layers[::-1], slopes[::-1], strict=True):
+            if product is None:
+                product = weights if slope is None else slope[:, None] * weights
+            else:
+                product = (product if slope is None else product * slope) @ weights
+        return product
+    for (weights, _, _), slope in zip(layers, slopes, strict=True):
+        product = weights if product is None else weights @ product
+        product = product if slope is None else slope[:, None] * product
+    return product
+
+
+def value_and_jacobian(layers: list[Any], u: Any) -> tuple[Any, Any]:
+    value, slopes = forward(layers, u)
+    return value, jacobian_from(layers, slopes)

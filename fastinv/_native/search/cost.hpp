@@ -1,0 +1,49 @@
+// The built-in costs of core.h, on standardised inputs.
+#pragma once
+
+#include "../core.h"
+#include "../kernels/columns.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+struct Cost {
+    using V = Vec<double>;
+
+    Cost(const fastinv_cost &spec, size_t n)
+        : kind(spec.kind),
+          n(n),
+          n_rows(spec.n_rows),
+          output(spec.output),
+          sign(spec.sign),
+          floor(spec.floor),
+          weights(spec.weights, n),
+          rows(n_rows * n) {
+        for (size_t k = 0; k < n_rows * n; ++k) rows[k] = splat(spec.rows[k]);
+    }
+
+    // `values` and `jacobian` are the model's. A caller's own cost is not worked out here.
+    V evaluate(const V *point, const V *near, const V *values, const V *jacobian, V *gradient, V *scratch) const {
+        if (kind == FASTINV_COST_OUTPUT) {
+            for (size_t i = 0; i < n; ++i) gradient[i] = sign * jacobian[output * n + i];
+            return sign * values[output];
+        }
+        if (kind == FASTINV_COST_LINEAR) {
+            for (size_t i = 0; i < n; ++i) gradient[i] = splat(weights[i]);
+            return dot(gradient, point, n);
+        }
+        for (size_t i = 0; i < n; ++i) scratch[i] = point[i] - near[i], gradient[i] = weights[i] * scratch[i];
+        for (size_t r = 0; r < n_rows; ++r) add_multiple(dot(&rows[r * n], scratch, n), &rows[r * n], n, gradient);
+        return dot(gradient, scratch, n) / 2;
+    }
+
+    // The diagonal of the curvature that a search begins with, up to a factor.
+    double stiffness(size_t i) const { return kind == FASTINV_COST_DISTANCE ? weights[i] : 1; }
+
+    const fastinv_cost_kind kind;
+    const size_t n, n_rows, output;
+    const double sign, floor;
+    const Array<double> weights;
+    const Array<V> rows;
+};
+
+}  // namespace fastinv::FASTINV_ISA

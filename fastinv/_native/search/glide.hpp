@@ -1,0 +1,273 @@
+// One iteration of lowering a cost along the set of solutions, for a column of rows.
+//
+// A step is taken in the tangent plane at the base. At its end, the shortest way back to the solutions tells what the
+// point would cost once it is there, and that decides whether it becomes the base. The way back is walked as part of
+// the next step, or by itself when it is too long to trust. The answer is the cheapest point that met the target.
+#pragma once
+
+#include "curvature.hpp"
+#include "quadratic.hpp"
+
+namespace fastinv::FASTINV_ISA {
+
+struct Gliders {
+    using V = Vec<double>;
+
+    struct Progress {
+        V job, steps, is_trial;  // a point that is no trial becomes the base whatever it costs
+        V finish;                // 0, or 1 plus the reason why only the way back is left
+        V best_cost, base_cost, base_gap, length, foreseen, longest_gap;
+        V scale, mark, idle;  // `idle` steps since the cost fell by a share of `scale` below `mark`
+    };
+
+    static size_t width(size_t m, size_t n) {
+        return sizeof(Progress) / sizeof(V) + 8 * n + 6 * m + m * n + Curvature::width(n);
+    }
+
+    Gliders(V *column, size_t m, size_t n)
+        : point(column),
+          best(point + n),
+          near(best + n),
+          low(near + n),
+          high(low + n),
+          base(high + n),
+          seen_at(base + n),
+          gradient(seen_at + n),
+          jacobian(gradient + n),
+          least(jacobian + m * n),
+          most(least + m),
+          multipliers(most + m),
+          aim_low(multipliers + m),
+          aim_high(aim_low + m),
+          slack(aim_high + m),
+          progress(*reinterpret_cast<Progress *>(slack + m)),
+          curvature(reinterpret_cast<V *>(&progress + 1), n) {}
+
+    V *const point, *const best, *const near, *const low, *const high;
+    // The base lies on the solutions to first order. Its derivatives were taken at `seen_at`.
+    V *const base, *const seen_at, *const gradient, *const jacobian;
+    V *const least, *const most, *const multipliers;  // the room that each output has from the base, and its price
+    V *const aim_low, *const aim_high, *const slack;
+    Progress &progress;
+    const Curvature curvature;
+};
+
+class Glide {
+    using V = Vec<double>;
+    using Lanes = Mask<double>;
+
+  public:
+    Glide(const Cost &cost, size_t m, uint32_t max_iter, Arena &arena)
+        : cost_(cost),
+          m_(m),
+          n_(cost.n),
+          max_iter_(max_iter),
+          program_(m + cost.n_rows + Curvature::n_directions(n_), n_, arena),
+          back_(arena.take<V>(n_)),
+          reached_(arena.take<V>(m)),
+          step_(arena.take<V>(n_)),
+          turn_(arena.take<V>(n_)),
+          scratch_(arena.take<V>(n_)) {}
+
+    // Returns each lane's fastinv_stop, or -1 where it goes on.
+    Lanes operator()(const Gliders &gliders, const V *values, V cost, const V *gradient) {
+        Gliders::Progress &progress = gliders.progress;
+        const Lanes is_first = progress.steps == 0, is_sound = is_finite(cost) & all_finite(gradient, n_);
+        const Lanes met = (is_first | meets(gliders, values)) & is_sound, is_best = met & (cost < progress.best_cost);
+        for (size_t i = 0; i < n_; ++i) gliders.best[i] = is_best ? gliders.point[i] : gliders.best[i];
+        progress.best_cost = is_best ? cost : progress.best_cost;
+        begin(gliders, gradient, is_first);
+
+        const Verdict verdict = judge(gliders, values, cost, gradient, met, is_sound);
+        const Lanes has_step = find_step(gliders, verdict.wants_step);
+        const V length = sqrt(dot(program_.change, program_.change, n_));
+        progress.length = has_step ? length : progress.length;
+        progress.foreseen = has_step ? -dot(gliders.gradient, program_.change, n_) : progress.foreseen;
+        decide_to_finish(gliders, has_step, verdict.corrects);
+
+        const Lanes is_finishing = progress.finish > 0, goes_on = has_step & ~is_finishing;
+        for (size_t i = 0; i < n_; ++i) {
+            const V onward = goes_on ? stepped(gliders, gliders.base[i], program_.change[i], i) : gliders.base[i];
+            const V corrected = stepped(gliders, gliders.point[i], back_[i], i);
+            gliders.point[i] = verdict.is_lost ? gliders.best[i] : verdict.corrects ? corrected : onward;
+        }
+        progress.is_trial = verdict.corrects | goes_on ? splat(1.0) : V{};
+        progress.longest_gap = verdict.corrects  ? 0.9 * verdict.gap
+                               : verdict.is_lost ? splat(infinity)
+                               : goes_on         ? length
+                                                 : progress.base_gap + 1e-12;
+        progress.steps += 1;
+
+        const Lanes none{}, is_stuck = (progress.idle > most_idle + 6) | (is_first & ~is_sound);
+        const Lanes has_landed = (is_finishing & verdict.moves & met) | (progress.finish == 1.0 + FASTINV_UNBOUNDED);
+        return has_landed                            ? __builtin_convertvector(progress.finish - 1, Lanes)
+               : is_stuck                            ? none + int(FASTINV_STALLED)
+               : progress.steps >= double(max_iter_) ? none + int(FASTINV_MAX_ITER)
+                                                     : none - 1;
+    }
+
+  private:
+    static constexpr double far_away = 1e6;  // in standardised units
+    static constexpr double most_idle = 20;
+    // A way back is trusted if it is at most this share of the step. Longer ones drift where the outputs flatten.
+    static constexpr double short_way = 0.05;
+
+    struct Verdict {
+        Lanes moves, corrects, is_lost, wants_step;
+        V gap;
+    };
+
+    // What becomes of the point just evaluated.
+    Verdict judge(const Gliders &gliders, const V *values, V cost, const V *gradient, Lanes met, Lanes is_sound) {
+        Gliders::Progress &progress = gliders.progress;
+        const Lanes is_trial = progress.is_trial > 0, searches = progress.finish == 0;
+        const Lanes can_return = find_way_back(gliders, values, values + m_, met) & is_sound;
+        const V gap = sqrt(dot(back_, back_, n_)), worth = cost + dot(gradient, back_, n_);
+        const Lanes is_close = can_return & (gap <= short_way * progress.length);
+        const Lanes is_nearer = can_return & (gap < progress.longest_gap);
+        const Lanes moves = is_trial ? is_close & (worth < progress.base_cost) : is_nearer | (met & can_return);
+        const Lanes corrects = is_trial & ~is_close & is_nearer & (worth < progress.base_cost + progress.foreseen);
+        const Lanes fails = ~moves & ~corrects, is_lost = fails & ~is_trial;
+
+        const V ratio = learn(gliders, values + m_, gradient, is_trial & is_close);
+        if (any(fails)) gliders.curvature.stiffen(fails & (ratio < 1.5) ? splat(3.0) : splat(1.0));
+        if (any(moves)) move_base(gliders, values, gradient, moves);
+        progress.base_cost = moves ? worth : progress.base_cost, progress.base_gap = moves ? gap : progress.base_gap;
+        if (cost_.kind == FASTINV_COST_DISTANCE) progress.scale = abs(progress.base_cost);
+
+        const Lanes fell = progress.base_cost < progress.mark - 1e-4 * progress.scale;
+        progress.mark = fell ? progress.base_cost : max(progress.base_cost, progress.mark);
+        const V wasted = is_lost ? splat(3.0) : corrects | (moves & ~is_trial & searches) ? V{} : splat(1.0);
+        progress.idle = fell ? V{} : progress.idle + wasted;
+        // A base that is far from where it was seen may owe its low cost to that, so it is looked at first.
+        const Lanes doubts_base = (is_trial ? fails : ~met) & (progress.base_gap > short_way * progress.length);
+        return {moves, corrects, is_lost, searches & ~corrects & ~is_lost & ~doubts_base, gap};
+    }
+
+    void decide_to_finish(const Gliders &gliders, Lanes has_step, Lanes corrects) const {
+        Gliders::Progress &progress = gliders.progress;
+        const auto finish_if = [&](Lanes condition, fastinv_stop reason) {
+            progress.finish = (progress.finish == 0) & ~corrects & condition ? splat(1.0 + reason) : progress.finish;
+        };
+        V furthest{};
+        for (size_t i = 0; i < n_; ++i) furthest = max(is_unbounded(gliders, i) ? abs(gliders.base[i]) : V{}, furthest);
+        // At a kink the steps shrink only linearly, so a few idle ones relax the test.
+        const V enough = (progress.idle >= 5 ? splat(1e-3) : splat(1e-8)) * progress.scale;
+        finish_if((progress.base_cost <= cost_.floor) | (has_step & (progress.foreseen <= enough)), FASTINV_CONVERGED);
+        finish_if(has_step & (furthest > far_away) & (progress.foreseen > progress.scale), FASTINV_UNBOUNDED);
+        finish_if(progress.idle > most_idle, FASTINV_STALLED);
+        finish_if(progress.steps + 4 >= double(max_iter_), FASTINV_MAX_ITER);
+    }
+
+    static Lanes is_unbounded(const Gliders &gliders, size_t i) {
+        return ~is_finite(gliders.base[i] > 0 ? gliders.high[i] : gliders.low[i]);
+    }
+
+    // A step to a bound ends on it exactly.
+    static V stepped(const Gliders &gliders, V from, V change, size_t i) {
+        const V low = gliders.low[i], high = gliders.high[i];
+        return change <= low - from ? low : change >= high - from ? high : clip(from + change, low, high);
+    }
+
+    Lanes meets(const Gliders &gliders, const V *values) const {
+        Lanes met = Lanes{} - 1;
+        for (size_t o = 0; o < m_; ++o)
+            met &= abs(values[o] - clip(values[o], gliders.aim_low[o], gliders.aim_high[o])) <= gliders.slack[o];
+        return met;
+    }
+
+    // A cost with no curvature of its own takes a first step of about one spread.
+    void begin(const Gliders &gliders, const V *gradient, Lanes is_first) const {
+        if (!any(is_first)) return;
+        V squares = splat(1e-200);
+        for (size_t i = 0; i < n_; ++i) squares += gliders.low[i] < gliders.high[i] ? gradient[i] * gradient[i] : V{};
+        gliders.progress.scale = is_first ? sqrt(squares) : gliders.progress.scale;
+        const V factor = cost_.kind == FASTINV_COST_DISTANCE ? splat(1.0) : sqrt(squares);
+        gliders.curvature.factor = is_first ? factor : gliders.curvature.factor;
+    }
+
+    // Fills back_ and, in reached_, what it does to each output. Returns the lanes where that is enough.
+    Lanes find_way_back(const Gliders &gliders, const V *values, const V *jacobian, Lanes met) {
+        for (size_t i = 0; i < n_; ++i) {
+            program_.give[i] = splat(1 / cost_.stiffness(i));
+            program_.low[i] = gliders.low[i] - gliders.point[i], program_.high[i] = gliders.high[i] - gliders.point[i];
+        }
+        for (size_t o = 0; o < m_; ++o) {
+            program_.rows[o] = jacobian + o * n_, program_.multipliers[o] = V{};
+            program_.least[o] = gliders.aim_low[o] - values[o], program_.most[o] = gliders.aim_high[o] - values[o];
+        }
+        program_.solve(nullptr, m_, m_, Lanes{} - 1);
+        Lanes is_enough = all_finite(program_.change, n_);
+        for (size_t o = 0; o < m_; ++o) {
+            reached_[o] = dot(jacobian + o * n_, program_.change, n_);
+            const V left = reached_[o] - clip(reached_[o], program_.least[o], program_.most[o]);
+            is_enough &= abs(left) <= fma(abs(reached_[o]), splat(0.25), gliders.slack[o]);
+        }
+        // Within tol, a long way back only shows that the outputs hardly move.
+        const Lanes stays = met & ~(is_enough & (dot(program_.change, program_.change, n_) < 1e-4));
+        for (size_t i = 0; i < n_; ++i) back_[i] = stays ? V{} : program_.change[i];
+        for (size_t o = 0; o < m_; ++o) reached_[o] = stays ? V{} : reached_[o];
+        return is_enough | met;
+    }
+
+    V learn(const Gliders &gliders, const V *jacobian, const V *gradient, Lanes chosen) const {
+        if (!any(chosen)) return V{};
+        for (size_t i = 0; i < n_; ++i)
+            step_[i] = gliders.point[i] - gliders.seen_at[i], turn_[i] = gradient[i] - gliders.gradient[i];
+        for (size_t o = 0; o < m_; ++o)
+            for (size_t i = 0; any(gliders.multipliers[o] != 0) && i < n_; ++i)
+                turn_[i] = fma(gliders.multipliers[o], jacobian[o * n_ + i] - gliders.jacobian[o * n_ + i], turn_[i]);
+        const V least_ratio = gliders.progress.longest_gap < gliders.progress.length ? splat(1.0) : splat(0.25);
+        return gliders.curvature.learn(cost_, step_, turn_, least_ratio, chosen, scratch_);
+    }
+
+    void move_base(const Gliders &gliders, const V *values, const V *gradient, Lanes moves) const {
+        for (size_t i = 0; i < n_; ++i) {
+            gliders.base[i] = moves ? stepped(gliders, gliders.point[i], back_[i], i) : gliders.base[i];
+            gliders.seen_at[i] = moves ? gliders.point[i] : gliders.seen_at[i];
+            gliders.gradient[i] = moves ? gradient[i] : gliders.gradient[i];
+        }
+        for (size_t k = 0; k < m_ * n_; ++k) gliders.jacobian[k] = moves ? values[m_ + k] : gliders.jacobian[k];
+        // The room includes standing still, so the step's program always has a solution.
+        for (size_t o = 0; o < m_; ++o) {
+            const V at = values[o] + reached_[o];
+            const Lanes is_range = gliders.aim_low[o] < gliders.aim_high[o];
+            gliders.least[o] = moves ? (is_range ? min(gliders.aim_low[o] - at, V{}) : V{}) : gliders.least[o];
+            gliders.most[o] = moves ? (is_range ? max(gliders.aim_high[o] - at, V{}) : V{}) : gliders.most[o];
+        }
+    }
+
+    Lanes find_step(const Gliders &gliders, Lanes wanted) {
+        const V give = 1 / gliders.curvature.factor;
+        for (size_t i = 0; i < n_; ++i) {
+            program_.give[i] = give / cost_.stiffness(i);
+            program_.low[i] = gliders.low[i] - gliders.base[i], program_.high[i] = gliders.high[i] - gliders.base[i];
+        }
+        size_t r = 0;
+        for (; r < m_; ++r) {
+            program_.rows[r] = gliders.jacobian + r * n_, program_.multipliers[r] = gliders.multipliers[r];
+            program_.least[r] = gliders.least[r], program_.most[r] = gliders.most[r];
+        }
+        const auto add_curvature = [&](const V *row, V soft) {
+            // A direction that is not in use yet gets no ends, which spares its work.
+            const V end = dot(row, row, n_) > 0 ? V{} : splat(infinity);
+            program_.rows[r] = row, program_.soft[r] = soft, program_.multipliers[r] = V{};
+            program_.least[r] = -end, program_.most[r++] = end;
+        };
+        for (size_t k = 0; k < cost_.n_rows; ++k) add_curvature(&cost_.rows[k * n_], give);
+        for (size_t k = 0; k < Curvature::n_directions(n_); ++k)
+            add_curvature(gliders.curvature.directions + k * n_, splat(1.0));
+        const Lanes found = program_.solve(gliders.gradient, m_, r, wanted);
+        for (size_t o = 0; o < m_; ++o) gliders.multipliers[o] = wanted & ~found ? V{} : program_.multipliers[o];
+        if (any(wanted & ~found)) gliders.curvature.forget(wanted & ~found);
+        return found;
+    }
+
+    const Cost &cost_;
+    const size_t m_, n_;
+    const uint32_t max_iter_;
+    Quadratic program_;
+    V *const back_, *const reached_, *const step_, *const turn_, *const scratch_;
+};
+
+}  // namespace fastinv::FASTINV_ISA
