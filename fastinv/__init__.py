@@ -1,6 +1,11 @@
 """Runs trained feed-forward networks backwards."""
 
+from ._analysis._bound import contraction_bound
+from ._analysis._diagnose import diagnose
+from ._analysis._iterate import iterate
+from ._analysis._sweep import contraction_sweep
 from ._config import __version__, show_config
+from ._fitting import Fit, Verdict, fit
 from ._follow import follow
 from ._importers import load
 from ._inverter import Inverter, invert
@@ -13,6 +18,7 @@ from ._status import Stage, Status, Stop
 from ._targets import at_least, at_most, between, probability
 
 __all__ = [
+    "Fit",
     "Inverter",
     "Network",
     "Proof",
@@ -20,12 +26,18 @@ __all__ = [
     "Stage",
     "Status",
     "Stop",
+    "Verdict",
     "__version__",
     "at_least",
     "at_most",
     "between",
+    "contraction_bound",
+    "contraction_sweep",
+    "diagnose",
+    "fit",
     "follow",
     "invert",
+    "iterate",
     "load",
     "null_space",
     "probability",

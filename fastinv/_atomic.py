@@ -2,12 +2,18 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
+
+
+def require_no_input(path: Path, inputs: Iterable[Path | None]) -> None:
+    for source in inputs if path.exists() else []:
+        if source and path.samefile("/dev/stdin" if source == Path("-") else source):
+            raise ValueError(f"the output would replace {source}; choose another name")
 
 
 @contextmanager

@@ -86,10 +86,10 @@ class Attempts:
         return self._stages.remember("hope", measure)
 
     def _rehearse(self, points: Floats, wanted: int) -> tuple[Batch, NDArray[np.bool]]:
-        batch, status = self._stages.rehearsal(self._stages.domain.units.outer(points))
+        batch, answers = self._stages.rehearsal(self._stages.domain.units.outer(points))
         self._stages.screen().run(batch)
         self.again(batch, self.early(batch), wanted)
-        return batch, status == OPEN
+        return batch, answers.status == OPEN
 
     def _solve(self, batch: Batch, start: Start, table: Callable[[], Table] | None = None, **how: Any) -> None:
         if batch.has_rows(OPEN) or (start is Start.BEST and batch.has_rows(Status.UNREACHABLE.value)):

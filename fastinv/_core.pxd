@@ -69,6 +69,26 @@ cdef extern from "_native/core.h" nogil:
         int32_t *splits
         double *directions
 
+    ctypedef struct fastinv_sweep:
+        size_t n_rays, n_betas, stride
+        const void *rays
+        const double *betas
+        const double *centre
+        const double *origin
+        void *norms
+
+    ctypedef struct fastinv_fit:
+        fastinv_per_row weights
+        double *shared
+        double *covariance
+        double *unseen
+
+    ctypedef struct fastinv_fit_spec:
+        const fastinv_table *table
+        size_t n_factors
+        const double *factors
+        uint32_t max_iter
+
     ctypedef struct fastinv_goal:
         fastinv_dtype dtype
         const fastinv_network *network
@@ -90,6 +110,7 @@ cdef extern from "_native/core.h" nogil:
         int16_t *layer
         fastinv_trace *trace
         double *distance
+        fastinv_fit fit
         fastinv_proof *proof
         int (*interrupted)(void *) noexcept nogil
         int (*cost)(void *, size_t, const double *, double *, double *) noexcept nogil
@@ -142,6 +163,8 @@ cdef extern from "_native/core.h" nogil:
     void fastinv_network_free(fastinv_network *)
     size_t fastinv_network_workspace_size(const fastinv_network *)
     void fastinv_network_run(const fastinv_network *, size_t, const void *, void *, void *)
+    size_t fastinv_sweep_workspace_size(const fastinv_network *)
+    void fastinv_sweep_run(const fastinv_network *, const fastinv_sweep *, void *)
 
     fastinv_error fastinv_closed_form_create(
         const fastinv_goal *, size_t, const fastinv_inverse_step *, int, fastinv_stage **
@@ -159,6 +182,9 @@ cdef extern from "_native/core.h" nogil:
     )
     fastinv_error fastinv_descent_create(
         const fastinv_goal *, const fastinv_model *, const fastinv_cost *, fastinv_stage **
+    )
+    fastinv_error fastinv_fitter_create(
+        const fastinv_goal *, const fastinv_model *, const fastinv_fit_spec *, fastinv_stage **
     )
     fastinv_error fastinv_prover_create(const fastinv_goal *, const fastinv_prover_spec *, fastinv_stage **)
     void fastinv_stage_free(fastinv_stage *)

@@ -1,7 +1,7 @@
 """Answers that are still being compared with others."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from ._cost import Callback
 from ._kernels import TRACE, Answers, Batch
 from ._plan import Plan
 from ._problem import Problem
+from ._records import Records
 from ._status import Status
 
 
 @dataclass(eq=False)
-class Found:
+class Found(Records):
     x: Array
     status: Array
     residual: Floats
@@ -23,20 +24,9 @@ class Found:
     distance: Floats
     cost: Floats  # zero where there is none
 
-    @staticmethod
-    def joined(parts: list["Found"]) -> "Found":
-        return Found(*(np.concatenate([getattr(found, part.name) for found in parts]) for part in fields(Found)))
-
     @property
     def solved(self) -> Array:
         return np.asarray(self.status == Status.SOLVED.value)
-
-    def __getitem__(self, rows: Any) -> "Found":
-        return Found(*(getattr(self, part.name)[rows] for part in fields(self)))
-
-    def __setitem__(self, rows: Any, other: "Found") -> None:
-        for part in fields(self):
-            getattr(self, part.name)[rows] = getattr(other, part.name)
 
     def improve(self, rows: Array, other: "Found", allowed: Any = True) -> None:
         """Takes each of `other`'s answers that is solved and cheaper. `rows` are distinct, and pay for the steps."""
@@ -64,8 +54,7 @@ def find(plan: Plan, problem: Problem, search: Callable[[Batch], None]) -> Found
         if isinstance(cost, Callback):
             batch.set_cost(cost)
         plan.stages.descent(cost).run(batch)
-    if problem.abandoned and problem.abandoned.is_set():
-        raise InterruptedError("another thread has failed")
+    problem.require_wanted()
     with np.errstate(all="ignore"):
         costs = cost.values(answers.x.astype(np.float64), problem.near) if cost else np.zeros(problem.n_rows)
     return Found(answers.x, answers.status, answers.residual, answers.trace.view(TRACE), batch.distances, costs)

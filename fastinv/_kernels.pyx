@@ -158,6 +158,22 @@ cdef class PackedNetwork:
             core.fastinv_network_run(self.handle, n_rows, source, target, workspace)
         free(workspace)
 
+    def sweep(self, cnp.ndarray rays not None, betas, centre, origin, cnp.ndarray norms not None, size_t first):
+        """`norms` has a row for each beta. Its columns from `first` on are filled."""
+        cdef core.fastinv_sweep sweep
+        sweep.n_rays, sweep.n_betas, sweep.stride = len(rays), len(betas), cnp.PyArray_SIZE(norms) // len(betas)
+        if first + sweep.n_rays > sweep.stride:
+            raise ValueError("the rays do not fit the norms")
+        rays = readable(rays, self.typenum)
+        sweep.rays = data_of(rays, self.typenum, sweep.n_rays * self.n_inputs)
+        sweep.betas, sweep.centre = doubles(betas, sweep.n_betas), doubles(centre, self.n_inputs)
+        sweep.origin = doubles(origin, self.n_outputs) if origin.any() else NULL
+        sweep.norms = data_of(norms, self.typenum, sweep.n_betas * sweep.stride) + first * cnp.PyArray_ITEMSIZE(norms)
+        cdef void *workspace = allocate(core.fastinv_sweep_workspace_size(self.handle))
+        with nogil:
+            core.fastinv_sweep_run(self.handle, &sweep, workspace)
+        free(workspace)
+
 
 include "_kernels_batch.pxi"
 include "_kernels_stages.pxi"

@@ -88,7 +88,7 @@ cdef class Batch:
     cdef core.fastinv_batch rows
     cdef core.fastinv_proof proof
     cdef Watch watch
-    cdef size_t n_inputs, n_outputs
+    cdef size_t n_inputs, n_outputs, n_factors
     cdef int typenum
     cdef list borrowed
     cdef object abandoned, error, cost_function
@@ -144,6 +144,20 @@ cdef class Batch:
 
     def set_near(self, cnp.ndarray near not None):
         self.rows.near = self.per_row(near, self.n_inputs)
+
+    def set_fit(self, cnp.ndarray weights not None, size_t n_factors):
+        """Returns the arrays of fastinv_fit that the fitter will fill."""
+        cdef size_t n = self.n_inputs, n_rows = self.rows.n_rows
+        shared, covariance, unseen = np.empty((n_rows, n_factors)), np.empty((n_rows, n, n)), np.empty((n_rows, n))
+        self.borrowed += [shared, covariance, unseen]
+        self.n_factors = n_factors
+        self.rows.fit = core.fastinv_fit(
+            self.per_row(weights, self.n_outputs),
+            <double *>doubles(shared, n_rows * n_factors),
+            <double *>doubles(covariance, n_rows * n * n),
+            <double *>doubles(unseen, n_rows * n),
+        )
+        return shared, covariance, unseen
 
     def set_cost(self, function):
         """From rows of inputs to their costs and gradients, as contiguous float64 arrays."""

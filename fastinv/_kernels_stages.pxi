@@ -48,7 +48,8 @@ cdef class Stage:
     cdef core.fastinv_goal goal
     cdef PackedNetwork network
     cdef int typenum
-    cdef bint needs_residual, needs_trace, needs_points
+    cdef bint needs_residual, needs_trace, needs_points, needs_fit
+    cdef size_t n_factors
     cdef object borrowed
 
     def __cinit__(self, goal):
@@ -132,6 +133,18 @@ cdef class Stage:
         return stage
 
     @staticmethod
+    def fitter(goal, model, Table table not None, cnp.ndarray factors not None, max_iter):
+        cdef Stage stage = Stage(goal)
+        cdef core.fastinv_model converted = to_model(model)
+        stage.n_factors = cnp.PyArray_SIZE(factors) // stage.network.n_outputs
+        cdef core.fastinv_fit_spec spec = core.fastinv_fit_spec(
+            table.handle, stage.n_factors, doubles(factors, stage.network.n_outputs * stage.n_factors), max_iter
+        )
+        stage.borrowed, stage.needs_points, stage.needs_fit = (model, table), True, True
+        check(core.fastinv_fitter_create(&stage.goal, &converted, &spec, &stage.handle))
+        return stage
+
+    @staticmethod
     def prover(goal, layers, cnp.ndarray weights, size_t budget, double reach, double shift):
         cdef Stage stage = Stage(goal)
         cdef vector[core.fastinv_layer] own = to_layers(layers)
@@ -149,6 +162,7 @@ cdef class Stage:
             or batch.n_outputs != self.network.n_outputs
             or (self.needs_residual and not batch.rows.residual)
             or (self.needs_points and not batch.rows.targets)
+            or (self.needs_fit and not (batch.rows.fit.covariance and batch.n_factors == self.n_factors))
             or (self.needs_trace and not batch.rows.trace)
         ):
             raise ValueError("the batch does not fit the stage")

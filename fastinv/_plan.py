@@ -97,9 +97,9 @@ class Plan:
         if self.box.is_open:
             return True
         # It knows nothing of the box, and may hardly ever land inside.
-        batch, status = self.stages.rehearsal(np.clip(domain.probes[:64], self.box.low, self.box.high))
+        batch, answers = self.stages.rehearsal(np.clip(domain.probes[:64], self.box.low, self.box.high))
         self.stages.closed_form(checked=True).run(batch)
-        return bool(np.mean(status == Status.SOLVED.value) >= 0.1)
+        return bool(np.mean(answers.status == Status.SOLVED.value) >= 0.1)
 
     def _needs_no_check(self) -> bool:
         is_plain = not (self.options.ridge or self.options.cost or self.options.is_discrete)

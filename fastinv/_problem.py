@@ -33,6 +33,11 @@ class Problem:
             self.abandoned,
         )
 
+    def require_wanted(self) -> None:
+        """The core leaves its rows undone once another thread has failed."""
+        if self.abandoned and self.abandoned.is_set():
+            raise InterruptedError("another thread has failed")
+
     def arrays(self) -> list[Array]:
         wanted = (
             [end for part in self.wanted.parts for end in part] if isinstance(self.wanted, Ranges) else [self.wanted]

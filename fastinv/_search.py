@@ -93,6 +93,20 @@ def root_model(domain: Domain, packed: PackedNetwork, values: Floats, constraint
     return Model(packed, domain.units, domain.units_are_guessed, after_activation, weights, centre, constraints)
 
 
+def output_model(domain: Domain, packed: PackedNetwork, constraints: Layer) -> Model:
+    """For fitting: the values are the outputs, in the network's units."""
+    values = np.nan_to_num(domain.network._output.inner(domain.outputs), posinf=0, neginf=0)
+    return Model(
+        packed,
+        domain.units,
+        domain.units_are_guessed,
+        True,
+        1 / spread_of(values, 1.0),
+        values.mean(axis=0),
+        constraints,
+    )
+
+
 def closest_model(domain: Domain, packed: PackedNetwork, tol: Floats, constraints: Layer) -> Model:
     """For coming as close as possible: residuals are the user's misses, in units of tol."""
     weights = np.concatenate([np.abs(domain.network._output.scale), np.ones(len(constraints.bias))]) / tol

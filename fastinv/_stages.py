@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _closed_form, _search
-from ._arrays import FLOAT64, Array, DType, Floats
+from ._arrays import FLOAT64, DType, Floats
 from ._box import Box
 from ._cost import Cost
 from ._domain import domain_of, spread_of, standard_units
@@ -111,13 +111,18 @@ class Stages:
 
         return self.remember(("model", dtype), make)
 
-    def rehearsal(self, inputs: Floats) -> tuple[Batch, Array]:
-        """A batch of the network's own outputs, which are all reachable, and its statuses."""
+    def output_model(self) -> Model:
+        return self.remember(
+            "output model", lambda: _search.output_model(self.domain, self._packed(FLOAT64), self._constraints)
+        )
+
+    def rehearsal(self, inputs: Floats) -> tuple[Batch, Answers]:
+        """A batch of the network's own outputs, which are all reachable."""
         answers = Answers(len(inputs), self.network.n_inputs, self.dtype)
         answers.keep(True, True)
         with np.errstate(over="ignore"):
             targets = self.network(inputs, threads=1).astype(self.dtype)
-        return Batch(targets, answers, 0, None), answers.status
+        return Batch(targets, answers, 0, None), answers
 
     def _packed(self, dtype: DType) -> PackedNetwork:
         return self.remember(("packed", dtype), lambda: _search.pack(self.domain, dtype))

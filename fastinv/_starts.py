@@ -79,6 +79,19 @@ def small_table(stages: Stages, with_jacobians: bool) -> Table:
     return _table(stages, points, with_jacobians)
 
 
+def output_table(stages: Stages, number: int) -> Table:
+    """For measurements, which may lie outside the output activation's range."""
+    domain, model = stages.domain, stages.output_model()
+    network = domain.network
+    affordable = min(2 * _SMALL[0] / network._row_cost(FLOAT32), _SMALL[1] / (network.n_inputs + network.n_outputs))
+    points = typical_points(
+        domain,
+        np.random.default_rng([stages.options.seed, 4, number]),
+        1 << int(math.log2(np.clip(affordable, 64, 4096))),
+    )
+    return Table(model, points, _keys(network._output.inner(domain.outputs), model), False)
+
+
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:
     """Standardised points of the box: near the data, if there is any, and elsewhere."""
     points = _from_box(domain, random, count)

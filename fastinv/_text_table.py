@@ -1,7 +1,8 @@
-"""Small tables for a terminal or a notebook."""
+"""Small tables and reports for a terminal or a notebook."""
 
 import html
 import math
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,3 +52,23 @@ class Table(list[dict[str, Any]]):
             for tag in ["td" if k else "th"]
         ]
         return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+
+class Report:
+    """A base for results that print as sentences and tables."""
+
+    def _sections(self) -> list[str | Table]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        parts = [
+            f"\n{part}\n" if isinstance(part, Table) else textwrap.fill(part, 110, subsequent_indent="  ")
+            for part in self._sections()
+        ]
+        return "\n".join(parts).rstrip()
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            part._repr_html_() if isinstance(part, Table) else f"<p>{html.escape(part)}</p>"
+            for part in self._sections()
+        )

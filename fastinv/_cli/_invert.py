@@ -27,17 +27,15 @@ def register(commands: Any) -> None:
     add = parser.add_argument_group("about the search").add_argument
     add("--tol", type=_parser.numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
     add("--method", choices=METHODS, help="default: auto")
-    add("--max-iter", type=int, metavar="N", help="the most steps from one start (default: 100)")
-    add("--restarts", type=int, metavar="N", help="the most starts after the first (default: as the network needs)")
+    _parser.add_search(add, "as the network needs")
     add("--proof-budget", type=int, metavar="N", help="the most boxes for proving a row unreachable (default: 1000)")
-    add("--seed", type=int, metavar="N", help="picks the starting points (default: 0)")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> Exit:
     model, summary, failures = _model.load_model(arguments), Summary(), list[bool]()
     wishes = _wishes.Wishes(arguments, model.network)
-    options = {name: getattr(arguments, name) for name in _PASSED_ON if getattr(arguments, name) is not None}
+    options = _parser.given(arguments, *_PASSED_ON)
     inverter = Inverter(model.network, bounds=model.bounds, **options, **wishes.options())
 
     def answer(block: Block, progress: Progress | None) -> Output:

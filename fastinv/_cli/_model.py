@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._activations import ActivationSpec
+from .._arrays import Array
 from .._importers import load
 from .._layers import checked_names
 from .._names import find_columns, listing
@@ -27,6 +28,21 @@ class Model:
     bounds: dict[str | int, Any] | None
     files: list[Path | None]
     remarks: list[str]
+    layout: Layout
+
+    def read_whole(self, path: Path, wanted: Wanted) -> Array:
+        """A table that is needed at once. Rows that cannot be read are left out, with a remark."""
+        blocks, faults, size = [], list[str](), 0
+        with open_reader(path, wanted, self.layout) as reader:
+            for block in reader:
+                blocks.append(np.delete(block.values, list(block.notes), axis=0))
+                faults += block.notes.values()
+                if (size := size + block.values.size) > MAX_DATA_VALUES:
+                    raise ValueError(f"{path} holds more than {MAX_DATA_VALUES:,} values; pass a sample of its rows")
+        self.remarks += reader.remarks
+        if faults:
+            self.remarks.append(f"{path}: left out {len(faults):,} unreadable rows; the first is {faults[0]}")
+        return np.concatenate(blocks)
 
 
 def _activations(text: str) -> list[ActivationSpec] | dict[str, ActivationSpec]:
@@ -83,20 +99,8 @@ def _in_order(values: Any, names: tuple[str, ...] | None, what: str) -> Any:
     return [list(values.values())[place] for place in find_columns(list(values), names, what)]
 
 
-def _read_data(path: Path, network: Network, layout: Layout) -> tuple[Network, list[str]]:
-    blocks, faults, size = [], list[str](), 0
-    with open_reader(path, Wanted(network.n_inputs, network.input_names, "inputs"), layout) as reader:
-        for block in reader:
-            blocks.append(np.delete(block.values, list(block.notes), axis=0))
-            faults += block.notes.values()
-            if (size := size + block.values.size) > MAX_DATA_VALUES:
-                raise ValueError(f"{path} holds more than {MAX_DATA_VALUES:,} values; pass a sample of its rows")
-    remarks = [f"{path}: left out {len(faults):,} unreadable rows; the first is {faults[0]}"] if faults else []
-    return network.with_data(np.concatenate(blocks)), reader.remarks + remarks
-
-
 def load_model(arguments: argparse.Namespace) -> Model:
-    network, remarks = load(arguments.model, activations=arguments.activations), list[str]()
+    network = load(arguments.model, activations=arguments.activations)
     try:
         settings = _read_settings(arguments.settings) if arguments.settings else {}
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -112,9 +116,12 @@ def load_model(arguments: argparse.Namespace) -> Model:
         keys = f"{side}_offset", f"{side}_scale"
         network = network.with_names(**{f"{side}s": names})
         network = network.with_scaling(**{key: _in_order(settings.get(key), names, key) for key in keys})
-    if arguments.data:
-        layout = Layout(decimal=settings.get("decimal"), encoding=settings.get("encoding", "utf-8"))
-        network, remarks = _read_data(arguments.data, network, layout)
+    layout = Layout(decimal=settings.get("decimal"), encoding=settings.get("encoding", "utf-8"))
     pairs = [*settings.get("bounds", {}).items(), *settings.get("bound", [])]
     bounds = {_parser.column_key(name, network.input_names): ends for name, ends in pairs}
-    return Model(network, bounds or None, [arguments.model, arguments.settings, arguments.data], remarks)
+    model = Model(network, bounds or None, [arguments.model, arguments.settings, arguments.data], [], layout)
+    if arguments.data:
+        model.network = network.with_data(
+            model.read_whole(arguments.data, Wanted(network.n_inputs, network.input_names, "inputs"))
+        )
+    return model

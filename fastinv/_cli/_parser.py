@@ -4,6 +4,8 @@ import argparse
 import re
 from typing import Any
 
+from .._names import column_index
+from .._network import Network
 from ._exit import EXIT_CODES
 
 
@@ -22,6 +24,16 @@ def add_command(commands: Any, name: str, about: str, example: str) -> argparse.
 
 def add_threads(parser: Any) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="the most threads to use (default: every usable CPU)")
+
+
+def add_search(add: Any, restarts: str) -> None:
+    add("--max-iter", type=int, metavar="N", help="the most steps from one start (default: 100)")
+    add("--restarts", type=int, metavar="N", help=f"the most starts after the first (default: {restarts})")
+    add("--seed", type=int, metavar="N", help="picks the starting points (default: 0)")
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
 
 def names(text: str) -> list[str]:
@@ -55,3 +67,7 @@ def per_column(text: str) -> list[float] | dict[str, float]:
 def column_key(text: str, known: tuple[str, ...] | None) -> str | int:
     """A name, or a position from 0."""
     return int(text) if text.isdecimal() and text not in (known or ()) else text
+
+
+def input_index(text: str, net: Network, flag: str) -> int:
+    return column_index(column_key(text, net.input_names), net.input_names, net.n_inputs, flag, "x")

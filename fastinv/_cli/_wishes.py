@@ -68,7 +68,7 @@ class Wishes:
     def __init__(self, arguments: argparse.Namespace, net: Network) -> None:
         self._arguments, self._net = arguments, net
         self._wants = {self._output(name, "--want"): ends for name, ends in arguments.want}
-        self._fixed = [self._input(name, "--fixed") for name in arguments.fixed]
+        self._fixed = [_parser.input_index(name, self._net, "--fixed") for name in arguments.fixed]
         if len(self._wants) < len(arguments.want) or (arguments.want and arguments.probability):
             raise ValueError("give each output one --want, and do not mix them with --probability")
         if arguments.follow and arguments.several:
@@ -80,10 +80,6 @@ class Wishes:
         if set(names) & set(inputs):
             raise ValueError(f"{min(set(names) & set(inputs))!r} names an input and a target; rename one")
         self._columns = list(dict.fromkeys(names + inputs))
-
-    def _input(self, text: str, flag: str) -> int:
-        net = self._net
-        return column_index(_parser.column_key(text, net.input_names), net.input_names, net.n_inputs, flag, "x")
 
     def _output(self, text: str, flag: str) -> int:
         net = self._net
@@ -99,7 +95,9 @@ class Wishes:
         options = {name: given[name] for name in ("metric", "cost", "step", "starts", "max_changes")}
         for name, values in options.items():
             if isinstance(values, dict):
-                options[name] = {self._input(key, f"--{name}"): value for key, value in values.items()}
+                options[name] = {
+                    _parser.input_index(key, self._net, f"--{name}"): value for key, value in values.items()
+                }
         options |= {name: self._output(given[name], f"--{name}") for name in ("maximize", "minimize") if given[name]}
         if given["constraint"]:
             options["constraints"] = [(self._coefficients(terms), ends) for terms, ends in given["constraint"]]
@@ -107,7 +105,9 @@ class Wishes:
 
     def _coefficients(self, terms: list[tuple[str, float]]) -> Any:
         places, sizes = zip(*terms, strict=True)
-        return np.bincount([self._input(name, "--constraint") for name in places], sizes, self._net.n_inputs)
+        return np.bincount(
+            [_parser.input_index(name, self._net, "--constraint") for name in places], sizes, self._net.n_inputs
+        )
 
     def of(self, block: Block) -> tuple[Any, dict[str, Any]]:
         """The targets of a block's rows, and the other arguments of the call."""

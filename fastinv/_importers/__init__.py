@@ -8,8 +8,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .._network import Network
+from .._optional import needed
 from .._storage import MAX_BYTES
-from ._optional import needed
 from ._state_dict import Activations, from_state_dict, read_safetensors, read_torch_file
 
 _WEIGHT_FILES = {".safetensors": read_safetensors, ".pt": read_torch_file, ".pth": read_torch_file}

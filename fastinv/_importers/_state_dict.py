@@ -15,8 +15,8 @@ from .._activations import ActivationSpec
 from .._arrays import Array, numbers
 from .._layers import require_weight_count
 from .._network import Network
+from .._optional import needed
 from .._storage import check_expansion
-from ._optional import needed
 from ._traced import Traced
 
 Activations = Sequence[ActivationSpec] | Mapping[str, ActivationSpec]

@@ -107,6 +107,12 @@ void fastinv_network_run(const fastinv_network *network, size_t n_rows, const vo
     network->run(n_rows, x, out, workspace);
 }
 
+size_t fastinv_sweep_workspace_size(const fastinv_network *network) { return network->sweep_size(); }
+
+void fastinv_sweep_run(const fastinv_network *network, const fastinv_sweep *sweep, void *workspace) {
+    network->sweep(*sweep, workspace);
+}
+
 fastinv_error fastinv_closed_form_create(const fastinv_goal *goal, size_t n_steps, const fastinv_inverse_step *steps,
                                          int checked, fastinv_stage **stage) {
     return create(
@@ -150,6 +156,14 @@ fastinv_error fastinv_descent_create(const fastinv_goal *goal, const fastinv_mod
     const bool valid = is_model_of(goal, model) && model->network->dtype == FASTINV_FLOAT64 && cost && cost->weights &&
                        (!cost->n_rows || cost->rows) && cost->output < goal->network->n_outputs;
     return create(valid, stage, [&] { return goal->network->isa->make_descent(*goal, *model, *cost); });
+}
+
+fastinv_error fastinv_fitter_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_fit_spec *spec,
+                                    fastinv_stage **stage) {
+    const bool valid = is_model_of(goal, model) && goal->dtype == FASTINV_FLOAT64 && !goal->n_constraints &&
+                       model->network->dtype == FASTINV_FLOAT64 && model->after_activation && spec && spec->table &&
+                       spec->table->network == model->network && (!spec->n_factors || spec->factors);
+    return create(valid, stage, [&] { return goal->network->isa->make_fitter(*goal, *model, *spec); });
 }
 
 fastinv_error fastinv_prover_create(const fastinv_goal *goal, const fastinv_prover_spec *spec, fastinv_stage **stage) {

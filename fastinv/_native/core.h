@@ -94,6 +94,17 @@ size_t fastinv_network_workspace_size(const fastinv_network *network);
 /* x is (n_rows, n_inputs); out is (n_rows, n_outputs), or (n_rows, n_outputs, n_inputs) for Jacobians. */
 void fastinv_network_run(const fastinv_network *network, size_t n_rows, const void *x, void *out, void *workspace);
 
+/* norms[b * stride + r] = |f(centre + betas[b] * ray r, normalised) - origin| */
+typedef struct {
+    size_t n_rays, n_betas, stride;
+    const void *rays;
+    const double *betas, *centre, *origin; /* the origin may be NULL */
+    void *norms;
+} fastinv_sweep;
+
+size_t fastinv_sweep_workspace_size(const fastinv_network *network);
+void fastinv_sweep_run(const fastinv_network *network, const fastinv_sweep *sweep, void *workspace);
+
 /* ---- Inversion ---- */
 
 /* A batch passes through stages. The first is the closed form or the screen; each later one works on
@@ -138,6 +149,14 @@ typedef struct {
     double *directions; /* (capacity, n_outputs): for a leaf, the direction that separates */
 } fastinv_proof;
 
+/* For the fitter. It takes float64 measurements as targets, and leaves chi-square in `distance`. */
+typedef struct {
+    fastinv_per_row weights; /* one over each output's noise; a measurement that is NaN is left out */
+    double *shared;          /* (n_rows, n_factors): the errors that the outputs share, as fitted */
+    double *covariance;      /* (n_rows, n_inputs, n_inputs) */
+    double *unseen;          /* (n_rows, n_inputs): the share of each input in directions that change no output */
+} fastinv_fit;
+
 /* What every stage is held to. */
 typedef struct {
     fastinv_dtype dtype;            /* of targets and x */
@@ -164,7 +183,8 @@ typedef struct {
 
     /* The closed form uses none of these. */
     fastinv_trace *trace;
-    double *distance;     /* the sum of (miss / tol)^2: what "closest" means */
+    double *distance; /* the sum of (miss / tol)^2: what "closest" means */
+    fastinv_fit fit;
     fastinv_proof *proof; /* NULL, unless the batch has one row */
     /* NULL, or asked between steps. After a yes, the stage returns and leaves the rest undone. */
     int (*interrupted)(void *context);
@@ -266,6 +286,17 @@ typedef struct {
 /* Lowers the cost of the solved rows. The model is float64. */
 fastinv_error fastinv_descent_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_cost *cost,
                                      fastinv_stage **stage);
+
+typedef struct {
+    const fastinv_table *table; /* for rows without x0; must outlive the stage */
+    size_t n_factors;
+    const double *factors; /* (n_outputs, n_factors), in the network's units */
+    uint32_t max_iter;
+} fastinv_fit_spec;
+
+/* Fits every row, whatever its status. The model is float64, and compares outputs after their activation. */
+fastinv_error fastinv_fitter_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_fit_spec *spec,
+                                    fastinv_stage **stage);
 
 typedef struct {
     size_t n_layers;

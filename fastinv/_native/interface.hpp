@@ -8,6 +8,8 @@
 struct fastinv_network {
     virtual ~fastinv_network();
     virtual void run(size_t n_rows, const void *x, void *out, void *workspace) const = 0;
+    virtual size_t sweep_size() const = 0;
+    virtual void sweep(const fastinv_sweep &sweep, void *workspace) const = 0;
 
     const fastinv_isa *isa;
     fastinv_dtype dtype;
@@ -52,6 +54,7 @@ struct fastinv_isa {
                                  bool with_jacobians);
     fastinv_stage *(*make_solver)(const fastinv_goal &, const fastinv_model &, const fastinv_search &);
     fastinv_stage *(*make_descent)(const fastinv_goal &, const fastinv_model &, const fastinv_cost &);
+    fastinv_stage *(*make_fitter)(const fastinv_goal &, const fastinv_model &, const fastinv_fit_spec &);
     fastinv_stage *(*make_prover)(const fastinv_goal &, const fastinv_prover_spec &);
 };
 

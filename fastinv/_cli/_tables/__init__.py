@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..._atomic import atomic_write
+from ..._atomic import atomic_write, require_no_input
 from ..._names import listing
 from ._npy import NpyReader, npy_writer, npz_writer
 from ._rows import Block, Layout, NoTable, Output, Reader, Wanted, Writer
@@ -58,9 +58,8 @@ def open_writer(path: Path, inputs: list[Path | None]) -> Iterator[Writer]:
     suffix = ".csv" if path == STANDARD else path.suffix.lower()
     if suffix not in (*_SEPARATORS, ".parquet", ".npy", ".npz"):
         raise ValueError(f"cannot tell how to write {path}; end its name with .csv, .tsv, .parquet, .npz or .npy")
-    for source in inputs if path != STANDARD and path.exists() else []:
-        if source and path.samefile("/dev/stdin" if source == STANDARD else source):
-            raise ValueError(f"the output would replace {source}; choose another name")
+    if path != STANDARD:
+        require_no_input(path, inputs)
     with tempfile.TemporaryFile() if path == STANDARD else atomic_write(path) as file:
         if suffix in (".npy", ".npz"):
             writer = npy_writer(file) if suffix == ".npy" else npz_writer(file, path.parent)

@@ -34,9 +34,10 @@ Chain<T>::Pass::Pass(const Chain &chain, Arena &arena)
       back_(arena, max(chain.columns * chain.directions_, block_vectors<T>), chain.widest),
       slopes_(arena, chain.columns, chain.n_slopes_) {}
 
-template <class T> Columns<T> Chain<T>::Pass::evaluate(Columns<T> in, size_t n_rows) {
+template <class T> Columns<T> Chain<T>::Pass::evaluate(Columns<T> in, size_t n_rows, size_t first_layer) {
     const size_t n_columns = ceil_div(n_rows, lanes<T>);
-    for (const Layer &layer : chain_.layers) {
+    for (size_t k = first_layer; k < chain_.layers.size(); ++k) {
+        const Layer &layer = chain_.layers[k];
         exchange(front_, back_);
         layer.dense.apply(in, n_rows, front_);
         in = front_;

@@ -22,7 +22,7 @@ template <class T> class Chain {
         Pass(const Chain &chain, Arena &arena);
 
         // Leaves `in` as it is. The result lasts until the next call of either function.
-        Columns<T> evaluate(Columns<T> in, size_t n_rows);
+        Columns<T> evaluate(Columns<T> in, size_t n_rows, size_t first_layer = 0);
         // At the points last evaluated. Entry (o, i) is feature o * n_inputs + i.
         void differentiate(size_t n_rows, Columns<T> jacobian);
 

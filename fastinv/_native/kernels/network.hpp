@@ -36,6 +36,8 @@ template <class T> class Network final : public fastinv_network {
   public:
     Network(const fastinv_network_spec &spec, fastinv_quantity quantity);
     void run(size_t n_rows, const void *x, void *out, void *workspace) const override;
+    size_t sweep_size() const override;
+    void sweep(const fastinv_sweep &sweep, void *workspace) const override;
 
     class Pass {
       public:

@@ -31,6 +31,7 @@ const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA),
                          make_table,
                          make_solver,
                          make_descent,
+                         make_fitter,
                          make_prover};
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,0 +1,162 @@
+"""Proves that a network contracts every input beyond some distance from a centre.
+
+For o(x) = V tanh(U x), with orthonormal columns in U and orthonormal rows in V, a unit vector s, y = U s and beta > 1:
+
+    |o(beta s)|^2 <= sum tanh(beta y)^2 <= beta^2 sum tanh(y)^2 < beta^2
+
+(Hoffmann's thesis, appendix C.4). Trained weights are far from orthonormal, so the guarantee does not rest on that. It
+bounds the output by the activations' ranges or slopes, and then, with few inputs, tightens the bound on small boxes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._activations import IDENTITY, Activation
+from .._arrays import Floats, per_column
+from .._enclosure import Enclosure, value_and_slope
+from .._layers import Layer, Scaling
+from .._network import Network, require_network
+from .._standardise import standard_layers
+from .._text_table import Report, Table
+from ._sweep import centre_and_origin
+
+# Far more than the rounding of a norm or an SVD.
+_UP = 1 + 1e-9
+_MOST_INPUTS, _HALVINGS = 6, 14
+_BOX_WORK = 2**19
+
+
+def _about(net: Network, centre: Floats, origin: Floats) -> list[Layer]:
+    """Layers from x - centre to net(x) - origin. The last is linear."""
+    rescale = Layer(np.diag(net._output.scale), net._output.offset - origin, IDENTITY, len(net._layers))
+    return standard_layers(replace(net, _layers=(*net._layers, rescale)), Scaling(centre, np.ones(net.n_inputs)))
+
+
+def _run(layers: list[Layer], h: Floats) -> Floats:
+    for layer in layers:
+        h = Network.from_arrays([layer.weights], [layer.bias], [layer.activation.spec])(h)
+    return h
+
+
+def _steepest(activation: Activation) -> float:
+    """A slope is largest at a bend, or far out."""
+    if activation.name == "softmax":
+        return 0.5
+    points = np.clip(np.add.outer([*activation.shape.bends, -1e30, 1e30], [-1e-300, 1e-300]), -1e30, 1e30)
+    return float(np.abs(value_and_slope(activation, points)[1]).max())
+
+
+def _by_norms(layers: list[Layer]) -> float:
+    gains = [_UP * np.linalg.norm(layer.weights, 2) * _steepest(layer.activation) for layer in layers]
+    slope, at_centre = np.prod(gains), np.linalg.norm(_run(layers, np.zeros(layers[0].weights.shape[1])))
+    at_centre += 1e-13 * sum(np.linalg.norm(layer.bias) for layer in layers)
+    bounds = [at_centre / (1 - slope) if slope < 1 else np.inf]
+    for k, layer in enumerate(layers):
+        shape, width = layer.activation.shape, len(layer.bias)
+        if shape.high < np.inf:
+            middle = np.linalg.norm(_run(layers[k + 1 :], np.full(width, (shape.low + shape.high) / 2)))
+            bounds.append(middle + np.prod(gains[k + 1 :]) * (shape.high - shape.low) / 2 * width**0.5)
+    return float(_UP * np.nanmin(bounds))
+
+
+def _by_boxes(layers: list[Layer], outer: float) -> tuple[float, float]:
+    """Returns a beta that is proved, and one at which some point does not contract."""
+    enclosure, n, m = Enclosure(layers), layers[0].weights.shape[1], len(layers[-1].bias)
+    most_boxes = max(16, min(4096, _BOX_WORK // (m * sum(len(layer.bias) for layer in layers))))
+    low, high, proved, witness = np.full((1, n), -outer), np.full((1, n), outer), 0.0, 0.0
+    for turn in range(_HALVINGS * n):
+        middle = (low + high) / 2
+        is_cut = np.arange(n) == turn % n
+        low, high = np.vstack([low, np.where(is_cut, middle, low)]), np.vstack([np.where(is_cut, middle, high), high])
+        radii = np.linalg.norm(middle, axis=1)
+        witness = radii[np.linalg.norm(_run(layers, middle), axis=1) >= radii].max(initial=witness)
+        sides = [enclosure.by_lines(low, high, np.tile(side, (len(low), 1))) for side in (*np.eye(m), *-np.eye(m))]
+        largest = _UP * np.linalg.norm(np.maximum(sides[:m], sides[m:]), axis=0)
+        # Every point of a box that lies further out than this contracts.
+        reach = np.fmin(np.minimum(_UP * np.linalg.norm(np.maximum(-low, high), axis=1), outer), largest)
+        is_open = (reach > max(proved, witness)) & (_UP * reach >= np.linalg.norm(np.clip(0, low, high), axis=1))
+        order = np.flatnonzero(is_open)[np.argsort(-reach[is_open])]
+        proved, kept = reach[order[most_boxes:]].max(initial=proved), order[:most_boxes]
+        low, high = low[kept], high[kept]
+        if not len(kept):
+            break
+    return float(reach[kept].max(initial=max(proved, witness))), float(witness)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContractionBound(Report):
+    """Attributes:
+    beta: Proved: every input further than this from the centre has an output that is nearer. Infinite if unproved.
+    beta_from_norms: The same, from norms and ranges alone.
+    witness: A distance at which some input was found not to contract, so that no proof can go below it.
+    assumptions: How far the network is from those of the bound chain; each should be zero.
+    """
+
+    beta: float
+    beta_from_norms: float
+    witness: float
+    assumptions: Table
+    _layers: list[Layer]
+
+    def chain(self, direction: ArrayLike, beta: float) -> Table:
+        """The terms of the bound chain for one direction, and whether each is at least the one before."""
+        if len(self._layers) != 2 or self._layers[0].activation.name != "tanh":
+            raise ValueError("the bound chain is about one hidden tanh layer and a linear output")
+        ray = per_column(direction, self._layers[0].weights.shape[1], "direction", "inputs")
+        if not ray.any():
+            raise ValueError("the direction is zero, so it points nowhere")
+        y = self._layers[0].weights @ (ray := ray / np.linalg.norm(ray))
+        terms = {
+            "|o(beta s)|^2": np.sum(_run(self._layers, beta * ray) ** 2),
+            "sum tanh(beta y)^2": np.sum(np.tanh(beta * y) ** 2),
+            "beta^2 sum tanh(y)^2": beta**2 * np.sum(np.tanh(y) ** 2),
+            "beta^2": float(beta) ** 2,
+        }
+        values = np.array(list(terms.values()))
+        return Table.of(
+            {"term": list(terms), "value": values, "holds": [None, *(values[:-1] <= (1 + 1e-12) * values[1:])]}
+        )
+
+    def _sections(self) -> list[str | Table]:
+        proved = (
+            f"Proved: the network contracts for every beta above {self.beta:.6g}."
+            if self.beta < np.inf
+            else "No contraction could be proved."
+        )
+        return [
+            proved,
+            f"Norms alone give {self.beta_from_norms:.6g}, and no proof can go below {self.witness:.6g}.",
+            self.assumptions,
+        ]
+
+
+def _assumptions(layers: list[Layer]) -> Table:
+    first, last = layers[0].weights, layers[-1].weights
+    departures = {
+        "one hidden tanh layer: 1 if not": float(len(layers) != 2 or layers[0].activation.name != "tanh"),
+        "orthonormal columns first: |U'U - I|": np.linalg.norm(first.T @ first - np.eye(first.shape[1]), 2),
+        "orthonormal rows last: |VV' - I|": np.linalg.norm(last @ last.T - np.eye(len(last)), 2),
+        "no biases: the largest |b|": max(float(np.linalg.norm(layer.bias)) for layer in layers),
+    }
+    return Table.of({"assumption": list(departures), "departure": list(departures.values())})
+
+
+def contraction_bound(net: Network, *, centre: ArrayLike | None = None) -> ContractionBound:
+    """Proves `|net(beta * s)| < beta` for every direction s and every beta above `.beta`, for any weights.
+
+    `centre` is as for `contraction_sweep`.
+    """
+    require_network(net)
+    layers = _about(net, *centre_and_origin(net, centre))
+    with np.errstate(all="ignore"):
+        beta = outer = _by_norms(layers)
+        witness = 0.0
+        if (
+            0 < outer < np.inf
+            and net.n_inputs <= _MOST_INPUTS
+            and all(layer.activation.name != "softmax" for layer in layers)
+        ):
+            beta, witness = _by_boxes(layers, outer)
+    return ContractionBound(beta, outer, witness, _assumptions(layers), layers)

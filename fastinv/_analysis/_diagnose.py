@@ -1,0 +1,222 @@
+"""Is there an image, is it a true inverse, and is it stable?"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _closed_form
+from .._arrays import FLOAT64, Array, Floats, as_rows
+from .._box import Bounds, data_box
+from .._domain import spread_of, standard_units
+from .._inverter import Inverter
+from .._network import Network, require_network
+from .._result import Result
+from .._status import Stage, Status
+from .._svd import Factors, svd
+from .._text_table import Report, Table
+from ._domain_walk import Walk
+
+_N_SAMPLED, _N_FRAGILE = 1000, 3
+_VALUES_AT_ONCE = 2**20
+_WIDE_SPREAD = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis(Report):
+    """Layers are in standardised units, with each linear layer folded into the next.
+
+    Attributes:
+        layers: A row for each: sizes, rank, the largest and smallest singular value within it, and their ratio.
+        singular_values, fragile_directions: For each layer; the second has rows of output directions, weakest first.
+        is_convergent: Whether the outputs are no more than the inputs, and no layer's rank exceeds the one before.
+        is_exact: Whether every layer has full row rank, so that each image is a true inverse.
+        shares: Of the network's own outputs: those with an "image"; those solved by the "closed_form", "after_repair",
+            and "inside_data" as well (None without data); and those solved by the "default" call.
+        targets, result: The targets that were given, or else those own outputs, and what `invert` makes of them.
+        margin: For each target, the closed form's least distance from the edge of an activation's range.
+        radius: How far every output may move, in your units, with the closed form sure to stay inside.
+        sensitivity: The most that `result.x` moves, in deviations, per unit of change in the target. NaN if unsolved.
+    """
+
+    network: Network
+    layers: Table
+    singular_values: list[Floats]
+    fragile_directions: list[Floats]
+    is_convergent: bool
+    is_exact: bool
+    shares: dict[str, float | None]
+    targets: Floats
+    result: Result
+    margin: Floats
+    radius: Floats
+    sensitivity: Floats
+    _reached: Floats
+
+    @property
+    def advice(self) -> list[str]:
+        shares, advice = {name: share or 0.0 for name, share in self.shares.items()}, []
+        if shares["closed_form"] >= 0.99:
+            advice.append("The closed form suits this network: method='closed_form' is the fastest way to invert it.")
+        elif shares["after_repair"] >= 0.9:
+            advice.append("The closed form often leaves its domain, and the repair mends that: keep method='auto'.")
+        else:
+            advice.append("The closed form does not suit this network: keep method='auto', which uses the solver.")
+        if self.network.data is None:
+            advice.append(
+                "Attach the training inputs with data=, or nothing keeps answers where the network was trained."
+            )
+        elif shares["inside_data"] < 0.9 * shares["after_repair"]:
+            advice.append(
+                "Many closed-form answers lie outside the data's range. Only method='auto' keeps them inside."
+            )
+        if shares["default"] < 0.99:
+            advice.append("The default call misses some reachable targets: raise restarts.")
+        if self.network.n_outputs > self.network.n_inputs:
+            advice.append("With more outputs than inputs, a measured target has no exact inverse: use fit.")
+        elif self.network.n_outputs < self.network.n_inputs:
+            advice.append("Each target has many inverses: choose one with near, cost or fixed.")
+        # A change of 1% of the outputs' spread, against a whole deviation of the inputs.
+        if (fragile := np.mean(self.sensitivity * 0.01 * spread_of(self._reached, 0.0).min() > 1)) > 0.05:
+            advice.append(f"For {fragile:.0%} of the targets, an error of 1% can move the answer by a whole deviation.")
+        for row in self.layers:
+            if row["spread"] > _WIDE_SPREAD and shares["closed_form"] > 0.1:
+                advice.append(
+                    f"Layer {row['layer']} magnifies an error along its first fragile direction "
+                    f"{1 / row['smallest']:.3g} times: consider ridge, or retraining with weight decay."
+                )
+        return advice
+
+    def _sections(self) -> list[str | Table]:
+        said = {name: "unknown" if share is None else f"{share:.1%}" for name, share in self.shares.items()}
+        measures = {"margin": self.margin, "radius": self.radius, "sensitivity": self.sensitivity}
+        known = [values[~np.isnan(values)] for values in measures.values()]
+        quantiles = {
+            name: [np.quantile(values, share, method="nearest") if len(values) else None for values in known]
+            for name, share in (("least", 0), ("5%", 0.05), ("median", 0.5), ("95%", 0.95), ("most", 1))
+        }
+        return [
+            repr(self.network),
+            self.layers,
+            f"Is there an image? For {said['image']} of the network's own outputs.",
+            f"Is it a true inverse? {'Yes: every' if self.is_exact else 'Not always: not every'} layer has full row "
+            f"rank. The convergent-architecture condition {'holds' if self.is_convergent else 'does not hold'}.",
+            f"Own outputs solved: {said['closed_form']} by the closed form, {said['after_repair']} after repair, "
+            f"{said['inside_data']} inside the data's range as well; {said['default']} by the default call.",
+            f"Is it stable? Over {len(self.targets):,} targets, {np.mean(self.result.success):.1%} of them solved:",
+            Table.of({"measure": list(measures), **quantiles}),
+            *self.advice,
+        ]
+
+    def plot(self) -> Any:
+        """A matplotlib figure: singular values, the reachable set with the targets on it, and residuals."""
+        from ._plots import diagnosis_figure
+
+        return diagnosis_figure(self)
+
+
+def _shares(net: Network, closed_form: Inverter, x: Floats) -> dict[str, float | None]:
+    stages = closed_form._plan(FLOAT64, FLOAT64).stages
+    batch, answers = stages.rehearsal(x)
+    stages.closed_form(checked=True).run(batch)
+    has_image = answers.status <= Status.APPROXIMATE.value
+    shares: dict[str, float | None] = {
+        "image": float(has_image.mean()),
+        "closed_form": float(np.mean(answers.status == 0)),
+    }
+    stages.screen(after_closed_form=True).run(batch)
+    if repair := stages.repair():
+        repair.run(batch)
+    solved, box = answers.status == Status.SOLVED.value, data_box(net)
+    inside = (
+        None if box is None else float(np.mean(solved & ((answers.x >= box.low) & (answers.x <= box.high)).all(axis=1)))
+    )
+    return shares | {"after_repair": float(solved.mean()), "inside_data": inside}
+
+
+def _sensitivity(net: Network, walk: Walk, targets: Floats, x: Floats, stage: Array, solved: Array) -> Floats:
+    """A search takes the shortest step, so its answer follows the pseudo-inverse of the Jacobian."""
+    scale, sizes = standard_units(net).scale, np.full(len(x), np.nan)
+    is_direct = solved & (stage == Stage.CLOSED_FORM.value)
+    slopes = np.nan_to_num(walk.jacobian(targets[is_direct]) / scale[:, None], nan=1e150, posinf=1e150, neginf=1e150)
+    sizes[is_direct] = np.linalg.svd(slopes, compute_uv=False)[:, 0]
+    # Probabilities sum to one, so one direction cannot be asked for.
+    rank = max(1, min(net.n_inputs, net.n_outputs - (net._layers[-1].activation.name == "softmax")))
+    sizes[solved & ~is_direct] = (
+        1 / np.linalg.svd(net.jacobian(x[solved & ~is_direct]) * scale, compute_uv=False)[:, rank - 1]
+    )
+    return sizes
+
+
+def _layer_row(factors: Factors, singular: Floats) -> dict[str, Any]:
+    layer, rank = factors.layer, factors.rank()
+    largest, smallest = float(singular[0]), float(singular[max(rank - 1, 0)])
+    sizes = {"layer": layer.index, "inputs": layer.weights.shape[1], "outputs": len(layer.bias)}
+    spread = largest / smallest if smallest else np.nan
+    return sizes | {
+        "activation": str(layer.activation),
+        "rank": rank,
+        "largest": largest,
+        "smallest": smallest,
+        "spread": spread,
+    }
+
+
+def diagnose(
+    net: Network, targets: ArrayLike | None = None, *, bounds: Bounds | None = None, seed: int = 0
+) -> Diagnosis:
+    """Tells how far the network's inverse can be trusted: for `targets`, or for a sample of its own outputs."""
+    require_network(net)
+    default, closed_form = Inverter(net, bounds=bounds, seed=seed), Inverter(net, method="closed_form")
+    stages, random = default._plan(FLOAT64, FLOAT64).stages, np.random.default_rng(seed)
+    if net.data is None:
+        x = stages.domain.units.outer(stages.domain.sample(random, _N_SAMPLED))
+    else:
+        x = net.data[random.choice(len(net.data), min(_N_SAMPLED, len(net.data)), replace=False)]
+    own = net(x := np.clip(x, stages.domain.box.low, stages.domain.box.high))
+    result = default(own)
+    shares = _shares(net, closed_form, x) | {"default": float(result.success.mean())}
+    y = (
+        own
+        if targets is None
+        else as_rows(targets, net.n_outputs, "targets", "outputs", net.output_names)[0].astype(np.float64)
+    )
+    if not len(y):
+        raise ValueError("targets is empty; leave it out to look at the network's own outputs")
+    result = result if targets is None else default(y)
+
+    factors = stages.factors()
+    walk = Walk(_closed_form.inverse_steps(factors, standard_units(net), FLOAT64, 0), net._output)
+    step = max(1, _VALUES_AT_ONCE // (net.n_outputs * max(max(part.layer.weights.shape) for part in factors)))
+    parts = [slice(first, first + step) for first in range(0, len(y), step)]
+    stage, solved = result.stage, result.success
+    with np.errstate(all="ignore"):
+        margin, radius = (
+            np.concatenate([measure(y[rows]) for rows in parts]) for measure in (walk.margin, walk.radius)
+        )
+        sensitivity = np.concatenate(
+            [_sensitivity(net, walk, y[rows], result.x[rows], stage[rows], solved[rows]) for rows in parts]
+        )
+
+    ranks, plain = [part.rank() for part in factors], [svd(part.layer.weights) for part in factors]
+    is_exact = all(
+        rank + (part.layer.activation.name == "softmax") == len(part.layer.bias)
+        for rank, part in zip(ranks, factors, strict=True)
+    )
+    return Diagnosis(
+        network=net,
+        layers=Table(_layer_row(part, singular) for part, (_, singular, _) in zip(factors, plain, strict=True)),
+        singular_values=[singular for _, singular, _ in plain],
+        fragile_directions=[left.T[::-1][:_N_FRAGILE] for left, _, _ in plain],
+        is_convergent=net.n_inputs >= net.n_outputs and all(before >= after for before, after in pairwise(ranks)),
+        is_exact=is_exact,
+        shares=shares,
+        targets=y,
+        result=result,
+        margin=margin,
+        radius=np.where(np.isnan(margin), np.nan, radius),
+        sensitivity=sensitivity,
+        _reached=np.vstack([own, net(stages.domain.units.outer(stages.domain.sample(random, 4 * _N_SAMPLED)))]),
+    )

@@ -1,0 +1,92 @@
+"""A network that maps a space to itself, applied again and again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import Array, Floats, as_rows, whole_number
+from .._data_distance import data_distance
+from .._domain import standard_units
+from .._network import Network, require_network
+from .._text_table import Report, Table
+from ._sweep import centre_and_origin
+
+_VALUES_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Orbits(Report):
+    """Every field has a row for each starting point.
+
+    Attributes:
+        x: Where it ended.
+        radius: Its distance from the centre, at the start and after each step.
+        settled_at: The first step that moved it by less than tol, or -1. `converged` tells which.
+        spectral_norm: The Jacobian's largest singular value, at the start and at the end. Below 1, neighbours close in.
+        data_distance: To the nearest training row in standardised inputs, at both ends; NaN without data.
+    """
+
+    x: Floats
+    radius: Floats
+    settled_at: Array
+    spectral_norm: Floats
+    data_distance: Floats
+
+    @property
+    def converged(self) -> Array:
+        return np.asarray(self.settled_at >= 0)
+
+    def _sections(self) -> list[str | Table]:
+        pairs = {
+            "radius": self.radius[:, [0, -1]],
+            "spectral norm": self.spectral_norm,
+            "distance to data": self.data_distance,
+        }
+        medians = np.array(
+            [
+                np.median(known, axis=0) if len(known := pair[~np.isnan(pair).any(axis=1)]) else [np.nan] * 2
+                for pair in pairs.values()
+            ]
+        )
+        is_misled = (self.radius[:, -1] < self.radius[:, 0]) & (self.data_distance[:, 1] > self.data_distance[:, 0])
+        return [
+            f"Orbits: {len(self.x):,} points, {self.radius.shape[1] - 1} steps; {self.converged.sum():,} converged",
+            Table.of({"median": list(pairs), "before": medians[:, 0], "after": medians[:, 1]}),
+            *[f"{is_misled.sum():,} ended nearer the centre but further from the data."] * bool(is_misled.any()),
+        ]
+
+
+def _spectral_norms(net: Network, x: Floats) -> Floats:
+    norms, step = np.full(len(x), np.nan), max(1, _VALUES_AT_ONCE // net.n_inputs**2)
+    for first in range(0, len(x), step):
+        jacobians = net.jacobian(x[first : first + step])
+        usable = np.isfinite(jacobians).all(axis=(1, 2))
+        norms[first : first + step][usable] = np.linalg.svd(jacobians[usable], compute_uv=False)[:, 0]
+    return norms
+
+
+def iterate(
+    net: Network, x: ArrayLike, steps: int = 50, *, centre: ArrayLike | None = None, tol: float = 1e-6
+) -> Orbits:
+    """Feeds the network its own outputs, in float64, from each row of `x`. `tol` is in standardised inputs."""
+    require_network(net)
+    if net.n_inputs != net.n_outputs:
+        raise ValueError(
+            f"a network with {net.n_inputs} inputs and {net.n_outputs} outputs cannot take its own outputs"
+        )
+    start = here = as_rows(x, net.n_inputs, "x", "inputs", net.input_names)[0].astype(np.float64)
+    middle, scale = centre_and_origin(net, centre)[0], standard_units(net).scale
+    radius, settled_at = np.empty((whole_number(steps, "steps", 1, 10**6) + 1, len(start))), np.full(len(start), -1)
+    with np.errstate(all="ignore"):
+        radius[0] = np.linalg.norm(start - middle, axis=1)
+        for step in range(1, steps + 1):
+            before, here = here, net(here)
+            radius[step] = np.linalg.norm(here - middle, axis=1)
+            # A point that leaves an unstable rest has not settled.
+            is_still = np.linalg.norm((here - before) / scale, axis=1) < tol
+            settled_at = np.where(is_still, np.where(settled_at < 0, step, settled_at), -1)
+        norms, distances = (
+            np.column_stack([measure(net, start), measure(net, here)]) for measure in (_spectral_norms, data_distance)
+        )
+    return Orbits(here, radius.T, settled_at, norms, distances)

@@ -1,0 +1,78 @@
+"""Figures, made without pyplot so that they need no screen and keep no global state."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._optional import needed
+from .._status import Status
+
+if TYPE_CHECKING:
+    from ._diagnose import Diagnosis
+    from ._sweep import Sweep
+
+_MOST_POINTS = 5000
+_COLOURS = {Status.SOLVED: "tab:blue", Status.APPROXIMATE: "tab:orange", Status.UNREACHABLE: "tab:red"}
+
+
+def new_figure(n_panels: int) -> tuple[Any, Any]:
+    needed("matplotlib", "plotting")
+    from matplotlib.figure import Figure
+
+    figure = Figure((4.4 * n_panels, 3.9), layout="constrained")
+    return figure, figure.subplots(1, n_panels)
+
+
+def diagnosis_figure(diagnosis: "Diagnosis") -> Any:
+    figure, (spectrum, reach, misses) = new_figure(3)
+    for row, singular in zip(diagnosis.layers, diagnosis.singular_values, strict=True):
+        spectrum.semilogy(
+            1 + np.arange(len(singular)), np.maximum(singular, 1e-17), ".-", label=f"layer {row['layer']}"
+        )
+    spectrum.set(title="Singular values", xlabel="place")
+
+    def plane(y: Any) -> Any:
+        """One output is spread over a strip."""
+        return y[:, :2].T if y.shape[1] > 1 else (y[:, 0], np.random.default_rng(0).random(len(y)))
+
+    names, result = diagnosis.network._output_labels, diagnosis.result
+    reach.scatter(*plane(diagnosis._reached), s=8, c="0.8", linewidths=0, label="reachable, sampled")
+    reach.set_title("Targets on the reachable set" + ", first two outputs" * (len(names) > 2))
+    reach.set_xlabel(names[0], parse_math=False)
+    if len(names) > 1:
+        reach.set_ylabel(names[1], parse_math=False)
+    else:
+        reach.set_yticks([])
+    exponents = np.log10(np.clip(result.residual, 1e-18, 1e18))
+    for status, colour in _COLOURS.items():
+        if len(rows := np.flatnonzero(result.status == status)):
+            reach.scatter(
+                *plane(diagnosis.targets[rows[:_MOST_POINTS]]), s=6, c=colour, linewidths=0, label=status.name
+            )
+            misses.hist(
+                exponents[rows],
+                np.arange(-18, np.nanmax(exponents) + 1, 0.5),
+                color=colour,
+                alpha=0.8,
+                label=status.name,
+            )
+    misses.axvline(np.log10(result.tol.max()), color="black", linestyle="--", label="largest tol")
+    misses.set(title="Residuals", xlabel="log10 of the largest miss", ylabel="targets")
+    for panel in (spectrum, reach, misses):
+        panel.legend(fontsize="small")
+    return figure
+
+
+def sweep_figure(sweep: "Sweep") -> Any:
+    figure, (norms, ratios) = new_figure(2)
+    order = np.argsort(sweep.betas)
+    order = order[sweep.betas[order] > 0]
+    betas = sweep.betas[order]
+    for panel, divisor, label in ((norms, 1, "size of the output"), (ratios, betas, "size of the output / beta")):
+        least, mean, most = (values[order] / divisor for values in (sweep.minimum, sweep.mean, sweep.maximum))
+        panel.fill_between(betas, least, most, alpha=0.3, label="all directions")
+        panel.plot(betas, mean, label="mean")
+        panel.plot(betas, betas / divisor, "k--", label="no contraction", scaley=panel is ratios)
+        panel.set(xlabel="beta", ylabel=label, xscale="log" if len(betas) and betas[-1] > 30 * betas[0] else "linear")
+    norms.legend(fontsize="small")
+    return figure

@@ -1,0 +1,186 @@
+"""The size of a network's output along rays from a centre."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import FLOAT64, Array, DType, Floats, as_rows, frozen, numbers, per_column, whole_number, working_dtype
+from .._network import Network, require_network
+from .._text_table import Report, Table
+from .._threads import checked_threads, run_chunks
+
+_MOST_BETAS = 2**16
+# Random directions are drawn by blocks, so that each is the same however the work is split.
+_BLOCK = 1024
+
+
+def centre_and_origin(net: Network, centre: ArrayLike | None) -> tuple[Floats, Floats]:
+    """Outputs are measured from the centre if they lie in its space, and otherwise from the output there."""
+    if centre is None:
+        return np.zeros(net.n_inputs), np.zeros(net.n_outputs)
+    point = per_column(centre, net.n_inputs, "centre", "inputs")
+    return point, point if net.n_inputs == net.n_outputs else net(point)
+
+
+@dataclass(frozen=True)
+class _RandomDirections:
+    count: int
+    width: int
+    seed: int
+    dtype: DType = FLOAT64
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: slice) -> Array:
+        blocks = range(rows.start // _BLOCK, (rows.stop - 1) // _BLOCK + 1)
+        drawn = [np.random.default_rng([self.seed, block]).standard_normal((_BLOCK, self.width)) for block in blocks]
+        return np.concatenate(drawn)[rows.start % _BLOCK :][: rows.stop - rows.start]
+
+
+class _Tally:
+    """Per beta, over the directions that hold no NaN."""
+
+    def __init__(self, n_betas: int) -> None:
+        self.minimum, self.maximum, self.total = np.full(n_betas, np.inf), np.full(n_betas, -np.inf), np.zeros(n_betas)
+        self.worst, self.count, self._lock = np.zeros(n_betas, np.int64), 0, threading.Lock()
+
+    def add(self, norms: Array, first: int) -> None:
+        places = np.flatnonzero(~np.isnan(norms[0]))
+        if not len(places):
+            return
+        norms = norms if len(places) == norms.shape[1] else norms[:, places]
+        least, total, worst = norms.min(axis=1), norms.sum(axis=1), norms.argmax(axis=1)
+        most, worst = norms[np.arange(len(norms)), worst], first + places[worst]
+        with self._lock:
+            is_worse = (most > self.maximum) | ((most == self.maximum) & (worst < self.worst))
+            self.minimum, self.maximum = np.minimum(self.minimum, least), np.maximum(self.maximum, most)
+            self.worst, self.total, self.count = (
+                np.where(is_worse, worst, self.worst),
+                self.total + total,
+                self.count + len(places),
+            )
+
+
+class Sweep(Report):
+    """`norms` and `ratios` have a row for each direction and a column for each beta; in summary mode they are None.
+
+    The other arrays have one entry for each beta, and leave out directions that hold NaN.
+    """
+
+    def __init__(self, betas: Floats, directions: Any, norms: Array | None, tally: _Tally | None) -> None:
+        self.betas, self.norms, self._directions, self._counted = betas, norms, directions, tally
+
+    @property
+    def _tally(self) -> _Tally:
+        if self._counted is None:
+            assert self.norms is not None
+            self._counted = _Tally(len(self.betas))
+            self._counted.add(self.norms.T, 0)
+        return self._counted
+
+    @property
+    def ratios(self) -> Array | None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return None if self.norms is None else self.norms / self.betas.astype(self.norms.dtype)
+
+    @property
+    def minimum(self) -> Floats:
+        return np.where(self._tally.count, self._tally.minimum, np.nan)
+
+    @property
+    def mean(self) -> Floats:
+        return self._tally.total / (self._tally.count or np.nan)
+
+    @property
+    def maximum(self) -> Floats:
+        return np.where(self._tally.count, self._tally.maximum, np.nan)
+
+    @property
+    def worst(self) -> Array:
+        """The row of the direction with the largest norm."""
+        return self._tally.worst
+
+    @property
+    def worst_directions(self) -> Floats:
+        """Those directions, normalised."""
+        rays = np.concatenate([self._directions[row : row + 1] for row in self.worst]).astype(np.float64)
+        return np.asarray(rays / np.linalg.norm(rays, axis=1, keepdims=True))
+
+    @property
+    def contracts_from(self) -> float:
+        """The least of the betas from which on every norm is below beta, or infinity. Sampled, not proved."""
+        last_failure = self.betas[~(self.maximum < self.betas)].max(initial=-1)
+        return float(self.betas[self.betas > last_failure].min(initial=np.inf))
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the norms and the ratios against beta."""
+        from ._plots import sweep_figure
+
+        return sweep_figure(self)
+
+    def _columns(self) -> dict[str, Array]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sizes = {"minimum": self.minimum, "mean": self.mean, "maximum": self.maximum}
+            return {"beta": self.betas, **sizes, "largest_ratio": self.maximum / self.betas, "worst": self.worst}
+
+    def _sections(self) -> list[str | Table]:
+        shown = np.unique(np.linspace(0, len(self.betas) - 1, 12).round().astype(int))
+        start = self.contracts_from
+        return [
+            f"Sweep: {len(self._directions):,} directions, {len(self.betas):,} betas",
+            Table.of({name: values[shown] for name, values in self._columns().items()}),
+            f"Every direction tried contracts from beta = {start:.4g} on."
+            if start < np.inf
+            else "Some direction does not contract at the largest beta.",
+        ]
+
+
+def contraction_sweep(
+    net: Network,
+    directions: ArrayLike,
+    betas: ArrayLike,
+    *,
+    centre: ArrayLike | None = None,
+    summary: bool = False,
+    threads: int | None = None,
+    seed: int = 0,
+) -> Sweep:
+    """`|net(beta * s)|` for every direction s, normalised, and every beta. The work runs in the directions' dtype.
+
+    Args:
+        directions: Rows of inputs, or how many to draw at random.
+        centre: Rays start here. Outputs are measured from it too or, if they lie in another space, from its output.
+        summary: Keeps only what is said per beta, so that memory does not grow with the directions.
+    """
+    require_network(net)
+    sizes = frozen(np.atleast_1d(numbers(betas, "betas")))
+    if sizes.ndim != 1 or not 0 < len(sizes) <= _MOST_BETAS or not np.all((sizes >= 0) & (sizes < np.inf)):
+        raise ValueError(f"betas must be a list of 1 to {_MOST_BETAS:,} finite numbers, none of them negative")
+    rays: Any
+    if isinstance(directions, int | np.integer):
+        rays = _RandomDirections(
+            whole_number(directions, "directions", 1, 2**53), net.n_inputs, whole_number(seed, "seed", 0)
+        )
+    else:
+        rays = as_rows(directions, net.n_inputs, "directions", "inputs", net.input_names)[0]
+    dtype, (start, origin) = working_dtype(rays), centre_and_origin(net, centre)
+    packed, tally = net._packed(dtype), _Tally(len(sizes)) if summary else None
+    norms = None if summary else np.empty((len(sizes), len(rays)), dtype)
+
+    def work(chunk: slice) -> None:
+        part = rays[chunk]
+        out, first = (np.empty((len(sizes), len(part)), dtype), 0) if norms is None else (norms, chunk.start)
+        packed.sweep(part, sizes, start, origin, out, first)
+        suspects = np.flatnonzero(np.isnan(out[0, first : first + len(part)]))
+        if len(zeros := suspects[~part[suspects].any(axis=1)]):
+            raise ValueError(f"direction {chunk.start + zeros[0]} is zero, so it points nowhere; leave it out")
+        if tally:
+            tally.add(out, chunk.start)
+
+    width = net.n_inputs + len(sizes) * summary
+    run_chunks(work, len(rays), len(sizes) * net._row_cost(dtype), width, checked_threads(threads))
+    return Sweep(sizes, rays, None if norms is None else norms.T, tally)

@@ -1,0 +1,46 @@
+"""`fastinv diagnose`: how far a model's inverse can be trusted."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from .._analysis._diagnose import diagnose
+from .._text_table import Table
+from . import _model, _parser
+from ._exit import Exit
+from ._figures import figure_writer
+from ._tables import Wanted
+
+
+def register(commands: Any) -> None:
+    about = "tell whether a model's inverse exists, is exact and is stable"
+    parser = _parser.add_command(commands, "diagnose", about, "model.onnx --data training.csv --plot report.png")
+    _model.add_arguments(parser)
+    add = parser.add_argument
+    add("--targets", type=Path, metavar="TABLE", help="targets to look at (default: the model's own outputs)")
+    add("--plot", type=Path, metavar="FILE", help="draw to this .png, .svg or .pdf file")
+    add("--json", action="store_true", help="print the same as JSON, with each target's figures")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    model = _model.load_model(arguments)
+    net, wanted = model.network, Wanted(model.network.n_outputs, model.network.output_names, "outputs")
+    targets = model.read_whole(arguments.targets, wanted) if arguments.targets else None
+    with figure_writer(arguments.plot, [*model.files, arguments.targets]) as draw:
+        found = diagnose(net, targets, bounds=model.bounds)
+        draw(found.plot)
+    if not arguments.json:
+        print(found, *model.remarks, sep="\n")
+        return Exit.DONE
+    fields = {name: getattr(found, name) for name in ("is_convergent", "is_exact", "shares", "advice")}
+    fields |= {
+        name: [part.tolist() for part in getattr(found, name)] for name in ("singular_values", "fragile_directions")
+    }
+    if arguments.targets:
+        fields["targets"] = Table.of(
+            {name: getattr(found, name) for name in ("margin", "radius", "sensitivity")}
+        ).for_json()
+    print(json.dumps({"layers": found.layers.for_json(), **fields, "remarks": model.remarks}, indent=2))
+    return Exit.DONE

@@ -1,0 +1,74 @@
+"""`fastinv fit`: the inputs that best explain each noisy measurement."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._fitting import Fitter, Verdict
+from .._fitting._result import summary_lines
+from .._progress import Progress
+from . import _model, _parser, _stream
+from ._exit import Exit
+from ._tables import Block, Output, Wanted
+
+_ARRAYS = ("x", "x_std", "verdict", "chi2", "dof", "p_value", "noise", "on_bound", "identifiable", "covariance")
+
+
+def register(commands: Any) -> None:
+    about = "fit the inputs, with their errors, to each row of a table of noisy measurements"
+    parser = _parser.add_command(commands, "fit", about, "model.onnx spectra.csv -o fits.csv --noise 0.02")
+    _model.add_arguments(parser)
+    _stream.add_arguments(parser, "measurements", ".npz for every field; .npy for x alone, with NaN where a fit failed")
+    group = parser.add_argument_group("about the fit (without a noise, it is estimated from each row's residual)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--noise", type=_parser.numbers, metavar="LIST", help="the standard deviation: one number, or one per output")
+    add("--noise-columns", metavar="SUFFIX", help="each output's deviation is in the column with its name and this end")
+    add("--noise-covariance", type=Path, metavar="TABLE", help="a covariance, with a row and a column per output")
+    add = group.add_argument
+    add("--validation", type=Path, metavar="TABLE", help="unseen inputs and their true outputs: adds the model's error")
+    add("--skip-nan", action="store_true", help="leave out empty cells, instead of their rows")
+    add("--robust", action="store_true", help="find spikes, and leave them out")
+    add("--covariance", action="store_true", help="write the covariance of x too, to .npz")
+    add("--fixed", type=_parser.names, default=[], metavar="LIST", help="inputs that keep the table's values")
+    _parser.add_search(add, "16")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    model = _model.load_model(arguments)
+    net, noise, validation = model.network, arguments.noise, None
+    width, model.files = net.n_outputs, [*model.files, arguments.noise_covariance, arguments.validation]
+    if arguments.covariance and arguments.output.suffix.lower() != ".npz":
+        raise ValueError("a covariance does not fit a table; write to .npz")
+    if arguments.noise_covariance:
+        noise = model.read_whole(arguments.noise_covariance, Wanted(width, net.output_names, "outputs"))
+    if arguments.validation:
+        names = [*net._input_labels, *net._output_labels] if net.input_names or net.output_names else None
+        both = model.read_whole(arguments.validation, Wanted(net.n_inputs + width, names, "inputs and outputs"))
+        validation = both[:, : net.n_inputs], both[:, net.n_inputs :]
+    noisy = [name + arguments.noise_columns for name in net._output_labels] if arguments.noise_columns else []
+    fixed = [_parser.input_index(name, net, "--fixed") for name in arguments.fixed]
+    more = noisy + [net._input_labels[i] for i in fixed]
+    options = _parser.given(arguments, "skip_nan", "robust", "covariance", "max_iter", "restarts", "seed", "threads")
+    # A stand-in with two rows says that the noise differs by row.
+    noise, n_rows = (np.ones((2, 1)), 2) if noisy else (noise, None)
+    fitter = Fitter(net, n_rows, noise=noise, bounds=model.bounds, validation=validation, **options)
+    tally = np.zeros(len(Verdict) + 2, np.int64)
+
+    def answer(block: Block, progress: Progress | None) -> Output:
+        fitter.inverter._progress = progress or False
+        y, deviations, values = np.split(block.values, [width, width + len(noisy)], axis=1)
+        found = fitter(y, fixed=dict(zip(fixed, values.T, strict=True)), deviations=deviations if noisy else None)
+        tally[:] += found._rows.tally()
+        for row in [row for row, note in block.notes.items() if found.success[row] and note.endswith("is empty")]:
+            del block.notes[row]
+        arrays = {name: values for name in _ARRAYS if (values := getattr(found, name)) is not None}
+        return Output(block, found._columns, arrays, found.success)
+
+    columns = [*net._output_labels, *more] if more else net.output_names
+    account = _stream.stream(arguments, model, Wanted(width + len(more), columns, "outputs", net.n_inputs**2), answer)
+    counts = {verdict.name: int(tally[verdict]) for verdict in Verdict}
+    account.close(arguments, summary_lines(tally, fitter.has_validation), {"verdicts": counts})
+    return Exit.DONE if counts["GOOD"] + counts["UNTESTED"] == account.n_rows else Exit.SOME_ROWS_FAILED
