@@ -1,6 +1,7 @@
 """Builds the bridge and the core, with the core's kernels compiled once per instruction path."""
 
 import os
+import runpy
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,21 +14,13 @@ from setuptools.command.build_ext import build_ext
 NATIVE = Path("fastinv/_native")
 HEADERS = sorted(map(str, [*Path("fastinv").rglob("*.h"), *NATIVE.rglob("*.hpp")]))
 
-# These come after the user's flags, which would otherwise drop -O3 or change the rounding.
-CORE_FLAGS = ["-std=c++17", "-O3", "-g1", "-fvisibility=hidden", "-fno-fast-math", "-ffp-contract=off"]
-CORE_FLAGS += ["-fno-math-errno", "-fno-strict-aliasing", "-Wno-bitwise-conditional-parentheses"]
-PATHS: dict[str, list[str]] = {"portable": []}
-if "x86_64" in sysconfig.get_platform():
-    PATHS["avx2"] = ["-mavx2", "-mfma"]
-    PATHS["avx512"] = [*PATHS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+compile_jobs = runpy.run_path("fastinv/_build.py")["compile_jobs"]
 
 
 class BuildWithCore(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if ext.name == "fastinv._kernels":
-            jobs = [(source, "common", []) for source in sorted(NATIVE.glob("*.cpp"))]
-            for name, flags in PATHS.items():
-                jobs += [(source, name, [f"-DFASTINV_ISA={name}", *flags]) for source in sorted(NATIVE.glob("*/*.cpp"))]
+            jobs = compile_jobs(NATIVE, sysconfig.get_platform())
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 ext.extra_objects = list(pool.map(lambda job: self.compile_core(*job), jobs))
             ext.depends += ext.extra_objects
@@ -36,12 +29,10 @@ class BuildWithCore(build_ext):
     def compile_core(self, source: Path, folder: str, flags: list[str]) -> str:
         output_dir = os.path.join(self.build_temp, folder)
         (target,) = self.compiler.object_filenames([str(source)], output_dir=output_dir)
-        changed = max(map(os.path.getmtime, [source, __file__, *HEADERS]))
+        changed = max(map(os.path.getmtime, [source, "fastinv/_build.py", *HEADERS]))
         if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            self.compiler.compile(
-                [str(source)], output_dir, include_dirs=["fastinv/include"], extra_postargs=CORE_FLAGS + flags
-            )
+            self.compiler.compile([str(source)], output_dir, include_dirs=["fastinv/include"], extra_postargs=flags)
         return target
 
 
@@ -58,6 +49,6 @@ def bridge(name: str) -> Extension:
 
 
 setup(
-    ext_modules=cythonize([bridge("_kernels"), bridge("_lapack")], build_dir="build", language_level=3),
+    ext_modules=cythonize([bridge("_kernels"), bridge("_lapack"), bridge("capi")], build_dir="build", language_level=3),
     cmdclass={"build_ext": BuildWithCore},
 )

@@ -1,9 +1,11 @@
-"""Collects the benchmarks' rows and prints them as Markdown tables at the end of the run."""
+"""Holds every library to the same CPUs, and collects the rows that report.py lays out."""
 
+import json
 import os
 from collections import defaultdict
 
 import pytest
+from limits import measure_limits
 from threadpoolctl import threadpool_limits
 
 _TABLES = defaultdict(list)
@@ -12,15 +14,17 @@ _TABLES = defaultdict(list)
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=1, help="CPUs for fastinv and for every peer (default 1)")
     parser.addoption("--quick", action="store_true", help="small batches: checks that the benchmarks run")
+    parser.addoption("--tables", help="a JSON file for the rows")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "headline: also run on all threads, and held to AVX2")
     # JAX has no thread option, so every library is held to the same CPUs instead. Its threads inherit them.
     config.all_cpus = sorted(os.sched_getaffinity(0))
     threads = config.getoption("--threads")
     if threads > len(config.all_cpus):
         raise pytest.UsageError(f"--threads {threads}, but only {len(config.all_cpus)} CPUs are usable")
-    if "OPENBLAS_CORETYPE" in os.environ:
+    if "OPENBLAS_CORETYPE" in os.environ and "FASTINV_ISA" not in os.environ:
         raise pytest.UsageError("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they hold NumPy to older instructions")
     os.sched_setaffinity(0, config.all_cpus[:threads])
     threadpool_limits(threads)
@@ -34,6 +38,13 @@ def quick(request):
     return request.config.getoption("--quick")
 
 
+@pytest.fixture(scope="session")
+def limits(request, tmp_path_factory):
+    found = measure_limits(tmp_path_factory.mktemp("limits"), request.config.getoption("--threads"))
+    _TABLES["Limits"].append(found.row())
+    return found
+
+
 @pytest.fixture
 def report(benchmark):
     def add_row(table, row):
@@ -44,8 +55,11 @@ def report(benchmark):
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    from report import markdown
+
+    if path := config.getoption("--tables"):
+        with open(path, "w") as file:
+            json.dump(_TABLES, file)
+        return
     for title, rows in _TABLES.items():
-        columns = list(rows[0])
-        terminalreporter.section(f"{title} ({config.getoption('--threads')} thread)")
-        for cells in [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]:
-            terminalreporter.write_line(f"| {' | '.join(map(str, cells))} |")
+        terminalreporter.write_line(f"\n{title}\n\n{markdown(rows)}")

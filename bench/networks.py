@@ -1,5 +1,8 @@
 """The networks that the solver is measured on: some trained here, once, and some published by others."""
 
+import argparse
+import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +13,12 @@ from typing import Any
 import numpy as np
 
 import fastinv as fi
+from fastinv._box import parse_bounds
+from fastinv._cli import _model
+from fastinv._domain import domain_of
+from fastinv._fitting._noise import followed_by
+from fastinv._layers import Scaling
+from fastinv._standardise import standard_layers
 
 CACHE = Path(__file__).parents[1] / "build/bench-networks"
 PUBLISHED = Path(__file__).parents[2] / "shared/networks"
@@ -113,6 +122,68 @@ def diabetes(hidden: str) -> Problem:
     return Problem(*layers, x.min(axis=0), x.max(axis=0), x, draw)
 
 
+def needs_repair() -> Problem:
+    """Its hidden units are driven hard, so that the shortest hidden vector mostly lies outside their range."""
+    random = np.random.default_rng(0)
+    weights, endless = [random.normal(0, 0.25, (32, 64)), random.normal(0, 0.18, (8, 32))], np.full(64, np.inf)
+    layers = weights, [np.zeros(32), np.zeros(8)], ["tanh", "identity"]
+    return Problem(
+        *layers,
+        -endless,
+        endless,
+        random.normal(size=(2000, 64)),
+        lambda random, n_rows: random.normal(size=(n_rows, 64)),
+    )
+
+
+def true_spectra(u: Any) -> Any:
+    """Two peaks on a slope. The five inputs, from -1 to 1, set their places, a width, a height and the slope."""
+    place, other_place, width, height, slope = u.T[:, :, None]
+    channel = np.linspace(0, 1, 100)
+    first = np.exp(-(((channel - 0.3 - 0.1 * place) / (0.1 + 0.03 * width)) ** 2))
+    return (
+        first
+        + (0.8 + 0.3 * height) * np.exp(-(((channel - 0.7 - 0.1 * other_place) / 0.1) ** 2))
+        + 0.2 * slope * channel
+    )
+
+
+def spectra() -> Problem:
+    def draw(random: np.random.Generator, n_rows: int) -> Any:
+        return random.uniform(-1, 1, (n_rows, 5))
+
+    x = draw(np.random.default_rng(0), 20_000)
+    return Problem(
+        *trained("spectra", [5, 64, 64, 100], "tanh", "identity", x, true_spectra(x)), -np.ones(5), np.ones(5), x, draw
+    )
+
+
+def your_model(words: list[str]) -> Problem:
+    """From a file and the command line's flags about the model. The scalings are folded into the layers."""
+    parser = argparse.ArgumentParser(prog="./dev bench --model")
+    _model.add_arguments(parser)
+    model = _model.load_model(parser.parse_args(words))
+    net, n_inputs = model.network, model.network.n_inputs
+    box = domain_of(net, model.bounds and parse_bounds(model.bounds, net, None)).box
+    if net.data is None and not np.isfinite(box.high - box.low).all():
+        raise ValueError("the comparison needs inputs to make its targets from: give --data, or a --bound for each")
+    whole = net if net._layers[-1].activation.name == "softmax" else followed_by(net, np.eye(net.n_outputs))
+    layers = standard_layers(whole, Scaling(np.zeros(n_inputs), np.ones(n_inputs)))
+
+    def draw(random: np.random.Generator, n_rows: int) -> Any:
+        if net.data is None:
+            return random.uniform(box.low, box.high, (n_rows, n_inputs))
+        first, second = random.choice(net.data, (2, n_rows))
+        return first + 0.3 * (second - first)
+
+    parts = [
+        [layer.weights for layer in layers],
+        [layer.bias for layer in layers],
+        [layer.activation.spec for layer in layers],
+    ]
+    return Problem(*parts, box.low, box.high, net.data, draw)
+
+
 def published(name: str) -> Problem:
     with np.load(PUBLISHED / f"{name}.ref.npz") as reference:
         low, high = reference["lo"].astype(float), reference["hi"].astype(float)
@@ -126,8 +197,11 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "arm_tanh_500": partial(arm, "tanh", [500] * 4),
     "arm_relu_500": partial(arm, "relu", [500] * 4),
     "digits": digits,
+    "repair": needs_repair,
     "diabetes_tanh": partial(diabetes, "tanh"),
     "diabetes_relu": partial(diabetes, "relu"),
 }
 for _path in sorted(PUBLISHED.glob("*.weights.npz")):
     PROBLEMS[_path.name.split(".")[0]] = partial(published, _path.name.split(".")[0])
+if "BENCH_MODEL" in os.environ:
+    PROBLEMS["your_model"] = partial(your_model, json.loads(os.environ["BENCH_MODEL"]))

@@ -5,6 +5,7 @@ starts from the data's mean or the box's centre, and stops as soon as it is with
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,22 +16,22 @@ import scipy.optimize
 import scipy.special
 import torch
 from networks import Problem
+from numpy_network import apply, forward, jacobian_from
 
 Solver = Callable[[Any], Any]
 
-VALUES_AND_SLOPES = {
-    "identity": lambda z: (z, None),
-    "tanh": lambda z: (h := np.tanh(z), 1 - h * h),
-    "sigmoid": lambda z: (h := scipy.special.expit(z), h * (1 - h)),
-    "relu": lambda z: (np.maximum(z, 0), z > 0),
-    "softplus": lambda z: (np.logaddexp(0, z), scipy.special.expit(z)),
-}
 JAX_ACTIVATIONS = {
     "identity": lambda z: z,
     "tanh": jnp.tanh,
     "sigmoid": jax.nn.sigmoid,
     "relu": jax.nn.relu,
     "softplus": jax.nn.softplus,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "selu": lambda z, alpha=1.6732632423543772, scale=1.0507009873554805: scale * jax.nn.elu(z, alpha),
+    "exp": jnp.exp,
+    "silu": jax.nn.silu,
+    "gelu": lambda z: jax.nn.gelu(z, approximate=False),
 }
 TORCH_ACTIVATIONS = {
     "identity": lambda z: z,
@@ -74,7 +75,7 @@ class Standardised:
 
     def jax_layers(self, u: Any) -> Any:
         for weights, bias, name in self.layers:
-            u = JAX_ACTIVATIONS[name](weights @ u + bias)
+            u = apply(JAX_ACTIVATIONS, name, weights @ u + bias)
         return u
 
 
@@ -96,11 +97,12 @@ def _in_batches(solve: Callable[..., Any], arrays: list[Any], size: int) -> Any:
     return np.concatenate([solve(*(array[batch] for array in arrays)) for batch in rows])[:n_rows]
 
 
-def with_jax(task: Standardised, max_steps: int, batch_size: int) -> Solver:
+def with_jax(task: Standardised) -> Callable[[int, int], Solver]:
+    """Gives a solver for a step limit and a batch size."""
     n, m = len(task.low), len(task.tol)
     differentiate = jax.jacfwd if n <= m else jax.jacrev
 
-    def solve(y: Any, goal: Any) -> Any:
+    def solve(max_steps: Any, y: Any, goal: Any) -> Any:
         def linearise(u: Any) -> Any:
             jacobian, z = differentiate(lambda u: (task.jax_layers(u),) * 2, has_aux=True)(u)
             met = jnp.all(jnp.abs((jax.nn.softmax(z) if task.is_softmax else z) - y) <= task.tol)
@@ -121,8 +123,8 @@ def with_jax(task: Standardised, max_steps: int, batch_size: int) -> Solver:
         start = linearise(jnp.zeros(n, task.dtype)), jnp.asarray(1e-2, task.dtype), 0
         return jax.lax.while_loop(lambda state: ~state[0][3] & (state[2] < max_steps), step, start)[0][0]
 
-    compiled = jax.jit(jax.vmap(solve))
-    return lambda y: _in_batches(compiled, [y, task.unscaled_goals(y)], batch_size)
+    compiled = jax.jit(jax.vmap(solve, (None, 0, 0)))
+    return lambda steps, size: lambda y: _in_batches(partial(compiled, steps), [y, task.unscaled_goals(y)], size)
 
 
 def with_optimistix(task: Standardised) -> Solver:
@@ -149,24 +151,15 @@ def with_optimistix(task: Standardised) -> Solver:
 
 def with_scipy(task: Standardised) -> Solver:
     """In float64, as least_squares always is. Its callback ends the search at tol."""
-    layers = [
-        (weights.astype(float), bias.astype(float), VALUES_AND_SLOPES[name]) for weights, bias, name in task.layers
-    ]
-    slopes: list[Any] = []
+    layers, last = [(weights.astype(float), bias.astype(float), name) for weights, bias, name in task.layers], {}
 
     def residual(u: Any, goal: Any) -> Any:
-        slopes.clear()
-        for weights, bias, activate in layers:
-            u, slope = activate(weights @ u + bias)
-            slopes.append(slope)
-        return (u - goal) * task.weight
+        value, last["slopes"] = forward(layers, u)
+        return (value - goal) * task.weight
 
     def jacobian(u: Any, goal: Any) -> Any:
         # least_squares asks for it only at the point that it last evaluated.
-        product = np.diag(task.weight)
-        for (weights, _, _), slope in zip(layers[::-1], slopes[::-1], strict=True):
-            product = (product if slope is None else product * slope) @ weights
-        return product
+        return jacobian_from(layers, last["slopes"]) * task.weight[:, None]
 
     def solve(y: Any, goal: Any) -> Any:
         def stop_at_tol(intermediate_result: Any) -> None:

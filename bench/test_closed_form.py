@@ -1,4 +1,4 @@
-"""The closed form against NumPy, PyTorch and JAX; its threads, latency and memory."""
+"""The closed form against NumPy, PyTorch and JAX; and its threads."""
 
 import os
 
@@ -18,7 +18,7 @@ CASES = {
 }
 LIBRARIES = {"NumPy": peers.with_numpy, "PyTorch": peers.with_torch, "JAX": peers.with_jax}
 
-each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
+each_dtype = pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.headline), "float64"])
 
 
 def label(sizes):
@@ -42,7 +42,7 @@ def rate(rows, seconds):
 
 @each_dtype
 @each_network
-def test_unchecked(benchmark, report, quick, sizes, dtype):
+def test_unchecked(benchmark, report, limits, quick, sizes, dtype):
     layers, net, y = problem(sizes, dtype, quick)
     inverter = fi.Inverter(net, method="closed_form", verify=False)
     kept = inverter(y)
@@ -52,31 +52,33 @@ def test_unchecked(benchmark, report, quick, sizes, dtype):
         np.testing.assert_allclose(kept.x[:5000], np.asarray(run())[:5000], atol=1e4 * np.finfo(dtype).eps)
 
     contenders = {"fastinv": lambda: inverter(y), "with out=": lambda: inverter(y, out=kept), **others}
-    best = race(benchmark, contenders, rounds=1 if quick else 7)
+    best = race(benchmark, contenders, rounds=1 if quick else 5, warm=2)
     ratio = min(best[name] for name in LIBRARIES) / best["fastinv"]
     rates = {name: rate(len(y), seconds) for name, seconds in best.items()}
     row = {
         "network": label(sizes),
         "dtype": dtype,
         **rates,
-        "ratio": f"{ratio:.2f}x",
-        "target": against(ratio, CASES[sizes][1]),
+        "ratio": against(ratio, CASES[sizes][1]),
+        "limit": limits.share(
+            best["with out="], len(y) * sum(w.size for w, _ in layers) * y.itemsize / 4, y.nbytes + kept.x.nbytes
+        ),
     }
-    report("closed form, verify=False: million targets a second", row)
+    report("Closed form", row)
 
 
-@each_dtype
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @each_network
 def test_checked(benchmark, report, quick, sizes, dtype):
     layers, net, y = problem(sizes, dtype, quick)
     inverter = fi.Inverter(net, method="closed_form")
     assert inverter(y).success.all()
     others = {name: make(layers, y, checked=True) for name, make in LIBRARIES.items()}
-    best = race(benchmark, {"fastinv": lambda: inverter(y), **others}, rounds=1 if quick else 5)
+    best = race(benchmark, {"fastinv": lambda: inverter(y), **others}, rounds=1 if quick else 3)
     rates = {name: rate(len(y), seconds) for name, seconds in best.items()}
     ratio = min(best[name] for name in LIBRARIES) / best["fastinv"]
     report(
-        "closed form, checked: million targets a second",
+        "Closed form, checked",
         {"network": label(sizes), "dtype": dtype, **rates, "ratio": f"{ratio:.2f}x"},
     )
 
@@ -97,24 +99,6 @@ def test_two_threads(benchmark, report, request, quick, sizes):
         os.sched_setaffinity(0, before)
     ratio = best["one"] / best["two"]
     report(
-        "closed form, two threads over one",
-        {"network": label(sizes), "ratio": f"{ratio:.2f}x", "target": against(ratio, 1.7)},
+        "Two threads over one",
+        {"network": label(sizes), "two threads over one, with out=": against(ratio, 1.7)},
     )
-
-
-@each_dtype
-@each_network
-def test_one_target(benchmark, report, quick, sizes, dtype):
-    layers, net, y = problem(sizes, dtype, quick=True)
-    target, backward, calls = y[0], peers.prepared(layers, dtype)[0], range(500)
-    unchecked, checked = (fi.Inverter(net, method="closed_form", verify=verify) for verify in (False, True))
-    contenders = {
-        "fastinv": lambda: [unchecked(target).x for _ in calls],
-        "checked": lambda: [checked(target).x for _ in calls],
-        "NumPy": lambda: [peers.numpy_formula(backward, target) for _ in calls],
-    }
-    best = race(benchmark, contenders, rounds=1 if quick else 15)
-    times = {name: f"{seconds / len(calls) * 1e6:.1f}" for name, seconds in best.items()}
-    ratio = best["NumPy"] / best["fastinv"]
-    row = {"network": label(sizes), "dtype": dtype, **times, "ratio": f"{ratio:.2f}x", "target": against(ratio, 1)}
-    report("closed form, one target: microseconds", row)

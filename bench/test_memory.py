@@ -2,9 +2,13 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.csv
 import pytest
+from networks import PROBLEMS
 
 # A fresh process for each figure. Writing 5 to clear_refs resets the peak, so setting up does not count.
 PROGRAM = """
@@ -53,4 +57,29 @@ def test_memory(benchmark, report, quick, name):
     small = extra_megabytes(name, n_rows // 10)
     large = benchmark.pedantic(extra_megabytes, args=(name, n_rows), rounds=1)
     row = {"network": name, "rows": f"{n_rows:,}", "all rows": f"{large:.1f}", "a tenth of them": f"{small:.1f}"}
-    report("extra memory for one thread: MB", row | {"under 8 MB": "met" if large < 8 else "missed"})
+    report("Memory", row | {"under 8 MB": "met" if large < 8 else "missed"})
+
+
+COMMAND = """
+import sys
+from fastinv._cli import main
+main(sys.argv[1:])
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize("n_rows", [400_000, 4_000_000])
+def test_streaming(benchmark, report, quick, tmp_path, n_rows):
+    problem, n_rows = PROBLEMS["arm_relu_64"](), n_rows // (100 if quick else 1)
+    problem.network().save(tmp_path / "model.npz")
+    pyarrow.csv.write_csv(pa.table(list(problem.targets(n_rows, "float64").T), names=["x", "y"]), tmp_path / "in.csv")
+    command, start = (
+        [sys.executable, "-c", COMMAND, "invert", "model.npz", "in.csv", "-o", "out.csv"],
+        time.perf_counter(),
+    )
+    peak = float(benchmark.pedantic(subprocess.check_output, (command,), {"cwd": tmp_path}, rounds=1))
+    report(
+        "Streaming",
+        {"rows": f"{n_rows:,}", "seconds": f"{time.perf_counter() - start:.1f}", "peak MB": f"{peak / 1024:.0f}"},
+    )

@@ -29,73 +29,79 @@ def rows_for(solve, y, seconds, least):
     return int(np.clip(seconds // seconds_for(solve, y[:least]) * least, least, len(y)))
 
 
-def best_jax(task, net, y, tol):
+def best_jax(task, net, y, tol, sizes):
     """The fastest setting that gives up at most 1% of the targets that 40 steps solve."""
+    make, sample = peers.with_jax(task), y[: min(512, sizes[-1])]
     shares = {
-        steps: solved_share(net, task.inputs(peers.with_jax(task, steps, 512)(y[:512])), y[:512], tol)
-        for steps in (5, 10, 20, 40)
+        steps: solved_share(net, task.inputs(make(steps, sizes[0])(sample)), sample, tol) for steps in (5, 10, 20, 40)
     }
     steps = min(steps for steps, share in shares.items() if share >= shares[40] - 0.01)
-    return min(
-        (peers.with_jax(task, steps, size) for size in (128, 512, 2048)), key=lambda solve: seconds_for(solve, y[:2048])
-    )
+    return min((make(steps, size) for size in sizes), key=lambda solve: seconds_for(solve, y[: sizes[-1]]))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@each_problem
-def test_solved_per_second(benchmark, report, quick, name, dtype):
+def case(name, dtype):
+    is_headline = name in ("arm_tanh_64", "arm_relu_64", "digits") and dtype == "float32"
+    return pytest.param(name, dtype, marks=[pytest.mark.headline] * is_headline)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [case(name, dtype) for dtype in ("float32", "float64") for name in PROBLEMS]
+)
+def test_solved_per_second(benchmark, report, limits, quick, name, dtype):
+    if quick and name not in ("arm_tanh_64", "repair", "your_model"):
+        pytest.skip("too long for a quick run")
     problem = PROBLEMS[name]()
-    net, y = problem.network(), problem.targets(2048 if quick else 204_800, dtype)
+    n_weights = sum(weights.size for weights in problem.weights)
+    is_large = quick or n_weights > 40_000
+    net, y = problem.network(), problem.targets(2048 if quick else 8192 if is_large else 204_800, dtype)
     default = fi.Inverter(net, bounds=(problem.low, problem.high))
     one_start = fi.Inverter(net, bounds=(problem.low, problem.high), restarts=0, proof_budget=0)
     tol = default(y[:1]).tol
-    task = peers.Standardised(problem, tol, dtype)
+    task, sizes = peers.Standardised(problem, tol, dtype), (64, 256) if is_large else (128, 512, 2048)
     # Each contender with its smallest batch
     solvers = {
-        "fastinv": (lambda y: default(y).x, 8192),
-        "one start": (lambda y: one_start(y).x, 8192),
-        "JAX": (peers.with_jax(task, 10, 512) if quick else best_jax(task, net, y, tol), 2048),
-        "SciPy": (peers.with_scipy(task), 4 if quick else 50),
+        "fastinv": (default, 4096),
+        "one start": (one_start, 4096),
+        "JAX": (best_jax(task, net, y, tol, sizes), sizes[-1]),
+        "SciPy": (peers.with_scipy(task), 4 if quick else 30),
     }
-    if dtype == "float32":
+    if dtype == "float32" and name != "your_model":
         solvers |= {
             "optimistix": (peers.with_optimistix(task), 256),
-            "Adam": (peers.with_adam(task), 64 if quick or "500" in name else 1024),
+            "Adam": (peers.with_adam(task), 32 if is_large else 512),
         }
-    batches = {who: y[: rows_for(solve, y, 0.3, min(least, len(y)))] for who, (solve, least) in solvers.items()}
+    batches = {who: y[: rows_for(solve, y, 0.2, min(least, len(y)))] for who, (solve, least) in solvers.items()}
     answers = {}
     runs = {who: lambda who=who: answers.update({who: solvers[who][0](batches[who])}) for who in solvers}
-    best = race(benchmark, runs, rounds=1 if quick else 3)
+    best = race(benchmark, runs, rounds=1 if quick else 2, warm=0)
 
-    shares = {
-        who: solved_share(net, x if who in ("fastinv", "one start") else task.inputs(x), batches[who], tol)
-        for who, x in answers.items()
-    }
+    found = {who: x.x if isinstance(x, fi.Result) else task.inputs(x) for who, x in answers.items()}
+    shares = {who: solved_share(net, x, batches[who], tol) for who, x in found.items()}
     rates = {who: shares[who] * len(batches[who]) / best[who] for who in solvers}
-    cells = {who: f"{rates[who]:,.0f} ({shares[who]:.{2 if who == 'fastinv' else 1}%})" for who in solvers}
-    report(f"solver, {dtype}: solved targets a second (solved share)", {"network": name, **cells})
+    cells = {who: f"{rates[who]:,.0f} ({shares[who]:.{2 if who == 'fastinv' else 0}%})" for who in solvers}
+    ours = answers["fastinv"]
+    worst = (np.abs(net(ours.x.astype(float)) - batches["fastinv"]) / tol)[ours.success].max()
+    report(
+        "Solver",
+        {"network": name, "dtype": dtype, "fastinv": cells.pop("fastinv"), "residual": f"{worst:.2f}", **cells},
+    )
 
-    row = {"network": name, "dtype": dtype, "share": f"{shares['fastinv']:.2%}"}
-    row["share target"] = "met" if shares["fastinv"] >= (0.99 if name.startswith("nnet") else 0.999) else "missed"
+    goal = 0.99 if name.startswith("nnet") else 0.999
+    row = {"network": name, "dtype": dtype, "share": f"{goal:.1%} {'met' if shares['fastinv'] >= goal else 'missed'}"}
     for peer, target in (("JAX", 10), ("SciPy", 1000)):
-        ratio = rates["fastinv"] / rates[peer]
-        matched = (
-            max(rates[who] for who in ("fastinv", "one start") if who == "fastinv" or shares[who] >= shares[peer])
-            / rates[peer]
-        )
-        row |= {
-            f"default / {peer}": f"{ratio:,.1f}x",
-            f"equal share / {peer}": f"{matched:,.1f}x",
-            f"{peer} target": against(matched, target),
-        }
-    report("solver: ratios", row)
+        matched = max(rates["fastinv"], rates["one start"] * (shares["one start"] >= shares[peer]))
+        row[f"over {peer}"] = against(matched / max(rates[peer], 1e-9), target)
+    # A row's first evaluation comes from the table and its last is foreseen, so this is the least that it needs.
+    evaluations = np.maximum(ours.steps.astype(float) - 1, 0)[ours.stage == fi.Stage.SOLVER].sum()
+    work = n_weights * (evaluations * (1 + min(net.n_inputs, net.n_outputs)) * y.itemsize / 4 + 2 * len(ours))
+    report("Solver against its peers", row | {"limit": limits.share(best["fastinv"], work, ours.x.nbytes)})
 
 
 @each_problem
 def test_one_off_call(benchmark, report, quick, name):
     """A network that has never been used, and one target: planning included."""
     problem = PROBLEMS[name]()
-    y, bounds = problem.targets(3 if quick else 21, "float64"), (problem.low, problem.high)
+    y, bounds = problem.targets(2 if quick else 11, "float64"), (problem.low, problem.high)
     scipy_solve = peers.with_scipy(
         peers.Standardised(problem, fi.invert(problem.network(), y[0], bounds=bounds).tol, "float64")
     )
@@ -114,10 +120,8 @@ def test_one_off_call(benchmark, report, quick, name):
     ours, theirs = (1e3 * np.median(times[who]) for who in times)
     row = {
         "network": name,
-        "fastinv": f"{ours:.1f}",
+        "fastinv, median": f"{ours:.1f}",
         "SciPy": f"{theirs:.1f}",
         "fastinv, slowest": f"{1e3 * max(times['fastinv']):.0f}",
     }
-    report(
-        "solver, one-off call: median milliseconds", row | {"within 3 ms": "met" if ours <= theirs + 3 else "missed"}
-    )
+    report("One-off calls", row | {"within 3 ms": "met" if ours <= theirs + 3 else "missed"})

@@ -4,7 +4,7 @@ from ._analysis._bound import contraction_bound
 from ._analysis._diagnose import diagnose
 from ._analysis._iterate import iterate
 from ._analysis._sweep import contraction_sweep
-from ._config import __version__, show_config
+from ._config import __version__, get_include, show_config
 from ._fitting import Fit, Verdict, fit
 from ._follow import follow
 from ._importers import load
@@ -36,6 +36,7 @@ __all__ = [
     "diagnose",
     "fit",
     "follow",
+    "get_include",
     "invert",
     "iterate",
     "load",

@@ -2,6 +2,7 @@
 
 import platform
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import scipy
@@ -25,3 +26,8 @@ def show_config() -> None:
     print(f"FASTINV_ISA can choose: {', '.join(instruction_paths())}")
     print(f"threads: {usable_cpus()}")
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}")
+
+
+def get_include() -> str:
+    """The folder that holds fastinv.h."""
+    return str(Path(__file__).with_name("include"))

@@ -3,18 +3,22 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from ._arrays import FLOAT64, DType, as_rows, working_dtype
+from ._arrays import FLOAT32, FLOAT64, DType, as_rows, working_dtype
+from ._atomic import FilePath, atomic_write
 from ._box import Bounds, parse_bounds
 from ._choose import choose
 from ._constraints import parse_constraints
 from ._cost import parse_cost, parse_metric
+from ._export import plan_bytes
 from ._grid import parse_grid
 from ._kernels import Answers, Batch
+from ._lazy import invert_lazily, is_lazy
 from ._network import Network, require_network
 from ._options import Options, checked_tol
 from ._plan import Plan
@@ -125,7 +129,7 @@ class Inverter:
 
         Args:
             targets: Rows of outputs, or one vector; a range, such as `at_least(y)`; a dict of values or ranges for
-                some of the outputs; or None.
+                some of the outputs; or None. A Dask array of rows gives a result of Dask arrays.
             x0: The first start. It is moved into the bounds.
             bounds, fixed: They replace the inverter's for this call.
             near: Asks for the inverse nearest to this point, unless the inverter has another cost.
@@ -150,6 +154,10 @@ class Inverter:
                 plan.run(Batch(rows, answers, 0, None))
                 return Result(answers, plan, rows, None, () if single else (n_rows,))
 
+        if is_lazy(targets):
+            if out is not None:
+                raise ValueError("a lazy result has no place to write to; leave out `out`")
+            return cast(Result, invert_lazily(self, targets, x0=x0, bounds=bounds, near=near, fixed=fixed))
         plan, problem, shape = self._pose(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
         result = Result._empty(plan, problem, targets, shape, out)
 
@@ -161,6 +169,18 @@ class Inverter:
 
         self._run(plan, problem, work)
         return result
+
+    def export(self, path: FilePath, dtype: DTypeLike = np.float64) -> None:
+        """Writes the whole plan, for the C interface to run on arrays of `dtype`. See docs/embedding.md."""
+        stored = self._exported(dtype)
+        with atomic_write(path) as file:
+            file.write(stored)
+
+    def _exported(self, dtype: DTypeLike) -> bytes:
+        if not self._is_plain or (kind := np.dtype(dtype)) not in (FLOAT32, FLOAT64):
+            raise ValueError("the C interface takes float32 or float64 targets and bounds, but no cost or constraint")
+        closed_form = Plan(self._network, self._bounds, replace(self._options, method="closed_form"), kind, kind)
+        return plan_bytes(self._plan(kind, kind), closed_form)
 
     def _plan(self, dtype: DType, resolution: DType) -> Plan:
         key = dtype if dtype == resolution else (dtype, resolution)

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 from threading import Event
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ def activation_table() -> dict[str, dict[str, float]]: ...
 def activation_shape(activation: Activation) -> tuple[float, float, float, tuple[float, float]] | None: ...
 
 class PackedNetwork:
+    is_float64: bool
     def __init__(
         self, layers: Sequence[Layer], input_scaling: Scaling, output_scaling: Scaling, dtype: DType, jacobians: bool
     ) -> None: ...
@@ -37,6 +39,7 @@ class Answers:
 class Batch:
     proof_nodes: int
     distances: Floats
+    noted: list[Stage]
     has_points: bool
     has_x0: bool
     has_near: bool
@@ -54,9 +57,11 @@ class Batch:
     def has_rows(self, status: int) -> bool: ...
 
 class Table:
+    recipe: tuple[Model, Floats, Layer, bool]
     def __init__(self, model: Model, points: Floats, keys: Layer, with_jacobians: bool) -> None: ...
 
 class Stage:
+    recipe: tuple[Any, ...]
     @staticmethod
     def closed_form(goal: Goal, steps: Sequence[Layer], checked: bool) -> Stage: ...
     @staticmethod

@@ -148,6 +148,10 @@ cdef class PackedNetwork:
     def __dealloc__(self):
         core.fastinv_network_free(self.handle)
 
+    @property
+    def is_float64(self):
+        return self.typenum == cnp.NPY_FLOAT64
+
     def run(self, cnp.ndarray x not None, cnp.ndarray out not None):
         cdef size_t n_rows = len(x)
         x = readable(x, self.typenum)

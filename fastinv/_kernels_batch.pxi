@@ -92,6 +92,7 @@ cdef class Batch:
     cdef int typenum
     cdef list borrowed
     cdef object abandoned, error, cost_function
+    cdef public list noted  # if it is a list, stages add themselves to it instead of running
 
     def __cinit__(self, wanted, Answers answers not None, size_t first, abandoned):
         cdef size_t total = len(answers.status)
@@ -199,6 +200,8 @@ cdef class Batch:
         return copy_of(self.rows.distance, self.rows.n_rows if self.rows.distance else 0)
 
     def has_rows(self, int status):
+        if self.noted is not None:
+            return True
         return not self.watch.stopped and memchr(self.rows.status, status, self.rows.n_rows) != NULL
 
     cdef int ask_cost(self, size_t n_points, const double *x, double *costs, double *gradients) noexcept:

@@ -24,7 +24,7 @@ cdef vector[core.fastinv_inverse_step] to_steps(steps) except *:
 
 cdef class Table:
     cdef core.fastinv_table *handle
-    cdef object model
+    cdef readonly tuple recipe
 
     def __cinit__(self, model, cnp.ndarray points not None, keys, bint with_jacobians):
         cdef core.fastinv_model converted = to_model(model)
@@ -32,7 +32,7 @@ cdef class Table:
         cdef size_t n_points = len(points)
         cdef const double *values = doubles(points, n_points * (<PackedNetwork>model.network).n_inputs)
         cdef core.fastinv_error error
-        self.model = model
+        self.recipe = model, points, keys, with_jacobians
         with nogil:
             error = core.fastinv_table_create(
                 &converted, n_points, values, &converted_keys, with_jacobians, &self.handle
@@ -50,7 +50,7 @@ cdef class Stage:
     cdef int typenum
     cdef bint needs_residual, needs_trace, needs_points, needs_fit
     cdef size_t n_factors
-    cdef object borrowed
+    cdef readonly tuple recipe  # what it was made from, some of which it borrows
 
     def __cinit__(self, goal):
         self.network, self.typenum = <PackedNetwork?>goal.network, goal.dtype.num
@@ -76,19 +76,21 @@ cdef class Stage:
         cdef Stage stage = Stage(goal)
         cdef vector[core.fastinv_inverse_step] back = to_steps(steps)
         stage.needs_residual, stage.needs_trace, stage.needs_points = checked, False, True
+        stage.recipe = "closed_form", goal, steps, checked
         check(core.fastinv_closed_form_create(&stage.goal, back.size(), back.data(), checked, &stage.handle))
         return stage
 
     @staticmethod
     def screen(goal, bint after_closed_form):
         cdef Stage stage = Stage(goal)
+        stage.recipe = "screen", goal, after_closed_form
         check(core.fastinv_screen_create(&stage.goal, after_closed_form, &stage.handle))
         return stage
 
     @staticmethod
     def repair(goal, layers, steps):
         cdef Stage stage = Stage(goal)
-        stage.needs_points = True
+        stage.recipe, stage.needs_points = ("repair", goal, layers, steps), True
         cdef vector[core.fastinv_layer] upper = to_layers(layers)
         cdef vector[core.fastinv_inverse_step] back = to_steps(steps)
         check(
@@ -101,7 +103,7 @@ cdef class Stage:
         cdef Stage stage = Stage(goal)
         cdef core.fastinv_model converted = to_model(model)
         cdef core.fastinv_search how
-        stage.borrowed = model, table
+        stage.recipe = "solver", goal, model, search, table
         how.table = NULL
         if table is not None:
             how.table = table.handle
@@ -128,7 +130,7 @@ cdef class Stage:
             cost.floor,
             max_iter,
         )
-        stage.borrowed = model
+        stage.recipe = "descent", goal, model
         check(core.fastinv_descent_create(&stage.goal, &converted, &spec, &stage.handle))
         return stage
 
@@ -140,7 +142,7 @@ cdef class Stage:
         cdef core.fastinv_fit_spec spec = core.fastinv_fit_spec(
             table.handle, stage.n_factors, doubles(factors, stage.network.n_outputs * stage.n_factors), max_iter
         )
-        stage.borrowed, stage.needs_points, stage.needs_fit = (model, table), True, True
+        stage.recipe, stage.needs_points, stage.needs_fit = ("fitter", goal, model, table), True, True
         check(core.fastinv_fitter_create(&stage.goal, &converted, &spec, &stage.handle))
         return stage
 
@@ -151,10 +153,14 @@ cdef class Stage:
         cdef core.fastinv_prover_spec spec = core.fastinv_prover_spec(
             own.size(), own.data(), doubles(weights, stage.network.n_outputs), budget, reach, shift
         )
+        stage.recipe = "prover", goal, layers, weights, budget, reach, shift
         check(core.fastinv_prover_create(&stage.goal, &spec, &stage.handle))
         return stage
 
     def run(self, Batch batch not None):
+        if batch.noted is not None:
+            batch.noted.append(self)
+            return
         if (
             not self.handle
             or batch.typenum != self.typenum

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from .._config import __version__
-from . import _demo, _diagnose, _fit, _inspect, _invert, _predict, _sweep
+from . import _demo, _diagnose, _embed, _fit, _inspect, _invert, _predict, _sweep
 from ._exit import EXIT_CODES, Exit
 
 
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"fastinv {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (_invert, _fit, _predict, _inspect, _diagnose, _sweep, _demo):
+    for command in (_invert, _fit, _predict, _inspect, _diagnose, _sweep, _embed, _demo):
         command.register(commands)
     words = sys.argv[1:] if argv is None else list(argv)
     # Only a command's own parser can take an optional table after its flags.

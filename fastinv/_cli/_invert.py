@@ -5,7 +5,6 @@ from typing import Any
 
 from .._follow import follow_with
 from .._inverter import Inverter
-from .._options import METHODS
 from .._progress import Progress
 from .._several import APART, invert_several
 from .._status import Stop
@@ -13,8 +12,6 @@ from .._summary import Summary
 from . import _model, _parser, _stream, _wishes
 from ._exit import Exit
 from ._tables import Block, Output
-
-_PASSED_ON = ("method", "tol", "max_iter", "restarts", "proof_budget", "seed", "threads")
 
 
 def register(commands: Any) -> None:
@@ -24,18 +21,14 @@ def register(commands: Any) -> None:
     arrays = ".npz for x, status, residual and tol; .npy for x alone, with NaN in each row that is not solved"
     _stream.add_arguments(parser, "targets", arrays, is_optional=True)
     _wishes.add_arguments(parser)
-    add = parser.add_argument_group("about the search").add_argument
-    add("--tol", type=_parser.numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
-    add("--method", choices=METHODS, help="default: auto")
-    _parser.add_search(add, "as the network needs")
-    add("--proof-budget", type=int, metavar="N", help="the most boxes for proving a row unreachable (default: 1000)")
+    _parser.add_inversion(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> Exit:
     model, summary, failures = _model.load_model(arguments), Summary(), list[bool]()
     wishes = _wishes.Wishes(arguments, model.network)
-    options = _parser.given(arguments, *_PASSED_ON)
+    options = _parser.given(arguments, *_parser.INVERSION, "threads")
     inverter = Inverter(model.network, bounds=model.bounds, **options, **wishes.options())
 
     def answer(block: Block, progress: Progress | None) -> Output:

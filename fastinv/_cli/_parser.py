@@ -6,7 +6,10 @@ from typing import Any
 
 from .._names import column_index
 from .._network import Network
+from .._options import METHODS
 from ._exit import EXIT_CODES
+
+INVERSION = ("method", "tol", "max_iter", "restarts", "proof_budget", "seed")
 
 
 def add_command(commands: Any, name: str, about: str, example: str) -> argparse.ArgumentParser:
@@ -30,6 +33,14 @@ def add_search(add: Any, restarts: str) -> None:
     add("--max-iter", type=int, metavar="N", help="the most steps from one start (default: 100)")
     add("--restarts", type=int, metavar="N", help=f"the most starts after the first (default: {restarts})")
     add("--seed", type=int, metavar="N", help="picks the starting points (default: 0)")
+
+
+def add_inversion(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("about the search").add_argument
+    add("--tol", type=numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
+    add("--method", choices=METHODS, help="default: auto")
+    add_search(add, "as the network needs")
+    add("--proof-budget", type=int, metavar="N", help="the most boxes for proving a row unreachable (default: 1000)")
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

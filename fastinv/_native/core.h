@@ -1,33 +1,15 @@
-/* The boundary between fastinv's core and its clients.
+/* The boundary between the core and its two clients: the Cython bridge, and the reader of plan files.
  *
- * Handles are immutable once made, so any number of threads may share one. The functions that take
- * a workspace are single-threaded and never allocate; each concurrent call needs its own workspace,
- * of any alignment and content. Arrays are row-major, contiguous and aligned for their type.
- *
- * The Cython bridge is the only client so far: the symbols are not exported and may change.
+ * It follows the rules of fastinv.h for handles, workspaces and arrays. Its symbols are not exported, and may change.
  */
-#ifndef FASTINV_H
-#define FASTINV_H
+#ifndef FASTINV_CORE_H
+#define FASTINV_CORE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "fastinv.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum { FASTINV_OK = 0, FASTINV_BAD_ARGUMENT = 1, FASTINV_NO_MEMORY = 2 } fastinv_error;
-
-typedef enum { FASTINV_FLOAT32 = 0, FASTINV_FLOAT64 = 1 } fastinv_dtype;
-
-typedef enum {
-    FASTINV_SOLVED = 0,
-    FASTINV_APPROXIMATE = 1,
-    FASTINV_UNREACHABLE = 2,
-    FASTINV_OUT_OF_DOMAIN = 3,
-    FASTINV_INVALID = 4,
-    FASTINV_UNVERIFIED = 5
-} fastinv_status;
 
 /* ---- Instruction paths ---- */
 

@@ -1,5 +1,5 @@
 // Every activation: name, parameters, shape, value with slope, and inverse.
-// To add one, write its struct and list it in `Activations`.
+// To add one, write its struct and list it last in `Activations`: plan files store the place.
 #pragma once
 
 #include "../core.h"

@@ -25,11 +25,11 @@ template <class V> const Element<V> *scalars_of(const V *vectors) {
 template <size_t Scalars, size_t Vectors, class T> struct Block {
     Vec<T> sums[Scalars][Vectors];
 
-    FASTINV_INLINE Block(size_t depth, const T *scalars, const Vec<T> *vectors, size_t stride) {
+    FASTINV_INLINE Block(size_t depth, const T *scalars, const Vec<T> *vectors, size_t stride, size_t step = lanes<T>) {
         each([&](size_t s, size_t v) { sums[s][v] = splat(scalars[s]) * vectors[v * stride]; });
 #pragma GCC unroll 2
         for (size_t k = 1; k < depth; ++k) {
-            scalars += lanes<T>, ++vectors;
+            scalars += step, ++vectors;
             each([&](size_t s, size_t v) { sums[s][v] = fma(splat(scalars[s]), vectors[v * stride], sums[s][v]); });
         }
     }
@@ -182,6 +182,14 @@ template <class T> void Dense<T>::apply_to_rows(Columns<T> in, size_t n_rows, T 
                 });
             });
     }
+}
+
+template <class T> void Dense<T>::apply_to_one(const T *in, Vec<T> *out) const {
+    for (size_t panel = 0; panel < bias_.size(); panel += lone_panels)
+        with_count<lone_panels>(bias_.size() - panel, [&](auto vectors) {
+            const Block<1, vectors.value, T> block(n_in, in, &panels_[panel * n_in], n_in, 1);
+            block.each([&](size_t, size_t v) { out[panel + v] = block.sums[0][v] + bias_[panel + v]; });
+        });
 }
 
 template class Dense<float>;

@@ -26,6 +26,8 @@ template <class T> class Dense {
     void apply(Columns<T> in, size_t n_rows, Columns<T> out, bool with_bias = true) const;
     // Writes row-major rows, at no cost for the transposition.
     void apply_to_rows(Columns<T> in, size_t n_rows, T *rows) const;
+    // One row, with lanes across its features. Spare lanes of `out` hold zero.
+    void apply_to_one(const T *in, Vec<T> *out) const;
 
     T weight(size_t o, size_t i) const { return panels_[o / lanes<T> * n_in + i][o % lanes<T>]; }
     T bias(size_t o) const { return bias_[o / lanes<T>][o % lanes<T>]; }

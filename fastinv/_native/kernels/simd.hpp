@@ -144,6 +144,24 @@ template <class T, class Source> FASTINV_INLINE Vec<T> load(const Source *source
     return __builtin_convertvector(values, Vec<T>);
 }
 
+template <class T> FASTINV_INLINE Mask<T> first_lanes(size_t count) {
+    Vec<T> places;
+    for (size_t lane = 0; lane < lanes<T>; ++lane) places[lane] = T(lane);
+    return places < T(int(count));
+}
+
+// The first `count` values. Spare lanes repeat the first.
+template <class T> FASTINV_INLINE Vec<T> load_lanes(const T *source, size_t count) {
+    if (count >= lanes<T>) return load<T>(source);
+    Vec<T> values = splat(source[0]);
+#if defined(__AVX512F__)
+    return (Vec<T>)_mm512_mask_loadu_epi8((__m512i)values, (uint64_t(1) << count * sizeof(T)) - 1, source);
+#else
+    for (size_t lane = 1; lane < count; ++lane) values[lane] = source[lane];
+    return values;
+#endif
+}
+
 // Writes the first `count` lanes, converted to Target.
 template <class Target, class V> FASTINV_INLINE void store_lanes(Target *target, V value, size_t count) {
     constexpr size_t width = sizeof(V) / sizeof(value[0]);

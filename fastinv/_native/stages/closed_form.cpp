@@ -31,12 +31,17 @@ template <class T> class ClosedForm final : public fastinv_stage {
         if (!writes_rows_directly_) widest_ = max(widest_, n_);
         columns_ = min(most_columns, tile_columns<T>(n_weights, widest_));
         for (size_t o = 0; o < m_; ++o) tol_[o] = T(goal_.inner_tol[o]);
-        workspace_size = Arena::size_of<Scratch>(*this);
+        workspace_size = Arena::size_of<Scratch>(*this) + 2 * (n_ * sizeof(T) + cache_line);
     }
 
     void run(const fastinv_batch &batch, void *workspace) const override {
+        const bool is_done = batch.n_rows == 1 && !goal_.is_bounded && !batch.low.values && run_one(batch, workspace);
+        if (is_done && !checked_) return;
         Arena arena(workspace);
         Scratch scratch(*this, arena);
+        if (is_done)
+            return scratch.judge.check(static_cast<T *>(batch.x), static_cast<const T *>(batch.targets), 1,
+                                       batch.status, batch.residual);
         const size_t tile = columns_ * lanes<T>;
         for (size_t row = 0; row < batch.n_rows; row += tile)
             run_tile(batch, row, min(tile, batch.n_rows - row), scratch);
@@ -60,6 +65,35 @@ template <class T> class ClosedForm final : public fastinv_stage {
         Mask<T> valid[most_columns], near_edge[most_columns], relaxed[most_columns];
         Mask<T> left_at[most_columns];  // a layer, or -1
     };
+
+    // A lone row would use one lane of every vector, so this puts its features across them, with the same bits.
+    // It takes only the ordinary case, and returns false for a row that comes near an edge.
+    bool run_one(const fastinv_batch &batch, void *workspace) const {
+        Arena arena(workspace);
+        const size_t most = ceil_div(max(widest_, n_), lanes<T>);
+        Vec<T> *front = arena.take<Vec<T>>(most), *back = arena.take<Vec<T>>(most);
+        const T *const target = static_cast<const T *>(batch.targets);
+        Mask<T> inside = Mask<T>{} - 1;
+        for (size_t first = 0; first < m_; first += lanes<T>) {
+            const size_t count = m_ - first;
+            const Vec<T> y = (load_lanes(target + first, count) - load_lanes(&output_.offset[first], count)) *
+                             load_lanes(&output_.reciprocal[first], count);
+            inside &= min(y - T(range_.low), T(range_.high) - y) > load_lanes(&tol_[first], count);
+            front[first / lanes<T>] = y;
+        }
+        for (const Step &step : steps_) {
+            const size_t count = ceil_div(step.dense.n_in, lanes<T>), used = step.dense.n_in - (count - 1) * lanes<T>;
+            front[count - 1] = first_lanes<T>(used) ? front[count - 1] : splat(front[count - 1][0]);
+            inside &= all_finite(front, count) & deactivate<T>(step.activation, front, count);
+            step.dense.apply_to_one(reinterpret_cast<const T *>(front), back);
+            exchange(front, back);
+        }
+        if (any(~inside)) return false;
+        for (size_t first = 0; first < n_; first += lanes<T>)
+            store_lanes(static_cast<T *>(batch.x) + first, front[first / lanes<T>], n_ - first);
+        batch.status[0] = FASTINV_UNVERIFIED, batch.layer[0] = -1;
+        return true;
+    }
 
     void run_tile(const fastinv_batch &batch, size_t first, size_t n_rows, Scratch &scratch) const {
         const size_t n_columns = ceil_div(n_rows, lanes<T>);

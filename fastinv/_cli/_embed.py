@@ -1,0 +1,74 @@
+"""`fastinv export` and `fastinv library`: a plan, and the library that runs it, for programs without Python."""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from .._atomic import atomic_write, require_no_input
+from .._build import compile_jobs
+from .._config import get_include
+from .._inverter import Inverter
+from .._threads import usable_cpus
+from . import _model, _parser
+from ._exit import Exit
+
+
+def register(commands: Any) -> None:
+    about = "write a prepared plan, for the C interface"
+    parser = _parser.add_command(commands, "export", about, "model.onnx -o model.plan --data training.csv")
+    _model.add_arguments(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the plan's file")
+    about = "of the arrays that the plan takes (default: %(default)s)"
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float64", help=about)
+    _parser.add_inversion(parser)
+    parser.set_defaults(run=export)
+
+    about = "compile the core as a shared library, with $CXX and $CXXFLAGS, and copy its header beside it"
+    parser = _parser.add_command(commands, "library", about, "-o build")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="made if it is missing")
+    parser.set_defaults(run=build_library)
+
+
+def export(arguments: argparse.Namespace) -> Exit:
+    model = _model.load_model(arguments)
+    require_no_input(arguments.output, model.files)
+    inverter = Inverter(model.network, bounds=model.bounds, **_parser.given(arguments, *_parser.INVERSION))
+    inverter.export(arguments.output, arguments.dtype)
+    print(f"wrote {arguments.output}, for {model.network} in {arguments.dtype}", *model.remarks, sep="\n")
+    return Exit.DONE
+
+
+def _compiler(*arguments: object) -> str:
+    command = shlex.split(f"{os.environ.get('CXX', 'c++')} {os.environ.get('CXXFLAGS', '')}")
+    done = subprocess.run([*command, *map(str, arguments)], stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise OSError(f"{command[0]} failed; the core needs GCC or Clang with C++17")
+    return done.stdout
+
+
+def build_library(arguments: argparse.Namespace) -> Exit:
+    machine, include = _compiler("-dumpmachine"), Path(get_include())
+    name = "libfastinv.dylib" if "apple" in machine else "libfastinv.so"
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(usable_cpus()) as pool:
+
+        def compile_one(source: Path, path: str, flags: list[str]) -> Path:
+            _compiler(
+                "-c", "-fPIC", f"-I{include}", *flags, source, "-o", made := Path(folder, f"{path}-{source.stem}.o")
+            )
+            return made
+
+        objects = list(pool.map(lambda job: compile_one(*job), compile_jobs(include.with_name("_native"), machine)))
+        own_name = f"-Wl,-install_name,@rpath/{name}" if "apple" in machine else f"-Wl,-soname,{name}"
+        _compiler("-shared", "-Wl,-S", own_name, *objects, "-o", Path(folder, name))
+        for source in (Path(folder, name), include / "fastinv.h"):
+            with source.open("rb") as built, atomic_write(arguments.output / source.name) as file:
+                shutil.copyfileobj(built, file)
+    print(f"wrote {name} and fastinv.h to {arguments.output}")
+    return Exit.DONE

@@ -1,0 +1,74 @@
+"""Dask arrays in, Dask arrays out. Dask is imported only when one is given."""
+
+import copy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._arrays import Array, DType, Floats
+from ._status import Status
+
+if TYPE_CHECKING:
+    from ._inverter import Inverter
+
+_FIELDS = ("status", "residual", "stage", "steps", "stop", "cost")
+
+
+def is_lazy(values: object) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+@dataclass(frozen=True, eq=False)
+class LazyResult:
+    """The fields of `Result`, as Dask arrays. Compute them together, and each block is inverted once."""
+
+    x: Any
+    status: Any
+    residual: Any
+    stage: Any
+    steps: Any
+    stop: Any
+    cost: Any
+    tol: Floats
+
+    @property
+    def success(self) -> Any:
+        return self.status == Status.SOLVED.value
+
+
+def _invert_block(inverter: "Inverter", record: DType, shared: dict[str, Any], targets: Array, *by_row: Array) -> Array:
+    names = [name for name, value in shared.items() if value is Ellipsis]
+    given: dict[str, Any] = shared | dict(zip(names, by_row, strict=True))
+    result, rows = inverter(targets, **given), np.empty(len(targets), record)
+    for name in ("x", *_FIELDS):
+        rows[name] = getattr(result, name)
+    return rows
+
+
+def invert_lazily(inverter: "Inverter", targets: Any, **given: Any) -> LazyResult:
+    import dask
+    import dask.array
+
+    if not isinstance(targets, dask.array.Array):
+        raise TypeError("for a Dask frame, use frame.map_partitions(lambda part: inverter(part).to_frame())")
+    targets = (targets[:, None] if targets.ndim == 1 and inverter._n_outputs == 1 else targets).rechunk({-1: -1})
+    by_row = {name: given[name] for name in ("x0", "near") if np.ndim(given[name]) == 2}
+    # An empty batch checks the arguments now, and takes the SVD once, to travel with the network.
+    empty: dict[str, Any] = given | {name: np.empty((0, rows.shape[1])) for name, rows in by_row.items()}
+    sample = inverter(np.empty((0, *targets.shape[1:]), targets.dtype), **empty)
+    sample._plan.has_closed_form()
+    record = np.dtype(
+        [("x", sample.x.dtype, sample.x.shape[1:]), *((name, getattr(sample, name).dtype) for name in _FIELDS)]
+    )
+    # Dask spreads the blocks over the CPUs.
+    worker = copy.copy(inverter)
+    worker._threads, worker._progress = inverter._threads or 1, False
+    arrays = [targets, *(dask.array.asarray(rows).rechunk((targets.chunks[0], -1)) for rows in by_row.values())]
+    constants = [dask.delayed(value, traverse=False) for value in (worker, record, given | dict.fromkeys(by_row, ...))]
+    operands = [part for value in constants for part in (value, None)]
+    operands += [part for array, axis in zip(arrays, "abc", strict=False) for part in (array, "i" + axis)]
+    rows = dask.array.blockwise(
+        _invert_block, "i", *operands, concatenate=True, meta=np.empty(0, record), token="fastinv"
+    )
+    return LazyResult(**{name: rows[name] for name in ("x", *_FIELDS)}, tol=sample.tol)

@@ -1,0 +1,3 @@
+from ._ctypes_api import Plan, library
+
+__all__ = ["Plan", "library"]
