@@ -41,6 +41,12 @@ def worst_ulp(function, arguments, results):
         return np.max([float(abs(float(r) - e) / float(u)) for r, e, u in zip(results, exact, ulps, strict=True)])
 
 
+def test_float32_tanh_on_a_fine_grid():
+    x = np.arange(np.float32(1e-3).view(np.int32), np.float32(10).view(np.int32), 53, dtype=np.int32).view(np.float32)
+    found, exact = forward("tanh", x), np.tanh(x.astype(np.float64))
+    assert np.max(np.abs(found - exact) / np.spacing(exact.astype(np.float32))) <= 4 and found.max() == 1
+
+
 @each_dtype
 def test_tanh(dtype):
     x = positives(dtype, float(np.finfo(dtype).max), [0.1733, 0.5199, 9.01, 19.06, 20])

@@ -1,5 +1,6 @@
 """Writes the core's polynomial coefficients: python tools/fit_polynomials.py"""
 
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,6 +33,32 @@ FITS: list[tuple[str, Callable[[mp.mpf], mp.mpf], tuple[float, float], dict[str,
     ("normal_tail", normal_tail, (-0.82, 1.0), {"float": 10, "double": 23}),
 ]
 
+TANH_STEP, TANH_PIECES, TANH_TERMS = 19 / 64, 32, 6
+
+
+def tanh_piece(k: int) -> list[mp.mpf]:
+    """tanh(k * step + d) in powers of d. The first piece keeps the relative error small, and the last is 1."""
+    half = TANH_STEP / 2
+    if k == 0:
+        odd = mp.chebyfit(lambda s: (mp.tanh(mp.sqrt(s)) / mp.sqrt(s) - 1) / s, (0, half**2), 2)
+        return [odd[0], 0, odd[1], 0, 1, 0]
+    if k == TANH_PIECES - 1:
+        return [0] * (TANH_TERMS - 1) + [1]
+    return mp.chebyfit(lambda d: mp.tanh(k * TANH_STEP + d), (-half, half), TANH_TERMS)
+
+
+def tanh_table() -> list[str]:
+    lines = [
+        "",
+        "// tanh(k * tanh_step + d) in powers of d, with a column for each k",
+        f"constexpr float tanh_step = {TANH_STEP}f;",
+    ]
+    lines.append(f"alignas(64) constexpr float tanh_pieces[{TANH_TERMS}][{TANH_PIECES}] = {{")
+    for row in zip(*map(tanh_piece, range(TANH_PIECES)), strict=True):
+        numbers = " ".join(f"{float(value):.9e}f," for value in row)
+        lines += ["    {", textwrap.indent(textwrap.fill(numbers, 112), " " * 8), "    },"]
+    return [*lines, "};"]
+
 
 def main() -> None:
     mp.mp.dps = 60
@@ -51,7 +78,7 @@ def main() -> None:
             lines += [f"        {float(value)!r}{suffix}," for value in fitted]
             lines.append("    };")
         lines.append("};")
-    lines += ["", "}  // namespace fastinv::FASTINV_ISA", ""]
+    lines += [*tanh_table(), "", "}  // namespace fastinv::FASTINV_ISA", ""]
     HEADER.write_text("\n".join(lines))
 
 

@@ -16,8 +16,7 @@ template <class T> void activate(const fastinv_activation &activation, Vec<T> *v
     if (is<Identity>(activation)) return;
     if (is<Softmax>(activation)) return softmax<T>(values, width);
     Activations::visit(activation, [=](const auto function) {
-        Vec<T> unused;
-        for (size_t i = 0; i < width; ++i) values[i] = function.value(values[i], unused);
+        activate_each(function, [=](size_t i) { return values[i]; }, width, values);
     });
 }
 

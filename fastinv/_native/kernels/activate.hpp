@@ -5,6 +5,17 @@
 
 namespace fastinv::FASTINV_ISA {
 
+// values[i] = function(argument(i)). Two at a time, which lets their long chains of dependent steps overlap.
+template <class V, class Function, class Argument>
+FASTINV_INLINE void activate_each(const Function &function, const Argument &argument, size_t width, V *values) {
+    V unused;
+    for (size_t i = 0; i + 1 < width; i += 2) {
+        const V first = argument(i), second = argument(i + 1);
+        values[i] = function.value(first, unused), values[i + 1] = function.value(second, unused);
+    }
+    if (width % 2) values[width - 1] = function.value(argument(width - 1), unused);
+}
+
 template <class T> void activate(const fastinv_activation &activation, Vec<T> *values, size_t width);
 
 // For softmax, the slopes are the values: the diagonal part of its Jacobian.

@@ -58,6 +58,21 @@ template <class V, class T = Element<V>> FASTINV_INLINE V expm1_of_negative(V x)
 }
 
 template <class V, class T = Element<V>> FASTINV_INLINE V tanh(V x) {
+#if defined(__AVX512F__)
+    // One instruction picks from 32 floats, which makes short pieces of polynomial cheaper than a division.
+    if constexpr (sizeof(T) == 4) {
+        const V size = min(splat(31 * tanh_step), abs(x)), place = fma(size, splat(1 / tanh_step), splat(rounder<T>));
+        const V rest = fma(place - rounder<T>, splat(-tanh_step), size);
+        const auto pick = [&](const float *row) -> V {
+            return _mm512_permutex2var_ps(load<T>(row), (__m512i)place, load<T>(row + 16));
+        };
+        V sum = pick(tanh_pieces[0]);
+#pragma GCC unroll 8
+        for (size_t k = 1; k < sizeof tanh_pieces / sizeof *tanh_pieces; ++k)
+            sum = fma(sum, rest, pick(tanh_pieces[k]));
+        return with_sign_of(x, sum);
+    }
+#endif
     const V size = min(splat<T>(20), abs(x));
     const V grown = ReducedExp<V>(size + size).minus_one();
     return with_sign_of(x, grown / (grown + 2));

@@ -31,9 +31,7 @@ template <class T>
 void activate_at(const fastinv_activation &activation, T beta, const Vec<T> *slopes, const Vec<T> *at_centre,
                  size_t width, Vec<T> *values) {
     Activations::visit(activation, [=](const auto function) {
-        Vec<T> unused;
-        for (size_t i = 0; i < width; ++i)
-            values[i] = function.value(fma(splat(beta), slopes[i], at_centre[i]), unused);
+        activate_each(function, [=](size_t i) { return fma(splat(beta), slopes[i], at_centre[i]); }, width, values);
     });
 }
 

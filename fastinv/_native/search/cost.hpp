@@ -17,7 +17,11 @@ struct Cost {
           sign(spec.sign),
           floor(spec.floor),
           weights(spec.weights, n),
+          stiffness(n),
+          give(n),
           rows(n_rows * n) {
+        for (size_t i = 0; i < n; ++i)
+            stiffness[i] = kind == FASTINV_COST_DISTANCE ? weights[i] : 1, give[i] = 1 / stiffness[i];
         for (size_t k = 0; k < n_rows * n; ++k) rows[k] = splat(spec.rows[k]);
     }
 
@@ -36,13 +40,12 @@ struct Cost {
         return dot(gradient, scratch, n) / 2;
     }
 
-    // The diagonal of the curvature that a search begins with, up to a factor.
-    double stiffness(size_t i) const { return kind == FASTINV_COST_DISTANCE ? weights[i] : 1; }
-
     const fastinv_cost_kind kind;
     const size_t n, n_rows, output;
     const double sign, floor;
     const Array<double> weights;
+    // The diagonal of the curvature that a search begins with, up to a factor; and one over it.
+    const Array<double> stiffness, give;
     const Array<V> rows;
 };
 

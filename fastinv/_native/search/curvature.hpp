@@ -32,7 +32,7 @@ struct Curvature {
 
     // The gradient changed by `turn` over `step`. Overwrites `turn`. Returns the curvature met over that expected.
     V learn(const Cost &cost, const V *step, V *turn, V least_ratio, Lanes chosen, V *scratch) const {
-        for (size_t i = 0; i < n; ++i) scratch[i] = cost.stiffness(i) * step[i];
+        for (size_t i = 0; i < n; ++i) scratch[i] = cost.stiffness[i] * step[i];
         for (size_t r = 0; r < cost.n_rows; ++r)
             add_multiple(dot(&cost.rows[r * n], step, n), &cost.rows[r * n], n, scratch);
         const V own = factor * dot(scratch, step, n), met = dot(turn, step, n);

@@ -189,7 +189,7 @@ class Glide {
     // Fills back_ and, in reached_, what it does to each output. Returns the lanes where that is enough.
     Lanes find_way_back(const Gliders &gliders, const V *values, const V *jacobian, Lanes met) {
         for (size_t i = 0; i < n_; ++i) {
-            program_.give[i] = splat(1 / cost_.stiffness(i));
+            program_.give[i] = splat(cost_.give[i]), program_.stiffness[i] = splat(cost_.stiffness[i]);
             program_.low[i] = gliders.low[i] - gliders.point[i], program_.high[i] = gliders.high[i] - gliders.point[i];
         }
         for (size_t o = 0; o < m_; ++o) {
@@ -240,7 +240,8 @@ class Glide {
     Lanes find_step(const Gliders &gliders, Lanes wanted) {
         const V give = 1 / gliders.curvature.factor;
         for (size_t i = 0; i < n_; ++i) {
-            program_.give[i] = give / cost_.stiffness(i);
+            program_.give[i] = give * cost_.give[i],
+            program_.stiffness[i] = gliders.curvature.factor * cost_.stiffness[i];
             program_.low[i] = gliders.low[i] - gliders.base[i], program_.high[i] = gliders.high[i] - gliders.base[i];
         }
         size_t r = 0;

@@ -23,6 +23,7 @@ class Quadratic {
           soft(arena.take<V>(most_rows)),
           multipliers(arena.take<V>(most_rows)),
           give(arena.take<V>(n)),
+          stiffness(arena.take<V>(n)),
           low(arena.take<V>(n)),
           high(arena.take<V>(n)),
           change(arena.take<V>(n)),
@@ -61,7 +62,8 @@ class Quadratic {
 
     const V **const rows;
     V *const least, *const most, *const soft, *const multipliers;
-    V *const give, *const low, *const high, *const change;
+    V *const give, *const stiffness;  // each is one over the other
+    V *const low, *const high, *const change;
 
   private:
     static constexpr int most_rounds = 24, most_trials = 24;
@@ -71,7 +73,7 @@ class Quadratic {
         V energy{};
         for (size_t i = 0; i < n_; ++i) {
             change[i] = clip(unclipped_[i], low[i], high[i]);
-            energy = fma(change[i], change[i] / give[i], energy);
+            energy = fma(change[i], change[i] * stiffness[i], energy);
         }
         Lanes at_top = Lanes{} - 1;
         for (size_t k = 0; k < n_used; ++k) {
