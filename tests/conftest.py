@@ -2,3 +2,14 @@ import os
 
 # Keras needs a backend, and PyTorch is the one that the other tests use.
 os.environ.setdefault("KERAS_BACKEND", "torch")
+
+# What these test is the same on every instruction path.
+_ONCE = {"cli", "cluster", "docs", "frames", "keras", "onnx", "sklearn", "storage", "tables", "torch"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--core-only", action="store_true", help="leave out what does not depend on the instruction path")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("--core-only") and collection_path.stem.removeprefix("test_") in _ONCE) or None

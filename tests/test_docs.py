@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import fastinv as fi
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,3 +34,8 @@ def test_links_lead_somewhere(page):
 def test_example_scripts_run(script, tmp_path):
     assert "assert " in script.read_text(), "an example should check what it claims"
     subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=600)
+
+
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in fi.__all__ if f"`{name}" not in text] == []
