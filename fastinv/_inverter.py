@@ -262,6 +262,7 @@ def invert(
     bounds: Bounds | None = None,
     near: ArrayLike | None = None,
     fixed: Any = None,
+    out: Result | None = None,
     **options: Any,
 ) -> Result:
     """Finds, for each target, an input for which `net` gives it, or says why there is none.
@@ -269,4 +270,4 @@ def invert(
     The arguments are those of `Inverter` and of its call.
     """
     inverter, bounds = for_one_call(net, bounds, options)
-    return inverter(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
+    return inverter(targets, x0=x0, bounds=bounds, near=near, fixed=fixed, out=out)

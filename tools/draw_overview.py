@@ -19,7 +19,9 @@ colours = (targets - ends[0]) / (ends[-1] - ends[0]) @ [[0.9, 0, -0.7], [0, 0.7,
 figure = Figure((9, 3.8), layout="constrained")
 wanted, found = figure.subplots(1, 2)
 wanted.scatter(*targets[result.success].T, c=colours[result.success], s=16, label="solved")
-wanted.scatter(*targets[result.status == fi.Status.UNREACHABLE].T, c="0.7", s=9, marker="x", lw=0.8, label="proved unreachable")
+wanted.scatter(
+    *targets[result.status == fi.Status.UNREACHABLE].T, c="0.7", s=9, marker="x", lw=0.8, label="proved unreachable"
+)
 wanted.legend(loc="lower center", ncols=2, bbox_to_anchor=(0.5, -0.2), frameon=False)
 wanted.set_title("The outputs that you want")
 found.scatter(*result.x[result.success].T, c=colours[result.success], s=16)
