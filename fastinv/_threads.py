@@ -7,7 +7,7 @@ library's. The caller works too, and meets Ctrl-C between its chunks.
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -51,16 +51,35 @@ def runs_inline(n_rows: int, row_cost: float) -> bool:
     return n_rows * row_cost < 2 * _WORTH_A_THREAD
 
 
-def _chunk_sizes(n_rows: int, largest: float, smallest: float, n_threads: int) -> Iterator[slice]:
-    """Chunks shrink toward the end, so that the threads finish together."""
-    start = 0
-    while start < n_rows:
-        size = largest if n_threads == 1 else min(largest, max(smallest, (n_rows - start) / (2 * n_threads)))
-        size = min(size, n_rows / n_threads)
-        multiple = _TILE_MULTIPLE if size > _TILE_MULTIPLE else 16
-        stop = min(n_rows, start + multiple * math.ceil(size / multiple))
-        yield slice(start, stop)
-        start = stop
+def _rounded_up(size: float) -> int:
+    multiple = _TILE_MULTIPLE if size > _TILE_MULTIPLE else 16
+    return multiple * math.ceil(size / multiple)
+
+
+class _Spans:
+    """Each thread works through rows of its own, and then takes half of what another has left.
+
+    Taking turns instead would make two threads wait for the system to clear the same new page of the output.
+    """
+
+    def __init__(self, n_rows: int, largest: float, n_threads: int) -> None:
+        share = _rounded_up(n_rows / n_threads)
+        self._left = [range(n_rows)[k * share : (k + 1) * share] for k in range(n_threads)]
+        self._largest, self._lock = largest, threading.Lock()
+
+    def take(self, thread: int) -> slice | None:
+        with self._lock:
+            left = self._left
+            if not left[thread]:
+                donor = max(range(len(left)), key=lambda k: len(left[k]))
+                rows, kept = left[donor], len(left[donor]) // 32 * 16
+                left[donor], left[thread] = rows[:kept], rows[kept:]
+            rows = left[thread]
+            # Chunks shrink toward the end, so that the threads finish together.
+            wanted = self._largest if len(left) == 1 else max(self._largest / 8, len(rows) / 2)
+            size = min(len(rows), _rounded_up(min(self._largest, wanted)))
+            left[thread] = rows[size:]
+            return slice(rows.start, rows.start + size) if size else None
 
 
 def run_chunks(
@@ -78,30 +97,25 @@ def run_chunks(
     n_threads = max(1, min(threads or n_rows, usable_cpus(), int(n_rows * row_cost / _WORTH_A_THREAD)))
     largest = _PER_CHUNK / row_cost if abandoned is None else max(_WATCHED_ROWS, 8 * _PER_CHUNK / row_cost)
     largest = min(largest, _VALUES_PER_CHUNK / row_width)
-    chunks, lock = _chunk_sizes(n_rows, largest, largest / 8, n_threads), threading.Lock()
-    stop = abandoned or threading.Event()
+    spans, stop = _Spans(n_rows, largest, n_threads), abandoned or threading.Event()
     errors: list[BaseException] = []
 
     def fail(error: BaseException) -> None:
         errors.append(error)
         stop.set()
 
-    def work_until_done() -> None:
+    def work_until_done(thread: int) -> None:
         try:
-            while not stop.is_set():
-                with lock:
-                    chunk = next(chunks, None)
-                if chunk is None:
-                    return
+            while not stop.is_set() and (chunk := spans.take(thread)):
                 work(chunk)
         except BaseException as error:
             fail(error)
 
-    helpers = [threading.Thread(target=work_until_done, name="fastinv") for _ in range(n_threads - 1)]
+    helpers = [threading.Thread(target=work_until_done, args=(k,), name="fastinv") for k in range(1, n_threads)]
     try:
         for helper in helpers:
             helper.start()
-        work_until_done()
+        work_until_done(0)
         for helper in helpers:
             helper.join()
     except BaseException as error:

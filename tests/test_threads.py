@@ -160,3 +160,14 @@ def test_the_instruction_path_can_be_chosen():
         in run_python("import fastinv; fastinv.show_config()", FASTINV_ISA="portable").stdout
     )
     assert "FASTINV_ISA is 'mmx'" in run_python("import fastinv", FASTINV_ISA="mmx").stderr
+
+
+def test_rows_are_handed_out_once_in_any_order_of_threads():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        n_rows, n_threads = int(random.integers(0, 5000)), int(random.integers(1, 9))
+        spans, visits = _threads._Spans(n_rows, 10 ** random.uniform(-1, 4), n_threads), np.zeros(n_rows)
+        pace = random.dirichlet(np.full(n_threads, 0.3))
+        while chunk := spans.take(random.choice(n_threads, p=pace)):
+            visits[chunk] += 1
+        assert np.all(visits == 1)
