@@ -124,3 +124,8 @@ def test_the_command_writes_a_table_and_a_plot(tmp_path, monkeypatch, capsys):
         pd.read_csv("sweep.csv")["maximum"], fi.contraction_sweep(MODEL.net, 500, [1, 2, 4, 8]).maximum
     )
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG") and "Proved" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("directions", [np.empty((0, 2)), [[np.nan, 1]]])
+def test_a_sweep_of_nothing_claims_nothing(directions):
+    assert "contract" not in repr(fi.contraction_sweep(fi.Network.from_arrays([np.eye(2)]), directions, [1, 2]))

@@ -73,3 +73,8 @@ def test_names_stay_text_and_the_command_draws(tmp_path, capsys):
     assert main(["diagnose", *map(str, files), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["targets"][1] == {"margin": -1, "radius": 0, "sensitivity": None}
     assert (tmp_path / "report.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_constant_network_gets_a_report():
+    found = fi.diagnose(fi.Network.from_arrays([np.zeros((3, 2)), np.zeros((1, 3))]))
+    assert [row["rank"] for row in found.layers] == [0, 0] and "whole deviation" not in repr(found)

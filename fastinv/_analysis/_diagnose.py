@@ -79,7 +79,8 @@ class Diagnosis(Report):
         elif self.network.n_outputs < self.network.n_inputs:
             advice.append("Each target has many inverses: choose one with near, cost or fixed.")
         # A change of 1% of the outputs' spread, against a whole deviation of the inputs.
-        if (fragile := np.mean(self.sensitivity * 0.01 * spread_of(self._reached, 0.0).min() > 1)) > 0.05:
+        error = 0.01 * spread_of(self._reached, 0.0).min()
+        if error and (fragile := np.mean(self.sensitivity > 1 / error)) > 0.05:
             advice.append(f"For {fragile:.0%} of the targets, an error of 1% can move the answer by a whole deviation.")
         for row in self.layers:
             if row["spread"] > _WIDE_SPREAD and shares["closed_form"] > 0.1:

@@ -130,6 +130,8 @@ class Sweep(Report):
     def _sections(self) -> list[str | Table]:
         shown = np.unique(np.linspace(0, len(self.betas) - 1, 12).round().astype(int))
         start = self.contracts_from
+        if not self._tally.count:
+            return ["Sweep: no finite direction was given."]
         return [
             f"Sweep: {len(self._directions):,} directions, {len(self.betas):,} betas",
             Table.of({name: values[shown] for name, values in self._columns().items()}),
