@@ -143,3 +143,12 @@ def test_local_directions_of_freedom():
         np.testing.assert_allclose(basis.T @ basis, np.eye(count), atol=1e-12)
         assert np.abs(CURVED(x + 1e-5 * basis.T) - CURVED(x))[:, 1].max() < 1e-9
     assert not basis[0].any()
+
+
+def test_near_may_be_the_answer_that_is_overwritten():
+    model = Model.random((4, 16, 2))
+    y = model(model.inputs(50))
+    last = fi.invert(model.net, y, near=np.zeros(4))
+    expected = fi.invert(model.net, 0.99 * y, near=last.x.copy())
+    assert fi.invert(model.net, 0.99 * y, near=last.x, out=last) is last
+    np.testing.assert_array_equal(last.x, expected.x)

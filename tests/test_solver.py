@@ -69,6 +69,19 @@ def test_badly_scaled_units(dtype):
     assert np.all(result.tol < 1e-3 * outputs)
 
 
+@pytest.mark.parametrize(("dtype", "spread"), [(np.float32, 1e5), (np.float64, 1e8)])
+def test_nearly_dependent_outputs_of_many_inputs(dtype, spread):
+    """The normal equations square this spread, and so lose the weak directions."""
+    model, random = Model.random((24, 32, 8), "tanh", "identity"), np.random.default_rng(3)
+    rotation = np.linalg.qr(random.normal(size=(8, 8)))[0]
+    mixed = rotation * np.geomspace(1, 1 / spread, 8) @ model.weights[1]
+    model = Model([model.weights[0], mixed], model.biases, model.activations)
+    targets = own_outputs(model, 100, dtype)
+    options = {"bounds": BOX, "tol": 0.01 / spread, "method": "iterative"}
+    result = assert_solves(model, targets, **options)
+    assert same_rows(result, fi.invert(model.net, targets[40:45], **options), slice(40, 45))
+
+
 def test_tiny_then_huge_weights():
     net = fi.Network.from_arrays([[[1e-6]], [[1e6]]], None, ["relu", "identity"])
     for method in ("auto", "iterative"):

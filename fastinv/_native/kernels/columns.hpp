@@ -23,6 +23,14 @@ template <class Item> FASTINV_INLINE void exchange(Item &a, Item &b) {
     a = b, b = kept;
 }
 
+// value_of(lane) in the first `count` lanes. Spare lanes repeat the first.
+template <class T, class ValueOf> FASTINV_INLINE Vec<T> fill_lanes(size_t count, const ValueOf &value_of) {
+    Vec<T> values = splat(T(value_of(0)));
+    T *const scalars = reinterpret_cast<T *>(&values);
+    for (size_t lane = 1; lane < count; ++lane) scalars[lane] = T(value_of(lane));
+    return values;
+}
+
 template <class V> FASTINV_INLINE Mask<Element<V>> all_finite(const V *column, size_t width) {
     Bits<Element<V>> poison{};
     for (size_t i = 0; i < width; ++i) poison |= bits(column[i] - column[i]);

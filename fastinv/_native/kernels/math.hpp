@@ -14,6 +14,14 @@ template <class T> constexpr T ln2_low = sizeof(T) == 4 ? -2.12194440054690583e-
 template <class T> constexpr T rounder = T(3) * T(uint64_t(1) << (Format<T>::mantissa_bits - 1));
 
 template <class V, class T, size_t N> FASTINV_INLINE V polynomial(V x, const T (&coefficients)[N]) {
+    // Odd and even powers side by side: a long chain of dependent steps would leave the processor idle.
+    if constexpr (N >= 8) {
+        const V square = x * x;
+        V sums[2] = {splat(coefficients[0]), splat(coefficients[1])};
+#pragma GCC unroll 32
+        for (size_t k = 2; k < N; ++k) sums[k % 2] = fma(sums[k % 2], square, splat(coefficients[k]));
+        return fma(sums[N % 2], x, sums[1 - N % 2]);
+    }
     V sum = splat(coefficients[0]);
 #pragma GCC unroll 32
     for (size_t k = 1; k < N; ++k) sum = fma(sum, x, splat(coefficients[k]));

@@ -48,13 +48,14 @@ template <class T> class Network final : public fastinv_network {
             load_columns<T>(x, n_rows, network_.n_inputs, inputs_);
             return evaluate(n_rows);
         }
+        // The same, for rows that the caller has put into input(0), input(1), ... It overwrites those.
+        Columns<T> evaluate(size_t n_rows);
+        Vec<T> *input(size_t column) const { return inputs_[column]; }
         Columns<T> jacobians(const T *x, size_t n_rows);
 
         Mask<T> has_finite_inputs(size_t column) const { return all_finite(inputs_[column], network_.n_inputs); }
 
       private:
-        Columns<T> evaluate(size_t n_rows);
-
         const Network &network_;
         typename Chain<T>::Pass pass_;
         Columns<T> inputs_, slopes_, jacobian_;

@@ -55,8 +55,12 @@ template <class T> class Advance {
 
         const V size = weigh(attempts, values, jacobian, units_from_box);
         constexpr T noise = 4 * Format<T>::epsilon * Format<T>::epsilon;
-        const V damping = T(search_.descends ? 0.25 : 0.02) * cost / (progress.radius * progress.radius) + noise * size;
-        step.solve(jacobian, residual_, max(damping, splat<T>(1e-30)), search_.descends ? 8 : 2);
+        // Close to a root and still not there: the damping is holding back a very weak direction.
+        const Mask<T> is_slow = (progress.steps >= 7) | ((progress.steps >= 3) & (4 * cost > progress.last_cost));
+        const Mask<T> crawls = is_slow & (progress.best_cost < T(1e-8));
+        const V caution = search_.descends ? splat<T>(0.25) : crawls ? splat<T>(2e-10) : splat<T>(0.02);
+        const V damping = caution * cost / (progress.radius * progress.radius) + noise * size;
+        step.solve(jacobian, residual_, max(damping, splat<T>(1e-30)), search_.descends ? 8 : 2, stop < 0);
 
         const V full_length = sqrt(dot(step.change, step.change, n)),
                 share = min(progress.radius / full_length, splat<T>(1));

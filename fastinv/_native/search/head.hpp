@@ -16,7 +16,7 @@ template <class T> class Head {
     Head(const fastinv_activation &activation, size_t m, size_t n, bool after_activation)
         : activation_(activation), m_(m), n_(n), after_activation_(after_activation || is<Identity>(activation)) {}
 
-    size_t scratch_width() const { return m_ + n_; }
+    size_t scratch_width() const { return m_ + 2 * n_; }
 
     // From the last layer's sums and their Jacobian, which may be null, to this space.
     void transform(V *values, V *jacobian, V *scratch) const {
@@ -112,17 +112,21 @@ template <class T> class Head {
             values[o] = top_class == T(o) ? top_value : values[o] - top - log(1 + odds * (1 - shares[o]));
         }
         if (!jacobian) return;
-        V *const rest = scratch + m_;
-        for (size_t i = 0; i < n_; ++i) {
-            V of_top{};
-            for (size_t o = 0; o < m_; ++o) of_top = top_class == T(o) ? jacobian[o * n_ + i] : of_top;
-            rest[i] = V{};
-            for (size_t o = 0; o < m_; ++o) rest[i] = fma(shares[o], jacobian[o * n_ + i] -= of_top, rest[i]);
+        V *const rest = scratch + m_, *const of_top = rest + n_;
+        for (size_t i = 0; i < n_; ++i) rest[i] = of_top[i] = V{};
+        for (size_t o = 0; o < m_; ++o) {
+            const V *const row = jacobian + o * n_, share = shares[o], is_top = top_class == T(o) ? splat<T>(1) : V{};
+            for (size_t i = 0, n = n_; i < n; ++i) {
+                const V entry = row[i];
+                rest[i] = fma(share, entry, rest[i]), of_top[i] = fma(is_top, entry, of_top[i]);
+            }
         }
+        for (size_t i = 0; i < n_; ++i) rest[i] -= of_top[i];
         for (size_t o = 0; o < m_; ++o) {
             const V per_sum = 1 / (1 + odds * (1 - shares[o]));
             const V own = (1 + odds) * per_sum, others = top_class == T(o) ? splat<T>(1) : odds * per_sum;
-            for (size_t i = 0; i < n_; ++i) jacobian[o * n_ + i] = own * jacobian[o * n_ + i] - others * rest[i];
+            for (size_t i = 0; i < n_; ++i)
+                jacobian[o * n_ + i] = own * (jacobian[o * n_ + i] - of_top[i]) - others * rest[i];
         }
     }
 

@@ -44,12 +44,4 @@ template <class T> class Pool {
     unsigned *const stopped_;
 };
 
-// value_of(lane) in the first `count` lanes. Spare lanes repeat the first.
-template <class T, class ValueOf> FASTINV_INLINE Vec<T> fill_lanes(size_t count, const ValueOf &value_of) {
-    Vec<T> values = splat(T(value_of(0)));
-    T *const scalars = reinterpret_cast<T *>(&values);
-    for (size_t lane = 1; lane < count; ++lane) scalars[lane] = T(value_of(lane));
-    return values;
-}
-
 }  // namespace fastinv::FASTINV_ISA

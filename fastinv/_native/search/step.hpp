@@ -5,6 +5,7 @@
 #pragma once
 
 #include "gram_schmidt.hpp"
+#include "wide_cholesky.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -20,22 +21,26 @@ template <class T> class Step {
           m_(m),
           n_(n),
           basis_(min(m, n), max(m, n), arena),
+          quick_(m, n, arena),
+          quick_solution_(arena.take<V>(n)),
           free_(arena.take<V>(n)),
           solution_(arena.take<V>(m + n)),
           work_(arena.take<V>(m + n)) {}
 
     // Fills `change` and `remaining`, which is r + J d. The box, in `low` and `high`, holds 0.
-    void solve(const V *jacobian, const V *residual, V damping, int rounds) {
+    // Lanes that are not `wanted` may get anything.
+    void solve(const V *jacobian, const V *residual, V damping, int rounds, Mask<T> wanted = Mask<T>{} - 1) {
+        V *const slopes = work_;
+        for (size_t i = 0; i < n_; ++i) slopes[i] = jacobian[i] * residual[0];
+        for (size_t o = 1; o < m_; ++o) add_multiple(residual[o], jacobian + o * n_, n_, slopes);
         for (size_t i = 0; i < n_; ++i) {
-            V slope{};
-            for (size_t o = 0; o < m_; ++o) slope = fma(jacobian[o * n_ + i], residual[o], slope);
-            const V room = slope > 0 ? -low[i] : high[i];
+            const V room = slopes[i] > 0 ? -low[i] : high[i];
             free_[i] = room > 0 ? splat<T>(1) : V{};
             change[i] = V{};
         }
         copy(residual, m_, remaining);
         while (true) {
-            solve_free(jacobian, remaining, damping);
+            solve_free(jacobian, remaining, damping, wanted);
             Mask<T> stopped{};
             for (size_t i = 0; i < n_; ++i) {
                 const V inside = clip(solution_[i], low[i], high[i]);
@@ -45,7 +50,7 @@ template <class T> class Step {
                 free_[i] = still_free;
             }
             // A lane that no bound stopped gets the same step again, so its neighbours do not matter.
-            const bool last = --rounds == 0 || !any(stopped);
+            const bool last = --rounds == 0 || !any(stopped & wanted);
             for (size_t i = 0; i < n_; ++i) work_[i] = last ? change[i] : change[i] * (1 - free_[i]);
             for (size_t o = 0; o < m_; ++o) remaining[o] = residual[o] + dot(jacobian + o * n_, work_, n_);
             if (last) return;
@@ -55,14 +60,23 @@ template <class T> class Step {
     // |d|^2 + |r + J d|^2 / damping at the minimum with no box.
     V effort(const V *jacobian, const V *residual, V damping) {
         for (size_t i = 0; i < n_; ++i) free_[i] = splat<T>(1);
-        solve_free(jacobian, residual, damping);
+        solve_stably(jacobian, residual, damping);
         return m_ <= n_ ? dot(solution_, solution_, m_ + n_) : dot(work_, work_, m_ + n_) / damping;
     }
 
     V *const low, *const high, *const change, *const remaining;
 
   private:
-    void solve_free(const V *jacobian, const V *residual, V damping) {
+    void solve_free(const V *jacobian, const V *residual, V damping, Mask<T> wanted) {
+        if (!quick_.pays(m_, n_)) return solve_stably(jacobian, residual, damping);
+        const Mask<T> is_sound = quick_.solve(jacobian, free_, residual, damping, solution_);
+        if (!any(wanted & ~is_sound)) return;
+        copy(solution_, n_, quick_solution_);
+        solve_stably(jacobian, residual, damping);
+        for (size_t i = 0; i < n_; ++i) solution_[i] = is_sound ? quick_solution_[i] : solution_[i];
+    }
+
+    void solve_stably(const V *jacobian, const V *residual, V damping) {
         const bool wide = m_ <= n_;
         for (size_t o = 0; o < m_; ++o) {
             if (wide)
@@ -87,7 +101,8 @@ template <class T> class Step {
 
     const size_t m_, n_;
     GramSchmidt<T> basis_;
-    V *const free_, *const solution_, *const work_;
+    WideCholesky<T> quick_;
+    V *const quick_solution_, *const free_, *const solution_, *const work_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

@@ -80,8 +80,42 @@ class Rows {
             static_cast<double *>(batch.x)[row * goal.n + i] = value;
     }
 
+    // Input i becomes values[i * step].
+    void set_row(size_t row, const double *values, size_t step) const {
+        const auto write = [=, n = goal.n](auto *x) {
+            for (size_t i = 0; i < n; ++i) x[row * n + i] = values[i * step];
+        };
+        goal.is_float32 ? write(static_cast<float *>(batch.x)) : write(static_cast<double *>(batch.x));
+    }
+
+    // Lane k is row row_of(k).
+    template <class RowOf> void load_targets(size_t count, const RowOf &row_of, Vec<double> *column) const {
+        const auto load = [&, m = goal.m](const auto *targets) {
+            const size_t first = row_of(0);
+            bool are_adjacent = true;
+            for (size_t lane = 1; lane < count; ++lane) are_adjacent &= row_of(lane) == first + lane;
+            if (are_adjacent) return load_column<double>(targets + first * m, count, m, column);
+            for (size_t o = 0; o < m; ++o)
+                column[o] = fill_lanes<double>(count, [&](size_t lane) { return targets[row_of(lane) * m + o]; });
+        };
+        goal.is_float32 ? load(static_cast<const float *>(batch.targets))
+                        : load(static_cast<const double *>(batch.targets));
+    }
+
     static bool holds_a_number(double low, double high) {
         return (low <= high) & (low < infinity) & (high > -infinity);
+    }
+
+    // A quick test of the whole batch. If it fails, ask about each row.
+    bool are_surely_valid() const {
+        if (have_own_boxes || have_ranges || batch.near.values) return false;
+        const auto are_finite = [count = batch.n_rows * goal.m](const auto *values) {
+            unsigned has_other = 0;
+            for (size_t k = 0; k < count; ++k) has_other |= values[k] - values[k] != 0;
+            return !has_other;
+        };
+        return goal.is_float32 ? are_finite(static_cast<const float *>(batch.targets))
+                               : are_finite(static_cast<const double *>(batch.targets));
     }
 
     bool is_valid(size_t row) const {
@@ -111,7 +145,7 @@ class Rows {
     void mark_invalid(size_t row) const {
         batch.status[row] = FASTINV_INVALID;
         batch.layer[row] = -1;
-        for (size_t i = 0; i < goal.n; ++i) set_x(row, i, not_a_number);
+        set_row(row, &not_a_number, 0);
     }
 
     const Goal &goal;

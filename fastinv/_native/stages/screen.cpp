@@ -5,30 +5,40 @@
 namespace fastinv::FASTINV_ISA {
 namespace {
 
+template <class Item> void fill(Item *items, size_t count, Item value) {
+    for (size_t k = 0; k < count; ++k) items[k] = value;
+}
+
+void open(const fastinv_batch &batch, size_t first, size_t count) {
+    fill(batch.trace + first, count, fastinv_trace{0, FASTINV_BY_NONE, FASTINV_NO_SEARCH});
+    fill(batch.status + first, count, uint8_t(FASTINV_APPROXIMATE));
+    fill(batch.residual + first, count, not_a_number);
+    fill(batch.distance + first, count, infinity);
+}
+
 class Screen final : public fastinv_stage {
   public:
     Screen(const fastinv_goal &goal, bool after_closed_form) : goal_(goal), after_closed_form_(after_closed_form) {
         workspace_size = 1;
     }
 
-    void run(const fastinv_batch &given, void *) const override {
-        const fastinv_batch batch = given;
+    void run(const fastinv_batch &batch, void *) const override {
         const Rows rows(goal_, batch);
-        for (size_t row = 0; row < batch.n_rows; ++row) {
-            batch.layer[row] = -1;
-            if (after_closed_form_ && batch.status[row] == FASTINV_SOLVED) {
+        fill(batch.layer, batch.n_rows, int16_t(-1));
+        if (!after_closed_form_) open(batch, 0, batch.n_rows);
+        for (size_t row = 0; after_closed_form_ && row < batch.n_rows; ++row) {
+            if (batch.status[row] == FASTINV_SOLVED) {
                 batch.trace[row] = {0, FASTINV_BY_CLOSED_FORM, FASTINV_MET};
-            } else if (after_closed_form_ && batch.status[row] == FASTINV_UNVERIFIED) {
+            } else if (batch.status[row] == FASTINV_UNVERIFIED) {
                 batch.trace[row] = {0, FASTINV_BY_CLOSED_FORM, FASTINV_NO_SEARCH};
                 batch.residual[row] = not_a_number;
             } else {
-                batch.trace[row] = {0, FASTINV_BY_NONE, FASTINV_NO_SEARCH};
-                batch.status[row] = FASTINV_APPROXIMATE;
-                batch.residual[row] = not_a_number;
-                batch.distance[row] = infinity;
-                if (!rows.is_valid(row)) rows.mark_invalid(row);
+                open(batch, row, 1);
             }
         }
+        if (rows.are_surely_valid()) return;
+        for (size_t row = 0; row < batch.n_rows; ++row)
+            if (rows.is_open(row) && !rows.is_valid(row)) rows.mark_invalid(row);
     }
 
   private:

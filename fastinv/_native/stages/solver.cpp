@@ -57,6 +57,7 @@ template <class T> class Solver final : public fastinv_stage {
               ledger_(plan.goal_, plan.capacity_, arena),
               pool_(plan.capacity_, Attempts<T>::width(m_, n_, true), arena),
               shared_box_(arena.take<V>(2 * n_)),
+              answers_(arena.take<V>(n_)),
               open_(arena.take<Job>(plan.capacity_)),
               jobs_(arena.take<Job>(plan.capacity_)),
               ranked_(arena.take<uint32_t>(plan.capacity_ * plan.n_ranked_)) {}
@@ -123,8 +124,9 @@ template <class T> class Solver final : public fastinv_stage {
                     if (!is_evaluated) evaluator_.evaluate({pool_.state[first_column], pool_.state.stride}, count);
                     for (size_t c = 0; c * lanes<T> < count; ++c) {
                         const Attempts<T> attempts = column(first_column + c);
-                        pool_.settle(first_column + c, count - c * lanes<T>,
-                                     advance_(attempts, evaluator_.results[c], units_from_box),
+                        const Mask<T> stops = advance_(attempts, evaluator_.results[c], units_from_box);
+                        if (any(stops >= 0)) note_answers(attempts);
+                        pool_.settle(first_column + c, count - c * lanes<T>, stops,
                                      [&](size_t lane, fastinv_stop stop) { retire(rows, attempts, lane, stop); });
                     }
                 }
@@ -132,13 +134,22 @@ template <class T> class Solver final : public fastinv_stage {
             return true;
         }
 
+        // Model::to_user without its branches, which no processor can predict.
+        void note_answers(const Attempts<T> &attempts) const {
+            for (size_t i = 0; i < n_; ++i) {
+                const V u = attempts.best[i], endless = splat<T>(infinity);
+                answers_[i] = u <= attempts.low[i] ? -endless : u >= attempts.high[i] ? endless : u;
+            }
+        }
+
         void retire(const Rows &rows, const Attempts<T> &attempts, size_t lane, fastinv_stop stop) {
             const size_t job = size_t(int(attempts.progress.job[lane]));
             jobs_[job].steps = uint32_t(attempts.progress.steps[lane]);
             jobs_[job].stop = stop;
-            double *const point = ledger_.point(job);
-            for (size_t i = 0; i < n_; ++i)
-                point[i] = model_.to_user(attempts.best[i][lane], attempts.low[i][lane], attempts.high[i][lane], i);
+            const Ledger::Point point = ledger_.point(job);
+            const T *const answer = reinterpret_cast<const T *>(answers_) + lane;
+            const double *const offset = model_.units.offset.begin(), *const scale = model_.units.scale.begin();
+            for (size_t i = 0, n = n_; i < n; ++i) point[i] = offset[i] + scale[i] * answer[i * lanes<T>];
             // An input that did not move from x0 comes back bit for bit.
             const fastinv_per_row &x0 = rows.batch.x0;
             for (size_t i = 0; x0.values && i < n_; ++i) {
@@ -255,7 +266,7 @@ template <class T> class Solver final : public fastinv_stage {
         Ranker<T> ranker_;
         Ledger ledger_;
         Pool<T> pool_;
-        V *shared_box_;
+        V *shared_box_, *const answers_;
         Job *const open_, *const jobs_;
         uint32_t *const ranked_;
     };
