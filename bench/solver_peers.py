@@ -169,7 +169,8 @@ def with_scipy(task: Standardised) -> Solver:
 
         # Strictly inside: on a bound, the trust region starts with no room.
         start = np.clip(0, task.low + 1e-2, task.high - 1e-2).astype(float)
-        options = {"args": (goal,), "callback": stop_at_tol, "max_nfev": 100}
+        # The default gtol would end some searches just short of tol.
+        options = {"args": (goal,), "callback": stop_at_tol, "max_nfev": 100, "gtol": 1e-14}
         return scipy.optimize.least_squares(residual, start, jacobian, (task.low, task.high), **options).x
 
     return lambda y: np.array([solve(*row) for row in zip(y, task.unscaled_goals(y), strict=True)])
