@@ -66,9 +66,8 @@ def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats
 def _table(stages: Stages, points: Floats, with_jacobians: bool = True) -> Table:
     domain, model = stages.domain, stages.root_model(stages.dtype)
     inside = np.clip(points, domain.standard_box.low, domain.standard_box.high)
-    return Table(
-        model, np.ascontiguousarray(inside), _keys(stages.values(), model), with_jacobians and _stores_jacobians(domain)
-    )
+    keys = stages.remember("root keys", lambda: _keys(stages.values(), model))
+    return Table(model, np.ascontiguousarray(inside), keys, with_jacobians and _stores_jacobians(domain))
 
 
 def small_table(stages: Stages, with_jacobians: bool) -> Table:
@@ -89,7 +88,8 @@ def output_table(stages: Stages, number: int) -> Table:
         np.random.default_rng([stages.options.seed, 4, number]),
         1 << int(math.log2(np.clip(affordable, 64, 4096))),
     )
-    return Table(model, points, _keys(network._output.inner(domain.outputs), model), False)
+    keys = stages.remember("output keys", lambda: _keys(network._output.inner(domain.outputs), model))
+    return Table(model, points, keys, False)
 
 
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:
