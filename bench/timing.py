@@ -5,6 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 
+def wait_until_idle() -> None:
+    """BLAS and OpenMP threads spin for about 0.1 s after their work, on a core that the next contender needs."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def race(
     benchmark: Any, contenders: dict[str, Callable[[], object]], rounds: int, warm: int | None = None
 ) -> dict[str, float]:
@@ -17,6 +26,7 @@ def race(
     best = dict.fromkeys(contenders, float("inf"))
 
     def clock(name: str, run: Callable[[], object]) -> None:
+        wait_until_idle()
         start = time.perf_counter()
         run()
         best[name] = min(best[name], time.perf_counter() - start)
@@ -24,8 +34,6 @@ def race(
     def others_turn() -> None:
         for name, run in others:
             clock(name, run)
-            # BLAS and OpenMP threads spin for a while after their work.
-            time.sleep(0.02)
 
     for run in list(contenders.values())[:warm]:
         run()
