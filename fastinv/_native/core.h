@@ -165,7 +165,7 @@ void fastinv_sweep_run(const fastinv_network *network, const fastinv_sweep *swee
 typedef struct {
     int64_t parent; /* -1 for the root, which starts the proof afresh */
     int is_upper;
-    int64_t split; /* -1 for none */
+    int64_t split; /* of its parent, at `point` */
     double point, cutoff, bound;
     int is_priced, has_slopes, is_tuned, tightens;
     size_t n_inputs, n_directed, n_hints;

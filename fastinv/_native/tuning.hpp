@@ -122,6 +122,7 @@ constexpr double margin_share = 0x1p-20;
 constexpr size_t quick_boxes = some_proof_boxes;
 // The memory for boxes that wait, which grows with the budget; and how many have room whatever their size.
 constexpr size_t least_frontier_bytes = 4 << 20, most_frontier_bytes = 256 << 20, fewest_boxes = 32;
+constexpr size_t frontier_bytes_per_box = 64;
 // The room that is kept for going depth first, and the depth at which a box is given up.
 constexpr size_t diving_room = 8192, most_depth = 500;
 // Boxes to split in a round, which grow with those spent.
@@ -132,6 +133,8 @@ constexpr size_t n_seeds = 16, first_seeding = 48, longest_unseeded = 16384;
 constexpr size_t first_forecast = 32, unwatched_share = 4096;
 // From this budget on, a unit of it is so many operations on vectors; below, it shrinks towards one box.
 constexpr double full_units = 1000, proof_unit = 3e6, gap_unit = 3e8, replay_budgets = 16;
+// A proof that rows share gets the budget of so many.
+constexpr size_t shared_budgets = 2;
 constexpr double work_worth_a_thread = 1e6;
 // Under a time limit, a row may take this many equal shares of the time that is left.
 constexpr double time_shares = 1.5;

@@ -52,7 +52,7 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
         return
     yield from ((section, 0) for section in (Section.SHORTCUT, Section.PROVER, Section.MARGIN, Section.COST))
     yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL), (Section.TABLE, SMALL_TABLE))
-    yield from ((Section.ATLAS, 0), (Section.FRONTIER, 0))
+    yield from ((Section.ATLAS, 0), (Section.EXTREMES, 0))
     yield from _starts(options.starts or _STARTS)
     if options.cost:
         yield from _starts(options.starts or 8 * FEWEST_STARTS, are_cheap=True)

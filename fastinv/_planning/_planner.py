@@ -204,7 +204,7 @@ class Planner:
                 weights = 1 / spread_of(self._values[:, : network.n_outputs], 1.0)
                 reach = linear_reach(self.bounded, self.allowed_sums, margin=2)
                 return [weights, *reach, *self.fields(Section.NETWORK, BOUNDED_NETWORK, watch)]
-            case Section.FRONTIER:
+            case Section.EXTREMES:
                 return [*domain.typical_outputs()]
             case Section.MARGIN:
                 return [*float32_margin(domain)]

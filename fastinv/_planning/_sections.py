@@ -31,7 +31,7 @@ class Section(IntEnum):
     NOISE = 14
     ATLAS = 15
     SAMPLE = 16
-    FRONTIER = 17
+    EXTREMES = 17
 
 
 SEARCHED_NETWORK, ASKED_NETWORK, BOUNDED_NETWORK = range(3)

@@ -36,7 +36,9 @@ class Tree:
         from scipy.sparse import csr_array
 
         rows, whole, places, values, n_hints, method = log
-        parents, is_upper, splits, is_priced, ends = rows[:, [0, 1, 2, 6, 7]].T.astype(np.int64)
+        parents, is_upper, is_priced, ends = rows[:, [0, 1, 6, 7]].T.astype(np.int64)
+        splits, points = np.full(len(rows), -1), np.zeros(len(rows))
+        splits[parents[1:]], points[parents[1:]] = rows[1:, 2:4].T
         n, is_enough = whole.shape[1], rows[:, 5] >= bound
         shrunk, directions, anchors = np.split(rows[:, 8:], [2 * n, -n], axis=1)
         is_kept = np.append(True, ~is_enough[parents[1:]])
@@ -48,7 +50,8 @@ class Tree:
             numbers[parents],
             is_upper,
             splits,
-            *rows[:, 3:5].T,
+            points,
+            rows[:, 4],
             is_priced > 0,
             shrunk.reshape(-1, 2, n),
             anchors,

@@ -23,6 +23,13 @@ class BoundedGraph {
     const Rule &rule(size_t k) const { return lowering_.rule(k); }
     size_t n_maps() const { return lowering_.n_maps; }
     const DeepMap &map(size_t k) const { return lowering_.maps[k]; }
+    // The layers up to and with its last map.
+    size_t depth() const {
+        size_t most = 0;
+        for (size_t k = 0; k < n_maps(); ++k) most = max(most, map(k).depth + 1);
+        return most;
+    }
+    bool is_deep() const { return depth() > tuning::shallow_depth; }
 
     const size_t n;
     Array<Output> outputs;

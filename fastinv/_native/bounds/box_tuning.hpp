@@ -20,21 +20,29 @@ constexpr double firmness = 30;
 
 // ---- Splits. The scores are relative to that of a ReLU after the first layer. ----
 
-constexpr double first_worth = 1.5, curve_worth = 0.1, indirect_worth = 0.3, step_worth = 1;
+constexpr double first_worth = 1.5, curve_worth = 0.1, indirect_worth = 1, step_worth = 1;
 // An input's worth grows with the square of the layers past the second.
 constexpr double input_worth = 0.12, depth_worth = 0.5;
 // With so few inputs free, only they are split.
 constexpr double few_inputs = 3;
 // A split that gains less than this share of its score makes the next more likely to be of an input.
 constexpr double idle_split = 0.02;
+// Each part of a curve's interval gets at least this share of it.
+constexpr double least_part = 0.2;
+// Up to this depth, backward bounds on hidden features cost more than they gain, and trials of splits pay.
+constexpr size_t shallow_depth = 2;
+// The boxes that get a trial, over the root of those that were split; and what a trial still counts after the next.
+constexpr double trial_rate = 4, trial_memory = 0.97;
+// A half counts as having gained this share of its sibling's gain. An input's split is owed this share of its score.
+constexpr double sibling_gain = 0.05, deferred_gain = 0.15;
 
 // ---- Answers ----
 
 // Each open box also tries so many random points of the whole box. This share of their inputs lies on each face.
 constexpr size_t samples_per_box = 4;
 constexpr double share_on_face = 0.12;
-// A proof is given up if, at its pace so far, it needs this many times the doublings that its budget has left.
-constexpr double proof_patience = 1.5;
+// A proof is given up if its pace needs more doublings than are left, plus a share of this over the root of its boxes.
+constexpr double early_patience = 10;
 
 // ---- fastinv/_proofs must make these choices alike. ----
 

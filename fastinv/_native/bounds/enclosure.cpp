@@ -22,13 +22,13 @@ Enclosure::Enclosure(const BoundedGraph &graph, Effort effort, Arena &arena)
     : graph(graph),
       features(graph.layout(), graph.influence.begin(), effort, count_slopes(graph, effort), arena),
       cuts(features.if_tuned(features.n_slopes), arena),
-      tightens(effort == Effort::tuned && can_afford_tightening()) {}
+      tightens(effort == Effort::tuned && graph.is_deep() && can_afford_tightening()) {}
 
 bool Enclosure::can_afford_tightening() const {
     double work = 0;
     for (size_t k = 0; k < graph.n_maps(); ++k)
         if (graph.map(k).depth) work += 2 * double(graph.map(k).rule->size) * double(graph.map(k).work_before);
-    return work > 0 && work <= tuning::most_tightening;
+    return work <= tuning::most_tightening;
 }
 
 bool Enclosure::enclose(const V *input_low, const V *input_high) {

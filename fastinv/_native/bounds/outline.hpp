@@ -29,11 +29,13 @@ struct Outline {
         return is_straight ? holds(bends[0]) | holds(bends[1]) : high > low;
     }
 
-    // Where to split an interval: at a kink or a pole, or else in the middle.
-    double split_point(double low, double high) const {
+    // Where to split an interval: at a kink or a pole, or else near where the bound is attained.
+    double split_point(double low, double high, double attained) const {
         for (const double bend : bends)
             if (is_straight && low < bend && bend < high) return bend;
-        return (has_pole || starts_at_zero) && low < 0 && 0 < high ? 0 : (low + high) / 2;
+        if ((has_pole || starts_at_zero) && low < 0 && 0 < high) return 0;
+        const double rim = tuning::least_part * (high - low);
+        return __builtin_isfinite(attained) ? clamp(attained, low + rim, high - rim) : (low + high) / 2;
     }
 
     static constexpr double pi = 3.14159265358979323846;

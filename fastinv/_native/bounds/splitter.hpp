@@ -1,4 +1,4 @@
-// Chooses what to split in each box that stays open: an input, or the source of a map.
+// Offers splits for each box that stays open: of an input, of a first map's source, and of a later one's.
 //
 // An input is scored by its part in the planes' gaps, and a hidden feature by its own gap, times its coefficient. An
 // input with a step is also scored by what rounding it would lose.
@@ -36,6 +36,9 @@ class InputChoice {
 
 struct Split {
     static constexpr size_t none = SIZE_MAX;
+    enum Kind { of_input, of_first_map, of_later_map, n_kinds };
+
+    bool exists() const { return place != none; }
 
     size_t place;  // an input, or the number of inputs plus a slot
     double point, score;
@@ -57,47 +60,46 @@ class Splitter {
     // After tuning, and after the box has shrunk.
     void choose(V input_favour) {
         // Through many layers, a narrower input gains far more than its part.
-        double depth = 0;
-        for (size_t k = 0; k < box_.graph.n_maps(); ++k) depth = max(depth, double(box_.graph.map(k).depth) - 1);
+        const double depth = max(0.0, double(box_.graph.depth()) - 2);
         const InputChoice choice(enclosure_, box_, shares_);
-        place_ = choice.part > 0 ? choice.input : splat(-1.0);
-        score_ = min(times(choice.part, choice.slack), splat(1e200)) * input_favour *
-                 (tuning::input_worth * (1 + tuning::depth_worth * depth * depth));
+        for (size_t kind = 0; kind < Split::n_kinds; ++kind) places_[kind] = splat(-1.0), scores_[kind] = V{};
+        places_[Split::of_input] = choice.part > 0 ? choice.input : splat(-1.0);
+        scores_[Split::of_input] = min(times(choice.part, choice.slack), splat(1e200)) * input_favour *
+                                   (tuning::input_worth * (1 + tuning::depth_worth * depth * depth));
         V n_free{};
         for (size_t i = 0; i < box_.n; ++i) {
             const Lanes is_free = box_.high[i] - box_.low[i] > 0;
             n_free += is_free & (box_.graph.influence[i] > 0 ? ~Lanes{} : Lanes{}) ? splat(1.0) : V{};
             if (step(i) > 0) offer_step(i);
         }
-        const Lanes may_split_maps = (n_free > tuning::few_inputs) | (place_ < 0);
+        const Lanes may_split_maps = (n_free > tuning::few_inputs) | (places_[Split::of_input] < 0);
         V later{};
         for (size_t k = box_.graph.n_maps(); any(may_split_maps) && k--;)
             later = offer_map(box_.graph.map(k), may_split_maps, later);
     }
 
-    Split of(size_t lane) const {
-        if (place_[lane] < 0) return {Split::none, 0, 0};
-        const size_t place = size_t(place_[lane]);
-        if (place < box_.n)
-            return inside(lane, place, input_point(place, lane), box_.low[place][lane], box_.high[place][lane]);
+    Split of(size_t lane, size_t kind) const {
+        if (places_[kind][lane] < 0) return {Split::none, 0, 0};
+        const size_t place = size_t(places_[kind][lane]);
+        const auto inside = [&](double point, double low, double high) {
+            return Split{low < point && point < high ? place : Split::none, point, scores_[kind][lane]};
+        };
+        if (place < box_.n) return inside(input_point(place, lane), box_.low[place][lane], box_.high[place][lane]);
         size_t k = 0;
         while (place - box_.n >= box_.graph.map(k).first_slot + box_.graph.map(k).rule->size) ++k;
         const DeepMap &map = box_.graph.map(k);
         const size_t source = map.source + place - box_.n - map.first_slot;
         const double low = features_.low[source][lane], high = features_.high[source][lane];
-        return inside(lane, place, map.outline.split_point(low, high), low, high);
+        return inside(map.outline.split_point(low, high, features_.means[source][lane]), low, high);
     }
 
   private:
-    Split inside(size_t lane, size_t place, double point, double low, double high) const {
-        return {low < point && point < high ? place : Split::none, point, score_[lane]};
-    }
-
     double step(size_t i) const { return steps_ ? steps_[i] * __builtin_fabs(units_.reciprocal[i]) : 0; }
 
-    void offer(Lanes is_allowed, V score, size_t place) {
-        const Lanes is_better = is_allowed & (score > score_);
-        score_ = is_better ? score : score_, place_ = is_better ? splat(double(place)) : place_;
+    void offer(Split::Kind kind, Lanes is_allowed, V score, size_t place) {
+        const Lanes is_better = is_allowed & (score > scores_[kind]);
+        scores_[kind] = is_better ? score : scores_[kind];
+        places_[kind] = is_better ? splat(double(place)) : places_[kind];
     }
 
     void offer_step(size_t i) {
@@ -107,8 +109,8 @@ class Splitter {
         const V score = finite_or_zero(off * step(i) * fall * tuning::step_worth) + 1e-300;
         // Between its levels, a category's bounds and distance say little.
         const bool goes_first = quest_.is_categorical[i] && box_.graph.influence[i] > 0;
-        offer(box_.high[i] - box_.low[i] > step(i) / 2, goes_first ? 1e250 * min(shares_[i] + 1e-9, splat(1e9)) : score,
-              i);
+        offer(Split::of_input, box_.high[i] - box_.low[i] > step(i) / 2,
+              goes_first ? 1e250 * min(shares_[i] + 1e-9, splat(1e9)) : score, i);
     }
 
     // With a step, halfway between two multiples: those around the mean, unless there are many.
@@ -138,8 +140,8 @@ class Splitter {
             // On a ReLU's convex side, tuned lines already lose nothing.
             const V direct =
                 is<Relu>(map.function) || is<LeakyRelu>(map.function) ? max(coefficient, V{}) : abs(coefficient);
-            offer(is_bent & is_allowed, worth * gap * fma(indirect, splat(tuning::indirect_worth), direct),
-                  box_.n + map.first_slot + j);
+            offer(map.depth ? Split::of_later_map : Split::of_first_map, is_bent & is_allowed,
+                  worth * gap * fma(indirect, splat(tuning::indirect_worth), direct), box_.n + map.first_slot + j);
         }
         return own / double(map.rule->size);
     }
@@ -152,7 +154,7 @@ class Splitter {
     const fastinv_quest &quest_;
     const double *const steps_;
     V *const shares_;
-    V place_{}, score_{};
+    V places_[Split::n_kinds], scores_[Split::n_kinds];
 };
 
 }  // namespace fastinv::FASTINV_ISA::bounds

@@ -13,17 +13,15 @@ bool searches_boxes(const Call &call) {
     return is_asked && settings.searches && (settings.has_gap() || settings.proof_budget > tuning::quick_boxes);
 }
 
-const fastinv_prover *prover_of(Call &call) { return static_cast<const fastinv_prover *>(call.plan.prover(call)); }
-
 }  // namespace
 
 Certifier::Certifier(Call &call, Arena &arena)
-    : fastinv_quest{},
-      call_(call),
+    : Quest(call),
       settings_(call.settings),
       is_used_(searches_boxes(call)),
       finder_(call, is_used_ * n_seeds, arena),
       presolver_(settings_, 1, arena),
+      reach_(call, arena),
       selection_(call, is_used_ * n_seeds, arena),
       found_(settings_, is_used_ * n_seeds, arena),
       starts_(arena.take<double>(is_used_ * n_seeds * settings_.n)),
@@ -71,21 +69,6 @@ void Certifier::certify(const Problem &problem, const Answers &answers, size_t s
     }
 }
 
-size_t Certifier::budget_for(const Call &call, const fastinv_prover &prover, bool has_price) {
-    // Bounds ignore these limits, so where one binds, no budget closes the gap.
-    const Safeguards &guards = call.settings.safeguards;
-    const bool is_near_data = std::any_of(guards.hidden.begin(), guards.hidden.end(), [](const HiddenOutput &output) {
-        return output.ends && output.ends->second < infinity;
-    });
-    const bool may_close =
-        has_price && call.settings.max_changes == Settings::unset && !guards.has_input_error() && !is_near_data;
-    const double units = double(call.settings.proof_budget), few = tuning::quick_boxes;
-    const double per_unit = std::max(1.0, (may_close ? tuning::gap_unit : tuning::proof_unit) / prover.work_per_box());
-    const double growth = std::clamp(std::log(units / few) / std::log(tuning::full_units / few), 0.0, 1.0);
-    // A proof that is asked for afterwards may have been found another way, for many rows at once.
-    return size_t(std::min(1e15, units * std::pow(per_unit, growth) * (call.job.errand ? tuning::replay_budgets : 1)));
-}
-
 // Where reachable points are often missed, a near miss is most likely one of those, and a proof would fail at great
 // cost.
 bool Certifier::seems_reachable() const {
@@ -98,8 +81,8 @@ bool Certifier::seems_reachable() const {
 
 void Certifier::decide(const fastinv_prover &prover) {
     if (seems_reachable()) return;
-    search(prover, nullptr);
-    if (is_closed && settings_.has_gap()) best_->bound[0] = infinity;
+    if (!reach_.settles(row_at_hand())) search(prover, nullptr);
+    if (best_->status[0] == FASTINV_UNREACHABLE && settings_.has_gap()) best_->bound[0] = infinity;
 }
 
 void Certifier::close_gap(const fastinv_prover &prover) {
@@ -129,7 +112,7 @@ void Certifier::judge_gaps(const Answers &answers, size_t count) const {
 
 void Certifier::search(const fastinv_prover &prover, const fastinv_price *given) {
     price = given, gap = settings_.gap, cost = price ? best_->cost[0] : infinity;
-    budget = budget_for(call_, prover, price), bound = -infinity, is_closed = false;
+    budget = budget_for(call_, prover, price);
     may_give_up = !price && !call_.job.errand;
     enough = price && call_.job.bound_proof ? call_.job.bound_to_prove : infinity;
     for (size_t i = 0; settings_.has_grid() && i < settings_.n; ++i)
@@ -141,24 +124,19 @@ void Certifier::search(const fastinv_prover &prover, const fastinv_price *given)
     seed = [](fastinv_quest *self, size_t n_points, const double *points, bool has_answer) {
         return static_cast<Certifier *>(self)->search_from(n_points, points, has_answer);
     };
-    spread = [](fastinv_quest *quest, size_t n_tasks, fastinv_task_body body, void *context, void *memory,
-                size_t size) {
-        const Certifier &self = *static_cast<Certifier *>(quest);
-        self.team_->run(n_tasks, body, context, memory, size, double(self.n_boxes) >= self.boxes_worth_a_thread_);
-    };
-    boxes_worth_a_thread_ = tuning::work_worth_a_thread / prover.work_per_box();
 
+    fastinv_batch batch = row_at_hand();
+    batch.proof = price ? call_.job.bound_proof : call_.job.proof;
+    pursue(prover, batch);
+    if (batch.proof) call_.note_proved_box(batch);
+}
+
+fastinv_batch Certifier::row_at_hand() const {
     fastinv_batch batch{};
     batch.n_rows = 1, batch.targets = problem_.targets, batch.least = problem_.least, batch.most = problem_.most;
     batch.low = problem_.low, batch.high = problem_.high, batch.status = best_->status, batch.trace = best_->trace;
-    batch.proof = price ? call_.job.bound_proof : call_.job.proof, batch.interrupt = call_.interrupt();
     presolver_.presolve(batch, false);
-    Team team(call_);
-    team_ = &team;
-    if (void *const workspace = call_.hold(prover.search_size(budget, price)))
-        prover.search(batch, 0, *this, workspace);
-    call_.let_go();
-    if (batch.proof) call_.note_proved_box(batch);
+    return batch;
 }
 
 // Inputs with steps are held at the nearest multiples. Returns whether the prover should go on.

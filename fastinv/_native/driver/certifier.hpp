@@ -3,12 +3,12 @@
 #pragma once
 
 #include "finder.hpp"
+#include "quest.hpp"
 #include "selection.hpp"
-#include "team.hpp"
 
 namespace fastinv {
 
-class Certifier : private fastinv_quest {
+class Certifier : private Quest {
   public:
     Certifier(Call &call, Arena &arena);
 
@@ -18,8 +18,6 @@ class Certifier : private fastinv_quest {
     void judge_gaps(const Answers &answers, size_t count) const;
     // What it takes of the call's memory, beside a stage.
     size_t held_bytes() const;
-    // The boxes that one row may take.
-    static size_t budget_for(const Call &call, const fastinv_prover &prover, bool has_price);
 
   private:
     bool needs_work(const Answers &answers, size_t slot) const;
@@ -27,15 +25,16 @@ class Certifier : private fastinv_quest {
     void decide(const fastinv_prover &prover);
     void close_gap(const fastinv_prover &prover);
     void search(const fastinv_prover &prover, const fastinv_price *price);
+    fastinv_batch row_at_hand() const;
 
     bool search_from(size_t n_points, const double *points, bool has_answer);
     bool keeps_to_changes(size_t slot) const;
 
-    Call &call_;
     const Settings &settings_;
     const bool is_used_;
     const Finder finder_;
     const Presolver presolver_;
+    const Reach reach_;
     const Selection selection_;
     const Answers found_;
     double *const starts_, *const low_, *const high_, *const steps_;
@@ -44,8 +43,6 @@ class Certifier : private fastinv_quest {
     // Of the row at hand.
     Problem problem_;
     std::optional<Answers> best_;
-    Team *team_ = nullptr;
-    double boxes_worth_a_thread_ = 0;
 };
 
 }  // namespace fastinv

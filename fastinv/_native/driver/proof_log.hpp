@@ -11,8 +11,8 @@ namespace fastinv {
 struct ProofLog : fastinv_proof {
     ProofLog() : fastinv_proof{add_box} {}
 
-    // Each row holds the parent, is_upper, the split, its point, the cutoff, the bound, is_priced and where its hints
-    // end; then the shrunk box, the direction and the anchor.
+    // Each row holds the parent, is_upper, the parent's split, its point, the cutoff, the bound, is_priced and where
+    // its hints end; then the shrunk box, the direction and the anchor.
     std::vector<double> rows, whole;
     std::vector<int32_t> places;
     std::vector<float> hints;

@@ -3,6 +3,14 @@
 #include "schedule.hpp"
 
 namespace fastinv {
+namespace {
+
+void take_shared_proof(const fastinv_batch &batch, size_t row) {
+    batch.status[row] = FASTINV_UNREACHABLE;
+    batch.trace[row].stage = FASTINV_BY_PROVER, batch.trace[row].stop = FASTINV_PROVED;
+}
+
+}  // namespace
 
 Reach::Reach(Call &call, Arena &arena)
     : call_(call),
@@ -11,41 +19,68 @@ Reach::Reach(Call &call, Arena &arena)
       least_(arena.take<double>(settings_.m)),
       most_(arena.take<double>(settings_.m)) {}
 
-void Reach::rule_out(const fastinv_batch &batch) const {
+void Reach::rule_out(const fastinv_batch &batch, bool may_set_aside) const {
     // A row's own constraints may be wider than the plan's.
-    const Frontier *const frontier = batch.sum_least.values ? nullptr : call_.plan.frontier(call_);
-    for (size_t row = 0; frontier && row < batch.n_rows && !call_.has_stopped(); ++row) {
+    const Extremes *const extremes = batch.sum_least.values ? nullptr : call_.plan.extremes(call_);
+    for (size_t row = 0; extremes && row < batch.n_rows && !call_.has_stopped(); ++row) {
         if (batch.status[row] != FASTINV_APPROXIMATE) continue;
-        const auto [side, radii] = largest_excess(*frontier, batch, row);
-        if (!(radii > Frontier::level_ratio) || !is_in_shared_box(batch, row)) continue;
-        // The level lies a little short of the target, whatever the logarithm's rounding.
-        const double level =
-            std::min(std::log(radii) / std::log(Frontier::level_ratio) - 1e-3, Frontier::n_levels - 1.0);
-        if (!is_unreachable(*frontier, side, size_t(level))) continue;
-        batch.status[row] = FASTINV_UNREACHABLE;
-        batch.trace[row].stage = FASTINV_BY_PROVER, batch.trace[row].stop = FASTINV_PROVED;
+        const auto [side, level] = largest_excess(*extremes, batch, row);
+        if (level < 1 || !is_in_shared_box(batch, row)) continue;
+        const Extremes::Verdict nearer = verdict(*extremes, side, std::floor(level));
+        const bool is_in_vain = may_set_aside && nearer == Extremes::given_up && limits_one_output(batch, row);
+        if (nearer == Extremes::unreachable)
+            take_shared_proof(batch, row);
+        else if (is_in_vain && extreme_point(*extremes, side))
+            batch.status[row] = set_aside;
+        else
+            continue;
         if (batch.distance[row] < infinity) continue;
-        const char *const point = extreme_point(*frontier, side);
+        const char *const point = extreme_point(*extremes, side);
         if (!point) answer_.clear(0, FASTINV_PROVED);
         std::memcpy(static_cast<char *>(batch.x) + row * answer_.x_bytes, point ? point : answer_.x, answer_.x_bytes);
     }
 }
 
-Reach::Excess Reach::largest_excess(const Frontier &frontier, const fastinv_batch &batch, size_t row) const {
+// Bisects for the level where proofs begin, until it knows on which side of it the row lies.
+bool Reach::settles(const fastinv_batch &batch) const {
+    if (call_.job.errand || batch.sum_least.values || !limits_one_output(batch, 0)) return false;
+    const Extremes *const extremes = call_.plan.extremes(call_);
+    const auto [side, level] = extremes ? largest_excess(*extremes, batch, 0) : Excess{};
+    if (level < 1 || level >= Extremes::n_levels - 1) return false;
+    double near = std::floor(level), far = near + 1;
+    Extremes::Verdict at_near = verdict(*extremes, side, near);
+    if (at_near == Extremes::unreachable) return take_shared_proof(batch, 0), true;
+    if (const Extremes::Verdict at_far = verdict(*extremes, side, far); at_far != Extremes::unreachable)
+        return at_far != Extremes::reached;
+    for (size_t halvings = 1; halvings <= Extremes::n_halvings && near <= level; ++halvings) {
+        const double middle = (near + far) / 2;
+        const Extremes::Verdict there = verdict(*extremes, side, middle, halvings);
+        if (there == Extremes::unknown) return true;
+        if (there != Extremes::unreachable)
+            near = middle, at_near = there;
+        else if ((far = middle) <= level)
+            return take_shared_proof(batch, 0), true;
+    }
+    return at_near == Extremes::given_up;
+}
+
+Reach::Excess Reach::largest_excess(const Extremes &extremes, const fastinv_batch &batch, size_t row) const {
     const Values &tol = settings_.widest_tol.empty() ? settings_.tol : settings_.widest_tol;
-    Excess largest{0, 1};
+    size_t side = 0;
+    double radii = 1;
     for (size_t o = 0, k = row * settings_.m; o < settings_.m; ++o, ++k) {
         const double least = !batch.targets         ? row_of(batch.least, row)[o]
                              : answer_.is_float32() ? static_cast<const float *>(batch.targets)[k]
                                                     : static_cast<const double *>(batch.targets)[k];
         const double most = batch.targets ? least : row_of(batch.most, row)[o];
-        const double above = least - frontier.middle[o], below = frontier.middle[o] - most;
+        const double above = least - extremes.middle[o], below = extremes.middle[o] - most;
         // The subtractions round, and so does the level's own value.
-        const double beyond = std::max(above, below) - tol[o] - 1e-14 * std::abs(frontier.middle[o]);
-        if (beyond > largest.radii * frontier.radius[o])
-            largest = {2 * o + (below > above), beyond / frontier.radius[o]};
+        const double beyond = std::max(above, below) - tol[o] - 1e-14 * std::abs(extremes.middle[o]);
+        if (beyond > radii * extremes.radius[o]) side = 2 * o + (below > above), radii = beyond / extremes.radius[o];
     }
-    return largest;
+    // The level lies a little short of the target, whatever the logarithm's rounding.
+    const double level = radii > 1 ? std::log(radii) / std::log(Extremes::level_ratio) - 1e-3 : 0;
+    return {side, std::min(level, Extremes::n_levels - 1.0)};
 }
 
 bool Reach::is_in_shared_box(const fastinv_batch &batch, size_t row) const {
@@ -55,22 +90,30 @@ bool Reach::is_in_shared_box(const fastinv_batch &batch, size_t row) const {
     return true;
 }
 
-bool Reach::is_unreachable(const Frontier &frontier, size_t side, size_t level) const {
-    std::atomic<Frontier::Verdict> &verdict = frontier.verdict(side, level);
-    if (verdict == Frontier::unknown) {
-        Schedule(call_, half_space(side, frontier.value(side, std::pow(Frontier::level_ratio, level)))).decide();
-        if (call_.lacked_time()) return false;
-        verdict = answer_.status[0] == FASTINV_UNREACHABLE ? Frontier::unreachable : Frontier::not_ruled_out;
-    }
-    return verdict == Frontier::unreachable;
+bool Reach::limits_one_output(const fastinv_batch &batch, size_t row) const {
+    size_t n_limited = batch.targets ? settings_.m : 0;
+    for (size_t o = 0; !batch.targets && o < settings_.m; ++o)
+        n_limited += row_of(batch.least, row)[o] > -infinity || row_of(batch.most, row)[o] < infinity;
+    return n_limited == 1 && !batch.low.values && !settings_.has_grid();
 }
 
-const char *Reach::extreme_point(const Frontier &frontier, size_t side) const {
-    if (!frontier.keeps_points()) return nullptr;
-    if (const char *known = frontier.point(side)) return known;
-    Schedule(call_, half_space(side, frontier.value(side, tuning::radii_past_extreme))).closest_point();
+// Unknown only if time ran out.
+Extremes::Verdict Reach::verdict(const Extremes &extremes, size_t side, double level, size_t halvings) const {
+    if (const Extremes::Verdict known = extremes.verdict(side, size_t(level), halvings)) return known;
+    Schedule(call_, half_space(side, extremes.value(side, std::pow(Extremes::level_ratio, level)))).decide();
+    if (call_.lacked_time()) return Extremes::unknown;
+    const Extremes::Verdict found = answer_.status[0] == FASTINV_UNREACHABLE ? Extremes::unreachable
+                                    : answer_.is_solved(0)                   ? Extremes::reached
+                                                                             : Extremes::given_up;
+    return extremes.keep_verdict(side, size_t(level), halvings, found), found;
+}
+
+const char *Reach::extreme_point(const Extremes &extremes, size_t side) const {
+    if (!extremes.keeps_points()) return nullptr;
+    if (const char *known = extremes.point(side)) return known;
+    Schedule(call_, half_space(side, extremes.value(side, tuning::radii_past_extreme))).closest_point();
     if (call_.lacked_time() || !(answer_.distance[0] < infinity)) return nullptr;
-    return frontier.keep_point(side, answer_.x), answer_.x;
+    return extremes.keep_point(side, answer_.x), answer_.x;
 }
 
 fastinv_batch Reach::half_space(size_t side, double value) const {

@@ -1,4 +1,4 @@
-// Rules out the rows that ask too much of a single output, with the proofs that a plan's Frontier shares between rows.
+// Settles the rows that ask too much of a single output, with the verdicts that a plan's Extremes share between rows.
 #pragma once
 
 #include "answers.hpp"
@@ -9,19 +9,27 @@ class Reach {
   public:
     Reach(Call &call, Arena &arena);
 
-    // A row that it rules out is left at the output's extreme, if the frontier keeps that. It then has no distance.
-    void rule_out(const fastinv_batch &batch) const;
+    // A status for the rows that no stage should take for now.
+    static constexpr uint8_t set_aside = UINT8_MAX;
+
+    // A row that it rules out is left at the output's extreme, if that is kept, and then has no distance. So is one
+    // that it may set aside, because a longer search than its own has failed on a nearer target.
+    void rule_out(const fastinv_batch &batch, bool may_set_aside) const;
+    // For a lone row that no search has solved: whether it is now ruled out, or a nearer proof has been given up.
+    bool settles(const fastinv_batch &batch) const;
 
   private:
     struct Excess {
         size_t side;
-        double radii;
+        double level;  // it counts from 1 on
     };
 
-    Excess largest_excess(const Frontier &frontier, const fastinv_batch &batch, size_t row) const;
+    Excess largest_excess(const Extremes &extremes, const fastinv_batch &batch, size_t row) const;
     bool is_in_shared_box(const fastinv_batch &batch, size_t row) const;
-    bool is_unreachable(const Frontier &frontier, size_t side, size_t level) const;
-    const char *extreme_point(const Frontier &frontier, size_t side) const;
+    // Whether the row asks for no more than its half-space does, as far as a proof can tell.
+    bool limits_one_output(const fastinv_batch &batch, size_t row) const;
+    Extremes::Verdict verdict(const Extremes &extremes, size_t side, double level, size_t halvings = 0) const;
+    const char *extreme_point(const Extremes &extremes, size_t side) const;
     // A batch of one row, which wants an output at `value` or beyond.
     fastinv_batch half_space(size_t side, double value) const;
 

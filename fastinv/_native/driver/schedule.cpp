@@ -4,15 +4,14 @@
 #include <cstring>
 #include <limits>
 
-#include "certifier.hpp"
+#include "quest.hpp"
 
 namespace fastinv {
 namespace {
 
-// As many boxes as one row would get.
-size_t shared_proof_budget(Call &call) {
-    const auto *const prover = static_cast<const fastinv_prover *>(call.plan.prover(call));
-    return prover ? Certifier::budget_for(call, *prover, false) : 0;
+size_t shared_proof_budget(const Call &call, const fastinv_prover &prover) {
+    const bool searches_boxes = call.settings.proof_budget > tuning::quick_boxes;
+    return searches_boxes * tuning::shared_budgets * Quest::budget_for(call, prover, false);
 }
 
 }  // namespace
@@ -33,17 +32,18 @@ bool Schedule::whole(const Reach &reach) {
 
     // A row's own start also leads to its closest point, so that is tried first.
     const bool asks_reach = call_.effort >= FASTINV_USUAL;
-    if (asks_reach && !batch_.x0.values) reach.rule_out(batch_);
+    const bool is_told = settings.restarts != Settings::unset;
+    // With ranges and a large budget, the branch and bound takes the place of long searches and their planning.
+    const bool is_for_verdicts = !is_told && !batch_.targets && settings.proof_budget > tuning::full_units;
+    const bool may_set_aside = call_.effort == FASTINV_FULL && !is_told && !is_for_verdicts;
+    if (asks_reach && !batch_.x0.values) reach.rule_out(batch_, may_set_aside);
     uint32_t made = first_attempt();
     if (call_.effort == FASTINV_GLANCE) return false;
-    if (asks_reach && batch_.x0.values && has_rows()) reach.rule_out(batch_);
+    if (asks_reach && batch_.x0.values && has_rows()) reach.rule_out(batch_, may_set_aside);
     made = early_attempts(made);
     prove(tuning::few_proof_boxes);
     if (call_.effort == FASTINV_EARLY) return false;
 
-    const bool is_told = settings.restarts != Settings::unset;
-    // With ranges and a large budget, the branch and bound takes the place of long searches and their planning.
-    const bool is_for_verdicts = !is_told && !batch_.targets && settings.proof_budget > tuning::full_units;
     if (is_for_verdicts) return prove(tuning::some_proof_boxes), come_closest(FASTINV_FROM_BEST, made), true;
     const bool *const difficulty = has_rows() && made != allowed_attempts() ? plan_.is_hard(call_) : nullptr;
     const bool is_hard = difficulty && *difficulty;
@@ -58,21 +58,27 @@ bool Schedule::whole(const Reach &reach) {
         const double *const hope = has_rows() ? plan_.hope(call_) : nullptr;
         made = hope ? later_attempts(made, tuning::hard_attempts, *hope) : tuning::hard_attempts;
     }
+    std::replace(batch_.status, batch_.status + batch_.n_rows, Reach::set_aside, uint8_t(FASTINV_APPROXIMATE));
     come_closest_from_anywhere(made);
     if (is_hard) prove(tuning::some_proof_boxes);
     return true;
 }
 
 void Schedule::decide() {
-    screen(false), early_attempts(first_attempt());
+    screen(false);
+    const uint32_t made = early_attempts(first_attempt());
     prove(tuning::some_proof_boxes);
-    if (!has_rows()) return;
-    batch_.proof_budget = shared_proof_budget(call_);
-    call_.run(plan_.prover(call_), batch_);
+    if (const fastinv_prover *const prover = has_rows() ? prover_of(call_) : nullptr) {
+        Quest quest(call_);
+        quest.budget = shared_proof_budget(call_, *prover), quest.may_give_up = true;
+        quest.cost = quest.enough = infinity;
+        if (quest.budget) quest.pursue(*prover, batch_);
+    }
+    if (has_rows()) come_closest_from_anywhere(later_attempts(made, most_attempts()));
 }
 
 void Schedule::closest_point() {
-    screen(false), first_attempt(), survey(tuning::closest_attempts, 0);
+    screen(false), first_attempt(), descend_from_random(tuning::closest_attempts, 0);
     come_closest(FASTINV_FROM_BEST, UINT32_MAX);
 }
 
@@ -207,12 +213,12 @@ void Schedule::come_closest_from_anywhere(uint32_t made) {
     const uint32_t n_starts = is_told ? uint32_t(restarts) : tuning::closest_attempts;
     come_closest(FASTINV_FROM_BEST, made, is_told ? infinity : std::numeric_limits<double>::max());
     if (!n_starts) return;
-    survey(n_starts, is_told ? 0 : tuning::closest_quorum);
+    descend_from_random(n_starts, is_told ? 0 : tuning::closest_quorum);
     come_closest(FASTINV_FROM_BEST, is_told ? made : made + n_starts + 1, infinity, 2);
 }
 
 // Given `restarts`, it takes the rows that have half of their steps left, and spends no more than that.
-void Schedule::survey(uint32_t n_attempts, uint32_t quorum) {
+void Schedule::descend_from_random(uint32_t n_attempts, uint32_t quorum) {
     fastinv_search search = search_from(FASTINV_FROM_ANYWHERE);
     search.descends = true, search.n_attempts = n_attempts, search.quorum = quorum, search.patience = 2;
     const bool is_told = plan_.settings.restarts != Settings::unset;
@@ -224,6 +230,10 @@ void Schedule::survey(uint32_t n_attempts, uint32_t quorum) {
 uint32_t Schedule::allowed_attempts() const {
     const size_t restarts = plan_.settings.restarts;
     return restarts == Settings::unset ? tuning::easy_attempts : uint32_t(1 + restarts);
+}
+
+uint32_t Schedule::most_attempts() const {
+    return plan_.settings.restarts == Settings::unset ? tuning::hard_attempts : allowed_attempts();
 }
 
 uint32_t Schedule::steps_of(uint32_t attempts) const {
@@ -258,9 +268,8 @@ size_t Schedule::workspace_size(Call &call, fastinv_batch batch) {
     const size_t most_boxes = plan.settings.safeguards.has_input_error() ? SIZE_MAX : tuning::some_proof_boxes;
     batch.proof_budget = std::min(plan.settings.proof_budget, most_boxes);
     measure(plan.prover(call));
-    fastinv_batch half_space = batch;
-    half_space.n_rows = 1, half_space.proof_budget = shared_proof_budget(call);
-    if (const fastinv_stage *prover = plan.prover(call)) most = std::max(most, prover->workspace_size(half_space));
+    if (const fastinv_prover *const prover = prover_of(call))
+        most = std::max(most, prover->search_size(shared_proof_budget(call, *prover), false));
 
     const Schedule schedule(call, batch);
     fastinv_search search = schedule.search_from(FASTINV_FROM_BEST);
@@ -268,7 +277,7 @@ size_t Schedule::workspace_size(Call &call, fastinv_batch batch) {
     search.n_attempts = std::max(tuning::closest_attempts, schedule.allowed_attempts());
     measure(plan.solver(call, true));
     search = schedule.search_from(FASTINV_FROM_RANKED);
-    search.n_attempts = plan.settings.restarts == Settings::unset ? tuning::hard_attempts : schedule.allowed_attempts();
+    search.n_attempts = schedule.most_attempts();
     for (const size_t table : {small_table, large_table}) {
         if (table == large_table && search.n_attempts <= tuning::early_attempts) break;
         if ((search.table = plan.table(call, table))) measure(plan.solver(call, false));

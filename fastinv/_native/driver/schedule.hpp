@@ -11,7 +11,7 @@ class Schedule {
 
     // All that the call's effort allows. Returns whether that was everything.
     bool whole(const Reach &reach);
-    // For `Reach`: a short search and the proof; and only the closest point.
+    // For `Reach`: a short search, the proof and a long search; and only the closest point.
     void decide();
     void closest_point();
     // One attempt, for when another answer is at hand or others will follow.
@@ -42,9 +42,10 @@ class Schedule {
     void finish_near_misses(uint32_t made);
     void come_closest(fastinv_start start, uint32_t made, double within = infinity, uint32_t patience = 5);
     void come_closest_from_anywhere(uint32_t made);
-    void survey(uint32_t n_attempts, uint32_t quorum);
+    void descend_from_random(uint32_t n_attempts, uint32_t quorum);
 
     uint32_t allowed_attempts() const;
+    uint32_t most_attempts() const;
     uint32_t steps_of(uint32_t attempts) const;
     fastinv_search search_from(fastinv_start start) const;
     void solve(const fastinv_search &search);

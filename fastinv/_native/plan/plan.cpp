@@ -159,9 +159,9 @@ const fastinv_network *Plan::slopes(Source &source) const {
                  [&](Fields &fields) { return read_network(fields, judge.isa, FASTINV_FLOAT64, FASTINV_JACOBIANS); });
 }
 
-const Frontier *Plan::frontier(Source &source) const {
-    return build(frontier_, source, Section::frontier, 0,
-                 [&](Fields &fields) { return std::make_unique<Frontier>(fields, settings); });
+const Extremes *Plan::extremes(Source &source) const {
+    return build(extremes_, source, Section::extremes, 0,
+                 [&](Fields &fields) { return std::make_unique<Extremes>(fields, settings); });
 }
 
 const Margin *Plan::margin(Source &source) const {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "../tuning.hpp"
-#include "frontier.hpp"
+#include "extremes.hpp"
 #include "lazy.hpp"
 #include "parts.hpp"
 #include "sections.hpp"
@@ -33,7 +33,7 @@ class Plan {
     const double *hope(Source &source) const;
     // The judge's Jacobians.
     const fastinv_network *slopes(Source &source) const;
-    const Frontier *frontier(Source &source) const;
+    const Extremes *extremes(Source &source) const;
     const Margin *margin(Source &source) const;
     const Pricing *pricing(Source &source) const;
     const Pricing *built_pricing() const { return pricing_.built(); }
@@ -63,7 +63,7 @@ class Plan {
     Lazy<OptionalStage> repairer_, guesser_;
     Lazy<bool> is_hard_;
     Lazy<double> hope_;
-    Lazy<Frontier> frontier_;
+    Lazy<Extremes> extremes_;
     Lazy<Margin> margin_;
     Lazy<Pricing> pricing_;
     Lazy<SpreadStarts> starts_[2 * SpreadStarts::n_sizes];

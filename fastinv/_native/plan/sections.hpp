@@ -25,7 +25,7 @@ enum class Section {
     noise,
     atlas,
     sample,  // of the training rows
-    frontier,
+    extremes,
     count
 };
 

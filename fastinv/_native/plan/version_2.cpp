@@ -63,7 +63,7 @@ class Sections final : public Source {
         if (section == Section::difficulty) plan.is_hard(*this);
         if (section == Section::hope) plan.hope(*this);
         if (section == Section::prover) plan.prover(*this);
-        if (section == Section::frontier) plan.frontier(*this);
+        if (section == Section::extremes) plan.extremes(*this);
         if (section == Section::margin) plan.margin(*this);
         if (section == Section::cost) plan.pricing(*this);
         if (section == Section::starts) plan.starts(*this, SpreadStarts::fewest << index / 2, index % 2);

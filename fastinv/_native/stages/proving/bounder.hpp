@@ -64,7 +64,9 @@ class Bounder {
         const Lanes wanted = used & ~is_empty;
         const bool compares = aims && !is_priced && any(wanted);
         const V aimed = separator_.deficit / tuner_.length(separator_.direction);
-        adopt_aim(compares ? is_empty | (aimed < tuner_.excess() / tuner_.length(tuner_.direction)) : is_empty);
+        adopt_aim(compares
+                      ? is_empty | ((aimed == aimed) & ~(tuner_.excess() / tuner_.length(tuner_.direction) <= aimed))
+                      : is_empty);
 
         const double goal = is_priced ? -cutoff : 0;
         const int rounds = is_root ? tuning::rounds_in_root : tuning::rounds_in_box;
@@ -76,7 +78,7 @@ class Bounder {
         const V miss = any(is_open) && !is_priced ? sampler_.improve(rows, row, halves, count, whole, candidate_)
                                                   : splat(infinity);
         const V favour =
-            fill_lanes<double>(count, [&](size_t lane) { return input_favour(halves[lane].parent, floor[lane]); });
+            fill_lanes<double>(count, [&](size_t lane) { return input_favour(halves[lane], floor[lane]); });
         if (any(is_open)) splitter_.choose(favour);
         if (features_.poll.has_happened()) return;
 
@@ -88,7 +90,9 @@ class Bounder {
             box.is_closed = !is_open[lane] || is_spent[lane], box.is_priced = is_priced && !is_empty[lane];
             box.splits = enclosure_.cuts.splits[lane], box.input_favour = favour[lane];
             box.depth = parent ? parent->depth + 1 : 0;
-            box.split = box.is_closed ? Split{Split::none, 0, 0} : splitter_.of(lane);
+            const bool is_last = box.is_closed || box.depth >= tuning::most_depth;
+            for (size_t kind = 0; kind < Split::n_kinds; ++kind)
+                box.offers[kind] = is_last ? Split{Split::none, 0, 0} : splitter_.of(lane, kind);
             box.miss = miss[lane];
             if (!box.is_closed || rows.batch.proof) store(&box, lane);
         }
@@ -112,9 +116,10 @@ class Bounder {
         return lower <= value ? lower : splat(-0x1p-100);
     }
 
-    double input_favour(const Box *parent, double floor) const {
-        if (!parent || parent->split.place < n_) return 1;
-        const bool has_gained = floor - parent->floor > tuning::idle_split * parent->split.score;
+    double input_favour(const Half &half, double floor) const {
+        const Box *const parent = half.parent;
+        if (!parent || half.kind == Split::of_input) return 1;
+        const bool has_gained = floor - parent->floor > tuning::idle_split * half.split().score;
         return has_gained ? max(1.0, parent->input_favour / 2) : 2 * parent->input_favour;
     }
 
@@ -153,11 +158,11 @@ class Bounder {
             const Half &half = halves[lane < count ? lane : 0];
             load(arrays_.ends(half.parent), 2 * n_, question_.low, lane);
             load(arrays_.limits(half.parent), arrays_.n_limits, features_.limits, lane);
-            const size_t place = half.parent->split.place;
+            const size_t place = half.split().place;
             V &end = place >= n_     ? features_.limits[2 * (place - n_) + !half.is_upper]
                      : half.is_upper ? question_.low[place]
                                      : question_.high[place];
-            end[lane] = half.parent->split.point;
+            end[lane] = half.split().point;
             load(arrays_.cut(half.parent), n_cut_, enclosure_.cuts.given, lane);
             enclosure_.cuts.splits[lane] = half.parent->splits;
             if (place >= n_) enclosure_.cuts.splits[lane].add(place - n_, half.is_upper);

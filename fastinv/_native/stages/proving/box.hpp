@@ -7,12 +7,14 @@ namespace fastinv::FASTINV_ISA::bounds {
 
 // Its arrays follow it in memory.
 struct Box {
+    bool can_split() const { return offers[0].exists() || offers[1].exists() || offers[2].exists(); }
+
     // No answer in it has a lower level. With no price, it is minus how far the box is from being ruled out.
     double floor;
     double own_floor;     // by its own hints, and not by those of a larger box
     double miss;          // of its candidate: zero for an answer
     double input_favour;  // grows while splits of hidden features gain little
-    Split split;
+    Split offers[Split::n_kinds];
     SplitList splits;
     int64_t number;  // in the proof
     size_t depth;
@@ -45,7 +47,10 @@ class BoxArrays {
 
 // A box to bound. The root has no parent.
 struct Half {
+    const Split &split() const { return parent->offers[kind]; }
+
     Box *parent, *box;
+    size_t kind;
     bool is_upper;
     size_t serial;  // in the search
 };

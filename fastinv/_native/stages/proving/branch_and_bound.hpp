@@ -6,6 +6,7 @@
 
 #include "frontier.hpp"
 #include "levels.hpp"
+#include "pseudo_costs.hpp"
 #include "seeds.hpp"
 
 namespace fastinv::FASTINV_ISA::bounds {
@@ -18,6 +19,7 @@ class BranchAndBound {
           arrays_(plan.graph),
           levels_(plan, quest.price),
           frontier_(quest.budget / 2 + 4 * tuning::most_splits, frontier_bytes(), arrays_.bytes(), arena),
+          pseudo_costs_(plan.graph),
           seeds_(arrays_.n, arena),
           halves_(arena.take<Half>(2 * tuning::most_splits)),
           whole_(arena.take<double>(2 * arrays_.n)),
@@ -27,7 +29,7 @@ class BranchAndBound {
     void search(const Rows &rows, size_t row) {
         rows_ = &rows, row_ = row;
         quest_.n_boxes = 0, quest_.is_closed = false, quest_.bound = bound_at(-infinity);
-        if (quest_.budget) halves_[n_halves_++] = {nullptr, frontier_.make(), false, 0};
+        if (quest_.budget) halves_[n_halves_++] = {nullptr, frontier_.make(), 0, false, 0};
         for (update_cutoff(); n_halves_ && bound_halves(); split_boxes()) {
             const bool seeds_now = quest_.n_boxes >= next_seeding_;
             take_in(seeds_now);
@@ -39,9 +41,9 @@ class BranchAndBound {
     }
 
   private:
-    // A bound gains only while the lowest floors go first. For a proof, the order matters less.
+    // A bound gains only while the lowest floors go first. A proof needs that order only to forecast its end.
     size_t frontier_bytes() const {
-        const size_t wanted = quest_.price ? SIZE_MAX : quest_.budget * 16;
+        const size_t wanted = quest_.price ? SIZE_MAX : quest_.budget * tuning::frontier_bytes_per_box;
         return clamp(wanted, tuning::least_frontier_bytes, tuning::most_frontier_bytes);
     }
 
@@ -75,21 +77,27 @@ class BranchAndBound {
     }
 
     void take_in(bool seeds_now) {
-        for (const Half *half = halves_; half < halves_ + n_halves_; ++half) {
-            Box *const box = half->box;
-            if (box->depth >= tuning::most_depth) box->split.place = Split::none;
-            if (rows_->batch.proof) record(*half);
-            if (half->is_upper) frontier_.release(half->parent);
-            if (!box->is_closed && (seeds_now || !quest_.price))
+        const Half *const last = halves_ + n_halves_;
+        for (const Half *half = halves_; half < last && (seeds_now || !quest_.price); ++half)
+            if (Box *const box = half->box; !box->is_closed)
                 seeds_.offer(arrays_.candidate(box), quest_.price ? box->floor : box->miss);
-            if (box->split.place == Split::none) {
-                retire(box);
-            } else {
-                // What it lost by shrinking lies above this cutoff.
-                if (quest_.price) least_retired_ = min(least_retired_, cutoff_);
-                frontier_.push(box);
-            }
+        if (!halves_->parent) return keep(*halves_);
+        for (const Half *first = halves_, *end = first; first < last; first = end) {
+            while (end < last && end->parent == first->parent) end += 2;
+            const Half *const best = pseudo_costs_.judge(first, end, cutoff_);
+            for (const Half *half = first; half < end; ++half)
+                half->kind == best->kind ? keep(*half) : frontier_.release(half->box);
+            frontier_.release(first->parent);
         }
+    }
+
+    void keep(const Half &half) {
+        ++n_kept_;
+        if (rows_->batch.proof) record(half);
+        if (!half.box->can_split()) return retire(half.box);
+        // What it lost by shrinking lies above this cutoff.
+        if (quest_.price) least_retired_ = min(least_retired_, cutoff_);
+        frontier_.push(half.box);
     }
 
     void retire(Box *box) {
@@ -105,11 +113,16 @@ class BranchAndBound {
         count -= count > width / 2 ? count % (width / 2) : 0;
         for (n_halves_ = 0; !frontier_.is_empty() && n_halves_ < 2 * count;) {
             Box *const box = frontier_.pop();
-            if (quest_.price && box->floor > cutoff_)
+            if (quest_.price && box->floor > cutoff_) {
                 box->is_closed = true, retire(box);
-            else
-                for (size_t side = 0; side < 2; ++side, ++n_halves_)
-                    halves_[n_halves_] = {box, frontier_.make(), bool(side), quest_.n_boxes + n_halves_};
+                continue;
+            }
+            const bool has_room = n_halves_ + 2 * Split::n_kinds <= 2 * count;
+            const bool is_trial = has_room && pseudo_costs_.grants_trial(*box, cutoff_);
+            for (size_t kind = 0, best = pseudo_costs_.best_kind(*box); kind < Split::n_kinds; ++kind)
+                for (size_t side = 0; side < 2 && (is_trial ? box->offers[kind].exists() : kind == best); ++side)
+                    halves_[n_halves_] = {box, frontier_.make(), kind, bool(side), quest_.n_boxes + n_halves_},
+                    ++n_halves_;
         }
     }
 
@@ -133,7 +146,7 @@ class BranchAndBound {
         return goes_on && !rows_->interrupted();
     }
 
-    // The worst box's deficit falls by less with each doubling of the boxes, so a straight line is a hopeful forecast.
+    // The worst box's deficit falls by about the same with each doubling of the boxes, once there are many.
     bool is_hopeless() {
         if (!quest_.may_give_up || quest_.n_boxes < next_forecast_ || frontier_.is_diving()) return false;
         const double deficit = -frontier_.least_floor(), pace = (deficits_[0] - deficit) / 2;
@@ -141,8 +154,9 @@ class BranchAndBound {
         const bool has_pace = n_forecasts_++ >= 2;
         deficits_[0] = deficits_[1], deficits_[1] = deficit, next_forecast_ *= 2;
         // If none had closed, half of the boxes would be waiting.
-        const bool closes_few = 3 * frontier_.size() > quest_.n_boxes;
-        return has_pace && closes_few && !(deficit <= pace * (1 + doublings_left) * tuning::proof_patience);
+        const bool closes_few = 3 * frontier_.size() > n_kept_;
+        const double patience = 1 + tuning::early_patience / __builtin_sqrt(double(quest_.n_boxes));
+        return has_pace && closes_few && !(deficit <= pace * doublings_left * patience);
     }
 
     void record(const Half &half) const {
@@ -150,8 +164,7 @@ class BranchAndBound {
         fastinv_proved_box proved = plan_.proved_box(half.parent ? half.parent->number : -1, half.is_upper);
         Arena unused;
         Bounder(plan_, quest_, unused).describe(proved);
-        proved.split = box->split.place == Split::none ? -1 : int64_t(box->split.place),
-        proved.point = box->split.point;
+        if (half.parent) proved.split = int64_t(half.split().place), proved.point = half.split().point;
         proved.cutoff = cutoff_, proved.is_priced = box->is_priced,
         proved.bound = bound_at(quest_.price ? box->own_floor : box->is_closed);
         proved.whole = whole_, proved.shrunk = arrays_.ends(box);
@@ -165,6 +178,7 @@ class BranchAndBound {
     const BoxArrays arrays_;
     const CostLevels levels_;
     Frontier frontier_;
+    PseudoCosts pseudo_costs_;
     Seeds seeds_;
     Half *const halves_;
     double *const whole_;
@@ -172,7 +186,7 @@ class BranchAndBound {
     char *const bounder_memory_;
 
     const Rows *rows_ = nullptr;
-    size_t row_ = 0, n_halves_ = 0;
+    size_t row_ = 0, n_halves_ = 0, n_kept_ = 0;
     size_t next_seeding_ = tuning::first_seeding, n_forecasts_ = 0;
     size_t next_forecast_ = max(tuning::first_forecast, quest_.budget / tuning::unwatched_share);
     double cutoff_ = 0, least_retired_ = infinity, deficits_[2] = {};

@@ -77,7 +77,7 @@ class Walker {
         unsigned open = (1u << count) - 1;
         const auto settle = [&](Lanes proved) {
             each_lane(lane_bits(proved) & open, [&](size_t lane) {
-                record(rows, nullptr, roots_, whole_.direction, lane, -1);
+                record(rows, nullptr, roots_, whole_.direction, lane, true);
                 conclude(rows.batch, root_rows_[lane]);
             });
             open &= ~lane_bits(proved);
@@ -109,7 +109,7 @@ class Walker {
     // Each of these returns whether the walk goes on.
     bool leave_box(const Rows &rows, size_t lane) {
         Walk &walk = walks_[lane];
-        record(rows, &walk, boxes_, separator_.direction, lane, -1);
+        record(rows, &walk, boxes_, separator_.direction, lane, true);
         for (; walk.depth; --walk.depth) {
             Halving &split = walk.path[walk.depth - 1];
             if (!split.is_second) {
@@ -127,7 +127,7 @@ class Walker {
         if (!is_worth_halving_[lane] || is_one_point(rows, walk.row)) return false;
         // The half that comes nearer goes first: if the proof must fail, it fails early.
         const size_t input = size_t(chosen_[lane]);
-        const int64_t number = record(rows, &walk, boxes_, separator_.direction, lane, int64_t(input));
+        const int64_t number = record(rows, &walk, boxes_, separator_.direction, lane, false);
         const bool in_upper = separator_.coordinate(input)[lane] > 0;
         walk.path[walk.depth] = {input, boxes_.low[input][lane], boxes_.high[input][lane], in_upper, false, number};
         go_to(walk.path[walk.depth++], lane);
@@ -162,7 +162,7 @@ class Walker {
 
     // Returns the box's number.
     int64_t record(const Rows &rows, const Walk *walk, const Question &box, const V *direction, size_t lane,
-                   int64_t split) const {
+                   bool is_closed) const {
         if (!rows.batch.proof) return 0;
         const Halving *const last = walk && walk->depth ? walk->path + walk->depth - 1 : nullptr;
         fastinv_proved_box proved = plan_.proved_box(last ? last->number : -1, last && last->in_upper);
@@ -170,9 +170,8 @@ class Walker {
         for (size_t o = 0; o < box.m; ++o) recorded_[2 * n_ + o] = direction[o][lane];
         proved.whole = proved.shrunk = proved.anchor = recorded_, proved.direction = recorded_ + 2 * n_;
         proved.has_slopes = walk && enclosure_.features.n_slopes > 0;
-        if (split >= 0)
-            proved.split = split, proved.point = (recorded_[split] + recorded_[n_ + split]) / 2,
-            proved.bound = -infinity;
+        if (last) proved.split = int64_t(last->input), proved.point = (last->low + last->high) / 2;
+        if (!is_closed) proved.bound = -infinity;
         return int64_t(rows.batch.proof->add(rows.batch.proof, &proved));
     }
 

@@ -12,13 +12,13 @@
 
 namespace fastinv {
 
-class Frontier {
+class Extremes {
   public:
-    enum Verdict : uint8_t { unknown, not_ruled_out, unreachable };
-    static constexpr size_t n_levels = 96;
+    enum Verdict : uint16_t { unknown, reached, given_up, unreachable };
+    static constexpr size_t n_levels = 96, n_halvings = 4;
     static constexpr double level_ratio = 1.05;
 
-    Frontier(Fields &fields, const Settings &settings)
+    Extremes(Fields &fields, const Settings &settings)
         : middle(read_values(fields, settings.m)),
           radius(read_values(fields, settings.m)),
           x_bytes_(settings.n * settings.item_size()),
@@ -30,8 +30,14 @@ class Frontier {
     double value(size_t side, double radii) const {
         return middle[side / 2] + (side % 2 ? -radii : radii) * radius[side / 2];
     }
-    // Of the outputs at this level or beyond.
-    std::atomic<Verdict> &verdict(size_t side, size_t level) const { return verdicts_[side * n_levels + level]; }
+    // Of the outputs at a level or beyond, or at the middle of what so many halvings leave of the way to the next one.
+    // Each halving keeps the half where proofs begin, so their number says where it is.
+    Verdict verdict(size_t side, size_t level, size_t halvings) const {
+        return Verdict(verdicts_[side * n_levels + level] >> 2 * halvings & 3);
+    }
+    void keep_verdict(size_t side, size_t level, size_t halvings, Verdict verdict) const {
+        verdicts_[side * n_levels + level] |= uint16_t(verdict << 2 * halvings);
+    }
 
     // With more outputs than inputs, the extreme of one says little about which point is closest to a target.
     bool keeps_points() const { return !points_.empty(); }
@@ -51,7 +57,7 @@ class Frontier {
     enum State : uint8_t { empty, claimed, written };
 
     const size_t x_bytes_;
-    mutable std::vector<std::atomic<Verdict>> verdicts_;
+    mutable std::vector<std::atomic<uint16_t>> verdicts_;
     mutable std::vector<std::atomic<State>> point_states_;
     mutable std::vector<char> points_;
 };

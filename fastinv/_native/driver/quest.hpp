@@ -1,0 +1,29 @@
+// A branch and bound on one row, with the call's memory and all threads that are free.
+#pragma once
+
+#include "team.hpp"
+
+namespace fastinv {
+
+class Quest : public fastinv_quest {
+  public:
+    explicit Quest(Call &call) : fastinv_quest{}, call_(call) {}
+
+    // The boxes that one row may take.
+    static size_t budget_for(const Call &call, const fastinv_prover &prover, bool has_price);
+    // On the batch's first row.
+    void pursue(const fastinv_prover &prover, fastinv_batch batch);
+
+  protected:
+    Call &call_;
+
+  private:
+    Team *team_ = nullptr;
+    double boxes_worth_a_thread_ = 0;
+};
+
+inline const fastinv_prover *prover_of(Call &call) {
+    return static_cast<const fastinv_prover *>(call.plan.prover(call));
+}
+
+}  // namespace fastinv
