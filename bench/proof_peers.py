@@ -33,22 +33,17 @@ def highs_maximum(weights, biases, gap, time_limit):
     return biases[-1][0] - (np.inf if found.fun is None else found.fun), biases[-1][0] - found.mip_dual_bound
 
 
-def marabou_verdict(path, cases, time_limit):
-    """Whether any case is reachable, or None if the time ran out; and the seconds, without reading the network."""
+def marabou_verdict(path, case, time_limit):
+    """Whether the case is reachable, or None if the time ran out; and the seconds, without reading the network."""
     from maraboupy import Marabou
 
-    spent = 0.0
-    for case in cases:
-        query = Marabou.read_onnx(str(path))
-        for variable, low, high in zip(query.inputVars[0].ravel(), case["low"], case["high"], strict=True):
-            query.setLowerBound(variable, low)
-            query.setUpperBound(variable, high)
-        for row, end in zip(np.array(case["A"]), case["b"], strict=True):
-            query.addInequality(query.outputVars[0].ravel()[row != 0], row[row != 0], end, isProperty=True)
-        options = Marabou.createOptions(timeoutInSeconds=max(1, round(time_limit - spent)), verbosity=0)
-        start = time.perf_counter()
-        verdict = query.solve(options=options, verbose=False)[0]
-        spent += time.perf_counter() - start
-        if verdict != "unsat":
-            return verdict == "sat" or None, spent
-    return False, spent
+    query = Marabou.read_onnx(str(path))
+    for variable, low, high in zip(query.inputVars[0].ravel(), case["low"], case["high"], strict=True):
+        query.setLowerBound(variable, low)
+        query.setUpperBound(variable, high)
+    for row, end in zip(np.array(case["A"]), case["b"], strict=True):
+        query.addInequality(query.outputVars[0].ravel()[row != 0], row[row != 0], end, isProperty=True)
+    options = Marabou.createOptions(timeoutInSeconds=max(1, round(time_limit)), verbosity=0)
+    start = time.perf_counter()
+    verdict = query.solve(options=options, verbose=False)[0]
+    return {"sat": True, "unsat": False}.get(verdict), time.perf_counter() - start

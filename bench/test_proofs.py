@@ -28,13 +28,25 @@ def clocked(function, *arguments, **options):
     return function(*arguments, **options), time.perf_counter() - start
 
 
-def our_verdict(net, cases):
-    for case in cases:
-        with_sums, wanted, bounds = acas_question(net, case)
-        status = fi.invert(with_sums, wanted, bounds=bounds, proof_budget=10**6, time_limit=116).status
-        if status != fi.Status.UNREACHABLE:
-            return status == fi.Status.SOLVED or None
-    return False
+def our_verdict(net, case, time_limit):
+    with_sums, wanted, bounds = acas_question(net, case)
+    result, seconds = clocked(fi.invert, with_sums, wanted, bounds=bounds, proof_budget=10**6, time_limit=time_limit)
+    return {fi.Status.SOLVED: True, fi.Status.UNREACHABLE: False}.get(result.status), seconds
+
+
+def any_case(verdict_of, net, cases, time_limit):
+    """Whether any case is reachable, or None; and the seconds. A hard case must not keep an easy answer waiting."""
+    spent = 0.0
+    for turn in (1, time_limit)[len(cases) == 1 :]:
+        undecided = []
+        for case in cases:
+            verdict, seconds = verdict_of(net, case, min(turn, time_limit - spent)) if spent < time_limit else (None, 0)
+            spent += seconds
+            if verdict:
+                return True, spent
+            undecided += [case] * (verdict is None)
+        cases = undecided
+    return None if cases else False, spent
 
 
 @needs_shared
@@ -45,14 +57,14 @@ def test_acas_xu(benchmark, report, quick):
         for each in (listed["instances"][18:21] if quick else listed["instances"])
     ]
     nets = {path: fi.load(path) for path, _, _ in instances}
-    ours = benchmark.pedantic(lambda: [clocked(our_verdict, nets[path], cases) for path, cases, _ in instances])
+    ours = benchmark.pedantic(lambda: [any_case(our_verdict, nets[path], cases, 116) for path, cases, _ in instances])
     assert [verdict for verdict, _ in ours] == [is_reachable for _, _, is_reachable in instances]
     seconds = [spent for _, spent in ours]
     row = {"instances": len(ours), "seconds": f"{sum(seconds):.1f}", "slowest": f"{max(seconds):.1f}"}
     if find_spec("maraboupy"):
         # Its time is cut short once the ratio is settled.
-        limit = 1 if quick else min(116, max(1, 20 * sum(seconds) / len(seconds)))
-        theirs = [marabou_verdict(path, cases, limit) for path, cases, _ in instances]
+        limit = 1 if quick else min(116, max(1, 40 * sum(seconds) / len(seconds)))
+        theirs = [any_case(marabou_verdict, path, cases, limit) for path, cases, _ in instances]
         total, n_open = sum(spent for _, spent in theirs), sum(verdict is None for verdict, _ in theirs)
         row |= {
             "Marabou": f"{total:.0f}, with {n_open} cut at {limit:.0f} s",

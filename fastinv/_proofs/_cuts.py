@@ -10,7 +10,7 @@ from .._support._arrays import Array, Floats
 from ._features import Features, times
 
 # The prover chooses alike. Whatever these are, the bounds hold.
-MOST_CUTS, _WEAKEST, _REACH, _SWEEPS, _STEP = 32, 0.7123, 1.5, 2, 1.5
+MOST_CUTS, _WEAKEST, _REACH, _SWEEPS, _STEP = 32, 0.4123, 1.5, 2, 1.5
 _DOUBT = 5e-12
 
 

@@ -7,7 +7,7 @@ namespace fastinv::tuning {
 
 // ---- The tuner ----
 
-constexpr int rounds_in_root = 60, rounds_in_box = 8;
+constexpr int rounds_in_root = 60, rounds_in_box = 6;
 // Polyak's step is multiplied by the first, and that by the second after each step that gained nothing.
 constexpr double boldness = 1.5, caution = 0.7;
 // No step is longer than this, which has halved after so many rounds.
@@ -28,7 +28,7 @@ constexpr double few_inputs = 3;
 // A split that gains less than this share of its score makes the next more likely to be of an input.
 constexpr double idle_split = 0.02;
 // Each part of a curve's interval gets at least this share of it.
-constexpr double least_part = 0.2;
+constexpr double least_part = 0.33;
 // Up to this depth, backward bounds on hidden features cost more than they gain, and trials of splits pay.
 constexpr size_t shallow_depth = 2;
 // The boxes that get a trial, over the root of those that were split; and what a trial still counts after the next.
@@ -50,7 +50,7 @@ constexpr double early_patience = 10;
 constexpr double first_lean = 12;
 // A split makes a cut unless its form stays on its side over this share of its swing.
 constexpr size_t most_cuts = 32;
-constexpr double weakest_cut = 0.7123;
+constexpr double weakest_cut = 0.4123;
 // Hildreth's method starts this many radii out, on average, and overshoots by this factor.
 constexpr double cut_reach = 1.5, cut_step = 1.5;
 constexpr int cut_sweeps = 2;
