@@ -159,3 +159,28 @@ def test_a_shared_proof_does_not_cover_a_wider_box():
     inverter = fi.Inverter(net)
     assert inverter([[5.0]]).status[0] == fi.Status.UNREACHABLE
     assert inverter([[5.0]], fixed={0: 4.5}).success.all()
+
+
+def test_rows_near_an_extreme_get_the_same_answer_in_any_batch():
+    # The budget is too small for the nearer of these, so some are proved, some given up, and some set aside.
+    net = wavy(7, "tanh", width=24).net
+    ends = [fi.invert(net, bounds=(-1, 1), starts=100, **{kind: 0}).cost for kind in ("minimize", "maximize")]
+    beyond = np.concatenate([-np.geomspace(0.2, 0.002, 10), np.geomspace(0.002, 3, 50)])
+    y, options = (ends[1] + beyond * np.ptp(ends))[:, None], {"bounds": (-1, 1), "proof_budget": 150}
+    result = fi.invert(net, y, threads=2, **options)
+    is_proved, is_open = (result.status == status for status in (fi.Status.UNREACHABLE, fi.Status.APPROXIMATE))
+    assert result.success[beyond < 0].all() and is_proved.any() and is_open.any()
+    assert np.all((is_proved | is_open)[beyond > 0]) and result.proof(int(is_proved.argmax())).check()
+    assert np.all(result.y[beyond > 0, 0] > ends[1] - 0.01 * np.ptp(ends))
+    for rows in (slice(None, None, -7), slice(30, 31)):
+        assert same_rows(result, fi.invert(net, y[rows], threads=1, **options), rows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_extremes_of_a_deep_network_are_the_certified_ones(seed):
+    net = Model.random((3, 16, 16, 16, 16, 16, 1), "relu", "identity", gain=2.5, seed=seed).net
+    kinds = [{kind: 0, "bounds": (-1, 1)} for kind in ("minimize", "maximize")]
+    found = np.array([fi.invert(net, **kind).cost for kind in kinds])
+    certified = [fi.invert(net, gap=1e-3 * np.ptp(found), **kind) for kind in kinds]
+    assert all(result.converged for result in certified)
+    assert found == pytest.approx([result.bound for result in certified], abs=0.01 * np.ptp(found))

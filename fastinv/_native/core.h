@@ -344,8 +344,9 @@ typedef enum {
     FASTINV_COST_L1 = 4 /* weights . |u - near|, in a box that near lies outside of in every input */
 } fastinv_cost_kind;
 
-/* What the outputs and the cost are like: without kinks, with some, or linear between their kinks. */
-typedef enum { FASTINV_SMOOTH = 0, FASTINV_KINKED = 1, FASTINV_FACETED = 2 } fastinv_surface;
+/* What the outputs and the cost are like: without kinks, with some, linear between their kinks, or that and folded by
+ * layer upon layer of them. */
+typedef enum { FASTINV_SMOOTH = 0, FASTINV_KINKED = 1, FASTINV_FACETED = 2, FASTINV_FOLDED = 3 } fastinv_surface;
 
 /* Of the model's standardised inputs u. */
 typedef struct {

@@ -1,6 +1,7 @@
 """A cost as the core takes it: fastinv_cost on standardised inputs, then what gives its value in the user's units."""
 
 from collections.abc import Callable
+from enum import IntEnum
 
 import numpy as np
 
@@ -17,8 +18,18 @@ OBJECTIVES = (type(None), Distance, Linear, Extreme, Callback)
 _NO_ROWS = np.empty((0, 0))
 _HELD = 1e-3
 _FEW_HEADS = 3
+_FOLDING_LAYERS = 3
 _FACETED = {"relu", "leaky_relu", "clip", "abs", "maximum"}
 _KINKED = _FACETED | {"selu", "elu", "hard_swish"}
+
+
+class _Surface(IntEnum):
+    """The core's fastinv_surface."""
+
+    SMOOTH = 0
+    KINKED = 1
+    FACETED = 2
+    FOLDED = 3
 
 
 def _descent_fields(
@@ -47,20 +58,23 @@ def _extreme_fields(cost: Extreme, network: Network) -> Fields:
     return [*_descent_fields(np.ones(network.n_inputs), output=cost.output, sign=sign, floor=floor), cost.sign]
 
 
-def _surface(cost: Cost, network: Network) -> int:
-    """The core's fastinv_surface. Links do not count, since the descent looks before them."""
-    parts = {
-        node.function.name if isinstance(node, Map) else type(node).__name__.lower() for node in graph_of(network).nodes
-    } - {"affine", "identity"}
+def _surface(cost: Cost, network: Network) -> _Surface:
+    """Links do not count, since the descent looks before them."""
     if isinstance(cost, Callback):
-        return 1
+        return _Surface.KINKED
+    graph = graph_of(network)
+    names = [node.function.name if isinstance(node, Map) else type(node).__name__.lower() for node in graph.nodes]
+    bends = [name for name in names if name not in ("affine", "identity")]
     # Ranges on several heads meet in creases, and so do the balls around the data.
-    is_smooth = parts.isdisjoint(_KINKED | {"nearest"}) and len(graph_of(network).heads) <= _FEW_HEADS
-    return 0 if is_smooth else 2 if parts and parts <= _FACETED else 1
+    if (_KINKED | {"nearest"}).isdisjoint(bends) and len(graph.heads) <= _FEW_HEADS:
+        return _Surface.SMOOTH
+    if not bends or not _FACETED.issuperset(bends):
+        return _Surface.KINKED
+    return _Surface.FOLDED if len(bends) >= _FOLDING_LAYERS else _Surface.FACETED
 
 
 def cost_fields(cost: Cost, network: Network, units: Scaling) -> Fields:
-    return [_surface(cost, network), *_fields_of_kind(cost, network, units)]
+    return [_surface(cost, network).value, *_fields_of_kind(cost, network, units)]
 
 
 def _fields_of_kind(cost: Cost, network: Network, units: Scaling) -> Fields:

@@ -84,7 +84,7 @@ Pricing::Pricing(Fields &fields, const Settings &settings, const fastinv_goal &g
     const Objective objective = settings.objective == Objective::none ? Objective::distance : settings.objective;
     cost.kind = fastinv_cost_kind(int(objective) - int(Objective::distance));
     if (objective == Objective::distance && settings.is_l1) cost.kind = FASTINV_COST_L1;
-    cost.surface = fastinv_surface(fields.count(FASTINV_SMOOTH, FASTINV_FACETED)), cost.seed = settings.seed;
+    cost.surface = fastinv_surface(fields.count(FASTINV_SMOOTH, FASTINV_FOLDED)), cost.seed = settings.seed;
     cost.weights = fields.array(n), cost.n_rows = fields.count(0, n), cost.rows = fields.array(cost.n_rows * n);
     output = cost.output = fields.count(0, settings.m - 1);
     cost.sign = fields.number(), cost.floor = fields.number(), cost.max_iter = settings.max_iter;

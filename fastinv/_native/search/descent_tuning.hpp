@@ -49,10 +49,11 @@ constexpr double pace_from_lead = 8, stride_from_lead = 0.25;
 // ---- Scouts. Lengths are shares of the row's reach. ----
 
 // So many scouts take so many steps in each round. No wave follows if `quorum` of them reached the least cost, or if
-// `patience` waves in a row have not lowered it.
+// `patience` waves in a row have not lowered it. `pace` scales their first steps.
 struct Wave {
     static constexpr size_t n_rounds = 3;
     size_t scouts[n_rounds], steps[n_rounds], quorum, patience;
+    float pace = 1;
 };
 constexpr Wave smooth_waves[] = {{{4, 3, 3}, {3, 3, 10}, 3, 2},
                                  {{12, 6, 3}, {3, 3, 10}, 2, 3},
@@ -61,6 +62,11 @@ constexpr Wave smooth_waves[] = {{{4, 3, 3}, {3, 3, 10}, 3, 2},
 constexpr Wave kinked_waves[] = {{{16, 8, 4}, {4, 4, 8}, 3, 2},   {{16, 8, 4}, {4, 4, 8}, 3, 3},
                                  {{32, 16, 8}, {4, 4, 12}, 4, 3}, {{48, 24, 8}, {4, 6, 16}, 4, 3},
                                  {{48, 24, 8}, {4, 6, 16}, 4, 2}, {{48, 24, 8}, {4, 6, 16}, 1, 1}};
+// Folds hide narrow valleys, on which few scouts agree and which long first steps pass over.
+constexpr Wave folded_waves[] = {{{16, 8, 4}, {4, 4, 8}, 6, 4},   {{16, 8, 4}, {4, 4, 8}, 6, 5, 0.2f},
+                                 {{32, 16, 8}, {4, 4, 12}, 8, 5}, {{48, 24, 8}, {4, 6, 16}, 8, 5, 0.2f},
+                                 {{48, 24, 8}, {4, 6, 16}, 8, 4}, {{48, 24, 8}, {4, 6, 16}, 8, 4, 0.2f},
+                                 {{48, 24, 8}, {4, 6, 16}, 8, 4}, {{48, 24, 8}, {4, 6, 16}, 1, 1}};
 // Prices have optima all over the box's edges, and no ball to search in.
 constexpr Wave priced_waves[] = {{{8, 6, 5}, {2, 2, 10}, 5, 2},
                                  {{32, 16, 6}, {3, 4, 12}, 5, 3},
@@ -72,10 +78,17 @@ constexpr Wave extreme_waves[] = {{{64, 32, 16}, {3, 5, 12}, 16, 2},
                                   {{128, 64, 16}, {8, 12, 24}, 12, 4},
                                   {{512, 64, 16}, {1, 12, 24}, 12, 4},
                                   {{128, 64, 16}, {8, 12, 24}, 1, 1}};
+// Many scouts may agree on a plateau beside such a peak.
+constexpr Wave wide_wave{{1024, 128, 16}, {2, 8, 24}, 64, 9, 0.1f}, long_wave{{256, 64, 16}, {8, 16, 32}, 64, 9};
+constexpr Wave folded_extreme_waves[] = {long_wave, wide_wave, long_wave, wide_wave, long_wave, wide_wave,
+                                         long_wave, wide_wave, long_wave, wide_wave, long_wave};
 constexpr size_t pool_scouts = 1024, scout_steps_for_way_back = 4;
 // Every so many scouts, one searches around the best point, within this radius; and one is not put on an edge.
 constexpr size_t local_scout_period = 3, inner_scout_period = 4;
 constexpr float local_radius = 0.6f;
+// On folds, every so many scouts, one keeps this share of the best point's inputs and draws the others anew.
+constexpr size_t crossover_period = 6;
+constexpr float kept_inputs = 0.6f;
 // Around `near`, starts lie no deeper in the ball than this.
 constexpr float deepest_start = 0.6f;
 // The first steps of successive scouts. Toward `near`, they are this many times as long.

@@ -76,7 +76,7 @@ class Descent final : public fastinv_stage {
               findings_(arena.take<Findings>(explores_ * capacity_)),
               held_(arena.take<Held>(explores_ * capacity_)) {
             const Cost &cost = stage.cost_;
-            if (cost.surface != FASTINV_FACETED) sqp_.emplace(cost, model_.m, model_.weights.begin(), arena);
+            if (cost.surface < FASTINV_FACETED) sqp_.emplace(cost, model_.m, model_.weights.begin(), arena);
             if (cost.surface != FASTINV_SMOOTH) bundle_.emplace(cost, model_.m, model_.weights.begin(), arena);
             if (explores_) scouting_.emplace(*stage.scouting_plan_, min(capacity_, batch.n_rows), arena);
         }

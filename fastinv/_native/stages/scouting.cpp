@@ -17,12 +17,15 @@ struct Waves {
 
 Waves waves_for(const Cost &cost) {
     const auto all = [](const auto &waves) { return Waves{waves, sizeof waves / sizeof(Wave)}; };
-    if (cost.kind == FASTINV_COST_OUTPUT) return all(tuning::extreme_waves);
+    const bool is_folded = cost.surface == FASTINV_FOLDED;
+    if (cost.kind == FASTINV_COST_OUTPUT)
+        return is_folded ? all(tuning::folded_extreme_waves) : all(tuning::extreme_waves);
     if (cost.kind == FASTINV_COST_LINEAR) {
         // Among kinks, a few scouts agree too easily.
         const Waves waves = all(tuning::priced_waves);
         return cost.surface == FASTINV_SMOOTH ? waves : Waves{waves.first + 1, waves.count - 1};
     }
+    if (is_folded) return all(tuning::folded_waves);
     return cost.surface == FASTINV_SMOOTH ? all(tuning::smooth_waves) : all(tuning::kinked_waves);
 }
 
@@ -161,6 +164,8 @@ void Scouting::place_scout(const Record &scout, Findings &found, size_t number) 
     for (size_t f = 0; f < own_width_; ++f) scout.point[f] = 0;
     if (number == 0)
         draw_around(scout, best, 0, 0);
+    else if (wave_ && cost.surface == FASTINV_FOLDED && number % tuning::crossover_period == 0)
+        draw_crossover(scout, best, found.n_drawn++);
     else if (wave_ && number % tuning::local_scout_period == 1)
         draw_around(scout, best, tuning::local_radius * (1 + 5 * depth_of(found.n_drawn)) / 6, found.n_drawn),
             ++found.n_drawn;
@@ -175,7 +180,8 @@ void Scouting::place_scout(const Record &scout, Findings &found, size_t number) 
         draw_in_box(scout, best, is_ideal, found.n_drawn++);
     for (size_t i = 0; i < n_; ++i)
         scout.previous[i] = scout.point[i] = clamp(scout.point[i], scout.low[i], scout.high[i]);
-    scout.progress.pace = tuning::first_paces[(number + wave_) % (sizeof tuning::first_paces / sizeof(float))];
+    constexpr size_t n_paces = sizeof tuning::first_paces / sizeof(float);
+    scout.progress.pace = tuning::first_paces[(number + wave_) % n_paces] * waves_for(cost).first[wave_].pace;
     scout.progress.best_cost = scout.progress.promise = float(infinity);
 }
 
@@ -192,7 +198,7 @@ void Scouting::draw_around(const Record &scout, const float *centre, float share
 // Some points stay near the centre, and some go past the faces, where extremes lie. With prices, they then move toward
 // the cheapest corner until they cost no more than `best`.
 void Scouting::draw_in_box(const Record &scout, const float *best, bool is_corner, size_t draw) const {
-    constexpr float sizes[] = {1, 1.5, 1, 0.4, 1.2, 4, 1, 20};
+    constexpr float sizes[] = {1, 1.5, 1, 0.4, 1.2, 4, 1, 20}, mixed_sizes[] = {0.05, 0.05, 0.2, 1, 1, 1.2, 2, 20};
     constexpr size_t n_draws = ScoutingPlan::n_draws;
     const float *const shares = &plan_.shares[draw % n_draws * n_],
                        *const shifts = &plan_.shares[2 * (draw / n_draws) % n_draws * n_];
@@ -204,13 +210,21 @@ void Scouting::draw_in_box(const Record &scout, const float *best, bool is_corne
         const float from = max(scout.low[i], middle - spread), to = min(scout.high[i], middle + spread);
         const float share = shares[i] + shifts[i] - (shares[i] + shifts[i] >= 1 ? 1.5f : 0.5f);
         const float price = plan_.cost.kind == FASTINV_COST_LINEAR ? float(plan_.cost.weights[i]) : 0;
-        const float point = scout.point[i] =
-            clamp((from + to) / 2 + share * (to - from) * sizes[(draw + draw / 8) % 8], from, to);
+        // On folds, a peak may need some inputs at a face and others at the centre.
+        const bool is_mixed = plan_.cost.surface == FASTINV_FOLDED && draw % 2;
+        const float size = is_mixed ? mixed_sizes[size_t(8 * uniform(1, draw, i)) % 8] : sizes[(draw + draw / 8) % 8];
+        const float point = scout.point[i] = clamp((from + to) / 2 + share * (to - from) * size, from, to);
         corner[i] = price > 0 ? from : price < 0 ? to : point;
         excess += price * (point - best[i]), saving += price * (point - corner[i]);
     }
     const float way = is_corner ? 1 : clamp(excess / saving, 0.0f, 1.0f) * min(1.0f, 1.5f * depth_of(draw + 1));
     for (size_t i = 0; i < n_; ++i) scout.point[i] += way * (corner[i] - scout.point[i]);
+}
+
+void Scouting::draw_crossover(const Record &scout, const float *best, size_t draw) const {
+    draw_in_box(scout, best, false, draw);
+    for (size_t i = 0; i < n_; ++i)
+        if (uniform(0, draw, i) < tuning::kept_inputs) scout.point[i] = best[i];
 }
 
 // With prices, most inputs of an optimum lie at their cheap end, as in a linear program. So one input in turn takes up

@@ -69,6 +69,7 @@ class Scouting {
     void place_scout(const Record &scout, Findings &found, size_t number) const;
     void draw_around(const Record &scout, const float *centre, float share_of_reach, size_t draw) const;
     void draw_in_box(const Record &scout, const float *best, bool is_corner, size_t draw) const;
+    void draw_crossover(const Record &scout, const float *best, size_t draw) const;
     void draw_on_edge(const Record &scout, const float *best, size_t draw) const;
     bool is_settled(const tuning::Wave &wave, size_t place, const uint32_t *ranking) const;
     void offer(const Record &scout, Findings &found) const;
