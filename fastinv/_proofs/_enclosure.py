@@ -33,7 +33,7 @@ from ._cuts import Cuts
 from ._features import EPS, Features, InputRule, Rule, most_of, times
 from ._groups import LogSumExpRule, in_ball, in_simplex
 from ._map import is_bent, map_relaxation, misses_domain
-from ._planes import PlaneRule, maximum_relaxation, product_relaxation
+from ._planes import PlaneRule, Relaxation, maximum_relaxation, product_relaxation
 from ._rectifier import RectifierRule
 
 # The prover chooses alike. Whatever this is, the bounds hold.
@@ -71,7 +71,7 @@ def _is_rectifier(function: Activation) -> bool:
 
 def hint_counts(graph: Graph) -> tuple[int, int]:
     """The leans: two for each feature that has planes, or one for a ReLU's. And the slots: one for each that a map
-    reads. Both include the steps within a norm."""
+    reads. Both include the steps within a norm or a maximum."""
 
     def counts(node: Node) -> tuple[int, int]:
         size = width_of(node)
@@ -79,7 +79,9 @@ def hint_counts(graph: Graph) -> tuple[int, int]:
             return 4 * size + 2 * size // node.group, size + size // node.group
         if isinstance(node, Map) and node.function.name != "identity":
             return size if _is_rectifier(node.function) else 2 * size, size
-        has_planes = isinstance(node, Product | Maximum) or (isinstance(node, Softmax) and not node.is_logarithm)
+        if isinstance(node, Maximum):
+            return 3 * size, size
+        has_planes = isinstance(node, Product) or (isinstance(node, Softmax) and not node.is_logarithm)
         return 2 * size * has_planes, 0
 
     n_leans, n_slots = np.sum([(0, 0), *map(counts, graph.nodes)], axis=0).tolist()
@@ -211,12 +213,13 @@ class Enclosure:
             if self._method.tightens and depth > 0:
                 self._tighten(node)
             return self._add_map(node.source, node.function)
-        if isinstance(node, Product | Maximum):
-            sources = [self._read(node.left), self._read(node.right)]
-            relaxation = (product_relaxation if isinstance(node, Product) else maximum_relaxation)(*sources)
-            return self._add(
-                PlaneRule([node.left, node.right], sources, relaxation, self._rounding, self._method.leans)
-            )
+        if isinstance(node, Product):
+            spans = [node.left, node.right]
+            return self._add_planes(spans, product_relaxation(*map(self._read, spans)))
+        if isinstance(node, Maximum):
+            difference = self._add_less(node.left, node.right, 1)
+            lead = self._add_node(Map(difference, Activation("relu", (np.inf,))), depth)
+            return self._add_planes([node.right, lead], maximum_relaxation(*map(self._read, (node.left, node.right))))
         assert not isinstance(node, Nearest)  # only the core's searches see one
         return self._add_norm(node, depth) if isinstance(node, Norm) else self._add_softmax(node)
 
@@ -227,6 +230,10 @@ class Enclosure:
         source = source._replace(is_outside=source.is_outside | misses_domain(function, source.low, source.high))
         relaxation = map_relaxation(function, source.low, source.high, self._method.leans)
         return self._add(PlaneRule([span], [source], relaxation, self._rounding, self._method.leans))
+
+    def _add_planes(self, spans: list[Span], relaxation: Relaxation) -> Span:
+        sources = [self._read(span) for span in spans]
+        return self._add(PlaneRule(spans, sources, relaxation, self._rounding, self._method.leans))
 
     def _narrow(self, span: Span, low: Floats, high: Floats) -> None:
         x = self._read(span)
@@ -269,8 +276,8 @@ class Enclosure:
         return self._add_node(Affine(np.full(count, addend), (block,)), 0)
 
     def _add_repeats(self, span: Span, group: int, gain: float, *others: Block) -> Span:
-        writes = np.arange(span.size * group).reshape(-1, group)
-        block = Stencil(span.node, np.full((group, 1), gain), np.arange(span.size)[:, None], writes)
+        reads, writes = span.start + np.arange(span.size)[:, None], np.arange(span.size * group).reshape(-1, group)
+        block = Stencil(span.node, np.full((group, 1), gain), reads, writes)
         return self._add_node(Affine(np.zeros(writes.size), (*others, block)), 0)
 
     def _add_less(self, span: Span, of_groups: Span, group: int) -> Span:

@@ -45,13 +45,9 @@ def product_relaxation(x: Features, y: Features) -> Relaxation:
 
 
 def maximum_relaxation(x: Features, y: Features) -> Relaxation:
-    """max(x, y) exceeds a x + (1 - a) y by max((1 - a) d, -a d), where d = x - y."""
-    centre, reach = x.centre - y.centre, np.abs(x.slopes - y.slopes).sum(axis=1) + x.error + y.error
-    least, most = np.fmax(centre - reach, x.low - y.high), np.fmin(centre + reach, x.high - y.low)
-    a, ones = np.where(least >= 0, 1, np.where(most <= 0, 0, most / (most - least))), np.ones_like(centre)
-    middle = planes_of([0, np.maximum(times(1 - a, most), times(-a, least))], a, 1 - a)
-    left, right = (np.array([[0 * ones, share * ones, (1 - share) * ones], middle[1]]) for share in (0, 1))
-    return Relaxation(np.maximum(x.low, y.low), np.maximum(x.high, y.high), middle, left, right)
+    """As the sum of y and max(0, x - y), which are the planes' sources."""
+    ones = np.ones_like(x.low)
+    return Relaxation(np.maximum(x.low, y.low), np.maximum(x.high, y.high), *[planes_of([0, 0], ones, ones)] * 3)
 
 
 class PlaneRule(Rule):

@@ -88,7 +88,8 @@ class Proof:
         owners = self._tree.owners
         if len(owners) != len(self.directions):
             return None
-        directions = np.zeros((len(self._tree.parents), self.directions.shape[1]))
+        # A box that owns no piece still hands a cut to its halves.
+        directions = self._tree.directions.copy()
         directions[owners] = self.directions
         return directions if np.array_equal(directions[owners], self.directions) else None
 

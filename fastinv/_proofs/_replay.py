@@ -39,7 +39,7 @@ def prove(planner: Planner, problem: Problem, bound: float | None = None) -> Pro
         raise ValueError(_CHANGED)
 
     log = call.recorded_proof()
-    tree, directions = Tree.read(log, least)
+    tree = Tree.read(log, least)
     steps = np.zeros(network.n_inputs) if options.grid is None else options.grid.is_stepped * options.grid.steps
     levels = {
         i: np.array([level for level in range(len(labels)) if (i, level) not in planner.box.barred], np.float64)
@@ -49,7 +49,7 @@ def prove(planner: Planner, problem: Problem, bound: float | None = None) -> Pro
     claim = (
         *planner.with_hidden_outputs(*_target_and_tol(planner, problem)),
         (box[0], box[1]),
-        directions[tree.owners],
+        tree.directions[tree.owners],
         bound,
     )
     return Proof(network, *claim, tree, planner.allowed_sums, Lattice(steps, levels), cost, point)

@@ -27,12 +27,13 @@ class Tree:
     cutoffs: Floats  # it was shrunk to what may hold a lower level
     is_priced: Array  # its bound is on the cost
     shrunk: Floats  # (boxes, 2, inputs)
+    directions: Floats
     anchors: Floats
     hints: Any  # a sparse row of leans, then multipliers
 
     @staticmethod
-    def read(log: tuple[Any, ...], bound: float) -> tuple["Tree", Floats]:
-        """From `Call.recorded_proof`, down to the boxes whose own bounds reach `bound`. Also gives their directions."""
+    def read(log: tuple[Any, ...], bound: float) -> "Tree":
+        """From `Call.recorded_proof`, down to the boxes whose own bounds reach `bound`."""
         from scipy.sparse import csr_array
 
         rows, whole, places, values, n_hints, method = log
@@ -54,11 +55,12 @@ class Tree:
             rows[:, 4],
             is_priced > 0,
             shrunk.reshape(-1, 2, n),
+            directions,
             anchors,
             hints,
         )
         tree = Tree(whole, Method(*method), *(part[kept] for part in parts))
-        return replace(tree, splits=np.where((tree.halves >= 0).all(axis=1), tree.splits, -1)), directions[kept]
+        return replace(tree, splits=np.where((tree.halves >= 0).all(axis=1), tree.splits, -1))
 
     @cached_property
     def halves(self) -> Array:

@@ -85,9 +85,11 @@ void BoundedGraph::add_graph(const fastinv_graph &graph) {
             case FASTINV_PRODUCT:
                 firsts[k] = lowering_.add<ProductRule>(node.size, source, read(node.other));
                 break;
-            case FASTINV_MAXIMUM:
-                firsts[k] = lowering_.add<MaximumRule>(node.size, source, read(node.other));
+            case FASTINV_MAXIMUM: {
+                const size_t other = read(node.other);
+                firsts[k] = add_maximum(lowering_, source, other, node.size, depths[k]);
                 break;
+            }
             case FASTINV_NORM:
                 firsts[k] = add_norm(lowering_, node, source, depths[k]);
                 break;
