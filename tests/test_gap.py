@@ -27,8 +27,8 @@ def assert_certified(result, gap, sampled_least, sign=1):
     assert sign * result.bound <= sampled_least and result.proof().check()
 
 
-# Some later ones need a maximum to be split, or the cut of a box that was not shrunk.
-@pytest.mark.parametrize("seed", [*range(24), 29, 73, 189, 1309, 1344, 1588])
+# Some later ones need a split maximum, the cut of a box that was not shrunk, or a direction that goes back to zero.
+@pytest.mark.parametrize("seed", [*range(24), 29, 73, 189, 217, 693, 1049, 1309, 1344, 1588, 2788])
 def test_bounds_agree_with_a_mixed_integer_programme(seed):
     assert faults_of_random_problem(seed) == []
 

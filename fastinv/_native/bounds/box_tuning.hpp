@@ -13,6 +13,8 @@ constexpr double boldness = 1.5, caution = 0.7;
 // No step is longer than this, which has halved after so many rounds.
 constexpr double longest_step = 0.5, step_decay = 8;
 constexpr double lean_rate = 1.5, multiplier_rate = 1.5, turning_rate = 2;
+// A multiplier's interval counts as at least this many times as wide as its miss.
+constexpr double misses_per_width = 8;
 // The newest values have at least this share in the means.
 constexpr double least_share = 0.5;
 // An input goes all the way to its best end if that is worth the deficit over this many times the number of inputs.

@@ -133,7 +133,10 @@ class Tuner {
         });
         typical *= 1 / double(max<size_t>(1, n_slots));
         each_slot([&](size_t slot, size_t source, size_t own) {
-            const V per_width = 1 / (features_.high[source] - features_.low[source]);
+            // Limits may leave an interval far narrower than the miss. Its multiplier would then take the whole step.
+            const V low = features_.low[source], high = features_.high[source];
+            const V miss = abs(miss_of(features_.means[source], V{}, low, high));
+            const V per_width = 1 / max(high - low, tuning::misses_per_width * miss);
             const V rate = fma(typical, per_width, abs(coefficients[own])) * per_width * tuning::multiplier_rate;
             rates_[slot] = rate < 1e30 ? rate : V{};
         });
@@ -151,11 +154,13 @@ class Tuner {
         });
         if (!turns) return promise;
         V stake{};
-        for (size_t o = 0; o < m_; ++o) stake += times(abs(direction[o]), enclosure_.radius(o));
+        for (size_t o = 0; o < m_; ++o) {
+            turns_[o] = miss_of(enclosure_.mean(o), direction[o], question_.wanted_low[o], question_.wanted_high[o]);
+            stake += times(abs(direction[o]), max(enclosure_.radius(o), abs(turns_[o])));
+        }
         stake = max(stake, deficit) * tuning::turning_rate;
         for (size_t o = 0; o < m_; ++o) {
-            const V miss = miss_of(enclosure_.mean(o), direction[o], question_.wanted_low[o], question_.wanted_high[o]);
-            const V radius = max(enclosure_.radius(o), abs(miss));
+            const V miss = turns_[o], radius = max(enclosure_.radius(o), abs(miss));
             promise = fma(turns_[o] = finite_or_zero(stake * miss / (radius * radius)), miss, promise);
         }
         return promise;
@@ -178,8 +183,12 @@ class Tuner {
             hints[k] = moves ? (moved * hints[k] >= 0 ? moved : V{}) : hints[k];
         }
         enclosure_.lean();
-        for (size_t o = 0; turns && o < m_; ++o)
-            direction[o] = moves ? question_.admissible(fma(size, turns_[o], direction[o]), o) : direction[o];
+        for (size_t o = 0; turns && o < m_; ++o) {
+            const V turned = fma(size, turns_[o], direction[o]);
+            // Past zero it would stand for the range's other end, which the step knew nothing of.
+            const Lanes crosses = (turned * direction[o] < 0) & (question_.wanted_low[o] < question_.wanted_high[o]);
+            direction[o] = moves ? (crosses ? V{} : question_.admissible(turned, o)) : direction[o];
+        }
         for (size_t i = 0; price_.is_whitened() && i < n_; ++i)
             point[i] = moves ? fma(size, features_.means[i] - point[i], point[i]) : point[i];
     }
