@@ -16,11 +16,15 @@ if find_spec("fastinv._kernels") is None:
 from ._kernels import INSTRUCTION_PATH, instruction_paths
 from ._support._threads import usable_cpus
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def show_config() -> None:
-    """Prints the versions, the instruction path in use and the default number of threads."""
+    """Prints the versions, the instruction path in use and the default number of threads.
+
+    >>> fi.show_config()
+    fastinv ...
+    """
     print(f"fastinv {__version__} on {platform.machine()}")
     print(f"instruction path: {INSTRUCTION_PATH}")
     print(f"FASTINV_ISA can choose: {', '.join(instruction_paths())}")
@@ -29,5 +33,10 @@ def show_config() -> None:
 
 
 def get_include() -> str:
-    """The folder that holds fastinv.h."""
+    """The folder that holds fastinv.h.
+
+    >>> import os
+    >>> "fastinv.h" in os.listdir(fi.get_include())
+    True
+    """
     return str(Path(__file__).with_name("include"))

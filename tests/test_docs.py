@@ -1,11 +1,14 @@
-"""Runs each page's Python examples, in order, as one program."""
+"""Runs each page's Python examples, in order, as one program; and those in the docstrings."""
 
+import doctest
+import inspect
 import re
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gpu_stand_in import host_cupy
 
@@ -32,8 +35,28 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def public_functions():
+    for name in fi.__all__:
+        if inspect.isfunction(value := getattr(fi, name)) or value is fi.Inverter:
+            yield value
+        if inspect.isclass(value) and not issubclass(value, int):
+            methods = inspect.getmembers(value, inspect.isroutine)
+            yield from (method for name, method in methods if not name.startswith("_"))
+
+
+@pytest.mark.parametrize("function", list(public_functions()), ids=lambda function: function.__qualname__)
+def test_each_docstring_has_an_example_that_holds(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    test = doctest.DocTestParser().get_doctest(function.__doc__, {"fi": fi, "np": np}, function.__name__, None, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert attempted and not failed
 
 
 @pytest.mark.slow

@@ -178,6 +178,10 @@ def contraction_bound(net: Network, *, centre: ArrayLike | None = None) -> Contr
     """Proves `|net(beta * s)| < beta` for every direction s and every beta above `.beta`, for any chain's weights.
 
     `centre` is as for `contraction_sweep`.
+
+    >>> net = fi.Network.from_arrays([[[2]]], activations="tanh")
+    >>> round(fi.contraction_bound(net).beta)
+    1
     """
     require_network(net)
     require_numbers(net, "contraction_bound")

@@ -243,7 +243,12 @@ def _about_graph(net: Network, x: Floats, y: Floats, result: Result) -> dict[str
 def diagnose(
     net: Network, targets: ArrayLike | None = None, *, bounds: Bounds | None = None, seed: int = 0
 ) -> Diagnosis:
-    """Tells how far the network's inverse can be trusted: for `targets`, or for a sample of its own outputs."""
+    """Tells how far the network's inverse can be trusted: for `targets`, or for a sample of its own outputs.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> fi.diagnose(net).is_exact
+    True
+    """
     require_network(net)
     require_numbers(net, "diagnose")
     default = Inverter(net, bounds=bounds, seed=seed)

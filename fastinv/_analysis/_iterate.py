@@ -102,7 +102,12 @@ def _spectral_norms(net: Network, x: Floats) -> Floats:
 def iterate(
     net: Network, x: ArrayLike, steps: int = 50, *, centre: ArrayLike | None = None, tol: float = 1e-6
 ) -> Orbits:
-    """Feeds the network its own outputs, in float64, from each row of `x`. `tol` is in standardised inputs."""
+    """Feeds the network its own outputs, in float64, from each row of `x`. `tol` is in standardised inputs.
+
+    >>> net = fi.Network.from_arrays([[[2]]], activations="tanh")
+    >>> fi.iterate(net, [[3.0]]).radius[:, -1].round(3)
+    array([0.958])
+    """
     require_network(net)
     require_numbers(net, "iterate")
     if net.n_inputs != net.n_outputs:

@@ -209,6 +209,10 @@ def contraction_sweep(
         centre: Rays start here. Outputs are measured from it too or, if they lie in another space, from its output.
         summary: Keeps only what is said per beta, so that memory does not grow with the directions.
         device: As for `invert`.
+
+    >>> net = fi.Network.from_arrays([[[2]]], activations="tanh")
+    >>> fi.contraction_sweep(net, [[1.0]], [0.5, 2.0]).ratios.round(2)
+    array([[1.52, 0.5 ]])
     """
     require_network(net)
     require_numbers(net, "contraction_sweep")

@@ -47,6 +47,10 @@ def follow(
         path: A label for each row, if there are several paths. They advance together, which is much faster.
 
     The other arguments are those of `invert`.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> fi.follow(net, [[5.0], [10.0]], x0=[0, 0]).x.round(3).tolist()
+    [[1.0, 2.0], [2.0, 4.0]]
     """
     watch = Watch.allowing(checked_time_limit(time_limit))
     inverter, bounds = for_one_call(net, bounds, options, row_counter(net, setpoints, x0=x0, near=near, fixed=fixed))

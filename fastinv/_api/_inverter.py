@@ -48,8 +48,8 @@ class Inverter:
             Loose bounds do not widen it, except for targets that are far out.
         max_iter: The most steps from one start.
         restarts: The most starts after the first. By default, chosen by how hard the network proves to be.
-        proof_budget: The most work on one row's proof. Up to 32 it counts boxes; from 1000 on, a unit is about a
-            millisecond of one core, or with a gap a tenth of a second. It is counted, not timed.
+        proof_budget: The most work on one row's proof. Up to 32 it counts boxes; from 1000 on, a unit is a few
+            milliseconds of one core, or with a gap a hundred times that. It is counted, not timed.
         ridge: Damps the closed form's pseudo-inverses.
         verify: False leaves the closed form's answers unchecked.
         threads: The most threads to use. By default, every CPU that the process may use.
@@ -73,6 +73,11 @@ class Inverter:
             their nearest other row.
         time_limit: Seconds for each call. Rows that it cuts short hold their best point, with `Stop.TIME_LIMIT`.
         device: "cuda" or "cuda:1" runs on an NVIDIA GPU, and leaves arrays that are there in place. See docs/gpu.md.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> cheapest = fi.Inverter(net, bounds=(0, 1), cost=[1, 1])
+    >>> cheapest([[1.0], [2.5]]).x.round(3).tolist()
+    [[0.0, 0.5], [0.5, 1.0]]
     """
 
     __module__ = "fastinv"  # as pickles name it
@@ -207,6 +212,9 @@ class Inverter:
         """Writes the whole plan, for the C interface to run on arrays of `dtype`. See docs/embedding.md.
 
         With `fit`, the plan can fit too. It holds any of the arguments `noise`, `validation`, `skip_nan` and `robust`.
+
+        >>> net = fi.Network.from_arrays([[[1]]], activations="tanh")
+        >>> fi.Inverter(net).export("model.plan", np.float32)
         """
         stored = exported(self._engine, dtype, fit)
         with atomic_write(path) as file:
@@ -279,6 +287,11 @@ def invert(
     """Finds, for each target, an input for which `net` gives it, or says why there is none.
 
     The arguments are those of `Inverter` and of its call.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> result = fi.invert(net, [[1.0], [9.0]], bounds=(0, 1))
+    >>> [fi.Status(status).name for status in result.status]
+    ['SOLVED', 'UNREACHABLE']
     """
     watch = Watch.allowing(checked_time_limit(time_limit))
     counter = row_counter(net, targets, x0=x0, near=near, fixed=fixed)

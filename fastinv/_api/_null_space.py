@@ -53,6 +53,10 @@ def null_space(net: Network, *, at: ArrayLike | None = None, outputs: Any = None
         at: One point. The columns are then its local directions of freedom, which change no output to first order.
         outputs: With `at`, the names or positions of the outputs that matter.
         fixed: With `at`, the inputs that may not move. Categories never do.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> np.abs(fi.null_space(net)).round(2).tolist()
+    [[0.89], [0.45]]
     """
     require_network(net)
     if at is None:

@@ -137,7 +137,12 @@ class Result:
 
     def proof(self, row: int = 0) -> Proof:
         """That a row is `UNREACHABLE`, or else that no answer beats its `bound`. It repeats the row's search, so the
-        call's targets and bounds must not have changed since."""
+        call's targets and bounds must not have changed since.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net, [[1.0], [9.0]], bounds=(0, 1)).proof(1).check()
+        True
+        """
         answers = self._outcome.answers
         status, bound = Status(answers.status[row]), np.nan if answers.bound is None else float(answers.bound[row])
         if status is not Status.UNREACHABLE and not np.isfinite(bound):
@@ -146,7 +151,13 @@ class Result:
         return prove(self._outcome.planner, problem, None if status is Status.UNREACHABLE else bound)
 
     def changes(self, row: int = 0) -> Table:
-        """The inputs of one row that differ from `near`, with the largest change in deviations first."""
+        """The inputs of one row that differ from `near`, with the largest change in deviations first.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> print(fi.invert(net, [[5.0]], near=[1, 1], max_changes=1).changes(0))
+        input  from  to  change  deviations
+        x1        1   2       1           1
+        """
         near, network = self._outcome.problem[self._outcome.origins[[row]]].near, self._outcome.planner.asked
         if near is None:
             raise ValueError("changes are measured from a point; pass it as near")
@@ -174,13 +185,17 @@ class Result:
         """A table of x, status and residual. If the targets were a frame, it is of that kind and begins with them.
 
         It keeps the pandas index of the targets, or else of `near` or another argument given by row.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net, [[1.0], [2.0]]).to_frame().to_csv("answers.csv")
         """
         return beside(self._outcome.given, self._outcome.problem.index, self._outcome.origins, result_columns(self))
 
     def plot(self) -> Any:
         """A matplotlib figure: the changes from `near`; else the spread of several answers; else wanted and reached.
 
-        >>> result[0].plot().savefig("changes.png")
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net, [5.0], near=[0, 0]).plot().savefig("changes.png")
         """
         return figure_of(self._outcome)
 

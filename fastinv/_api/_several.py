@@ -56,7 +56,9 @@ def several(
 
     With `max_changes`, the answers differ in which inputs they change, and `apart` applies only above its default.
 
-    >>> several(net, probability("good", at_least=0.6), 4, near=people, metric="l1", max_changes=2).to_frame()
+    >>> absolute = fi.Network.from_arrays([[[1], [-1]], [[1, 1]]], activations=["relu", "identity"])
+    >>> np.sort(fi.several(absolute, [0.5], 2, bounds=(-1, 1)).x.ravel()).round(3)
+    array([-0.5,  0.5])
     """
     watch = Watch.allowing(checked_time_limit(time_limit))
     inverter, bounds = for_one_call(net, bounds, options, row_counter(net, targets, x0=x0, near=near, fixed=fixed))

@@ -71,6 +71,10 @@ class Network:
 
         `activations` is a list, or one for every layer, the last included. Each is a name, or a name with its
         parameters, such as `("leaky_relu", 0.3)`.
+
+        >>> net = fi.Network.from_arrays([[[1], [-1]], [[1, 1]]], activations=["relu", "identity"])
+        >>> net([-3.0])
+        array([3.])
         """
         layers = checked_layers(weights, biases, activations)
         body = layers if all(layer.activation.fits_chain for layer in layers) else chain_graph(layers)
@@ -101,6 +105,10 @@ class Network:
 
         Data that is already attached is converted to the new units. Formulas keep those that they were written in.
         Categorical inputs have no units, and are left as they are.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> net.with_scaling(input_scale=10, output_offset=100)([10.0, 10.0])
+        array([103.])
         """
         inputs, outputs = (
             Scaling.checked(in_order(offset, names, width), in_order(scale, names, width), width, side)
@@ -117,7 +125,12 @@ class Network:
         return _scaled(replace(self, _units=units, data=data, _input_schema=schema), inputs, outputs)
 
     def with_names(self, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Network":
-        """The same network with named columns."""
+        """The same network with named columns.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net.with_names(inputs=["heat", "flow"]), [3], fixed={"heat": 1}).x.round(3)
+        array([1., 1.])
+        """
         return replace(
             self,
             input_names=checked_names(inputs, self.n_inputs, "inputs") or self.input_names,
@@ -128,6 +141,10 @@ class Network:
         """The same network with a sample of its training inputs, in the units that it takes.
 
         Inputs that have no names take those of a frame's columns.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net.with_data([[0, 0], [1, 1]]), maximize=0).x
+        array([1., 1.])
         """
         unknown: Unknown = {}
         rows, _ = input_rows(self, data, "data", unknown)
@@ -153,6 +170,10 @@ class Network:
         `net.with_categories({"job": {"fixed": 3, "freelance": 4, "none": None}})`. None is for a level that is all
         zeros. A list of inputs takes their names for labels. For an input that is a category already, such as an
         embedding's, a list gives its levels new labels.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> net.with_categories({"job": {"fixed": 0, "freelance": 1}}).n_inputs
+        1
         """
         schema, groups = relabelled(self._input_schema, categories, self.input_names, self.n_inputs)
         if not groups:
@@ -176,6 +197,10 @@ class Network:
         A formula reads inputs, outputs and earlier formulas, in your units, by name or as x0, y0 and so on. Odd names
         go in backticks. It has `+ - * / **`, the elementary functions, `abs`, `min` and `max`. A category's level
         is read as `` `job=fixed` ``, which is 1 or 0.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> net.with_formulas({"product": "x0 * x1"})([3.0, 4.0])
+        array([11., 12.])
         """
         if not isinstance(formulas, Mapping):
             raise TypeError(f"formulas must be a dict such as {{'ratio': 'a / b'}}, not {type(formulas).__name__}")
@@ -203,11 +228,19 @@ class Network:
         return self._compute(x, threads, jacobians=False)
 
     def jacobian(self, x: ArrayLike, *, threads: int | None = None) -> Array:
-        """d output / d input, of shape `(n, n_outputs, n_inputs)`, or without `n` for one vector."""
+        """d output / d input, of shape `(n, n_outputs, n_inputs)`, or without `n` for one vector.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> net.jacobian([0.0, 0.0])
+        array([[1., 2.]])
+        """
         return self._compute(x, threads, jacobians=True)
 
     def save(self, path: FilePath) -> None:
-        """Writes a file for `fastinv.load`. It holds the attached data too, and no code."""
+        """Writes a file for `fastinv.load`. It holds the attached data too, and no code.
+
+        >>> fi.Network.from_arrays([[[1]]]).save("model.npz")
+        """
         _storage.write_archive(path, *self.__getstate__())
 
     def __repr__(self) -> str:

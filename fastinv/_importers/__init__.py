@@ -122,6 +122,11 @@ def load(source: object, data: Any = None, *, example: Any = None, activations: 
         data: A sample of the training inputs, as for `Network.with_data`.
         example: What a PyTorch or JAX model is called with, for its shapes: a tensor, or a tuple or dict of arguments.
         activations: For weights without their model: one per layer, as a list or as a dict by layer name.
+
+    >>> net = fi.Network.from_arrays([[[1]]], activations="tanh")
+    >>> net.save("model.npz")
+    >>> fi.load("model.npz", data=[[-1.0], [1.0]]).n_inputs
+    1
     """
     if isinstance(source, list | tuple) and not _packages(source) - {"builtins"}:
         return _from_list(source, data, example=example, activations=activations)

@@ -29,17 +29,32 @@ class Probability:
 
 
 def at_least(values: ArrayLike) -> Range:
-    """Outputs no smaller than `values`, which are shaped like targets or are one number. -inf leaves one free."""
+    """Outputs no smaller than `values`, which are shaped like targets or are one number. -inf leaves one free.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> fi.invert(net, fi.at_least(5), near=[0, 0]).x.round(3)
+    array([1., 2.])
+    """
     return Range(values, None)
 
 
 def at_most(values: ArrayLike) -> Range:
-    """Outputs no larger than `values`, which are shaped like targets or are one number. inf leaves one free."""
+    """Outputs no larger than `values`, which are shaped like targets or are one number. inf leaves one free.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> fi.invert(net, fi.at_most(-5), near=[0, 0]).x.round(3)
+    array([-1., -2.])
+    """
     return Range(None, values)
 
 
 def between(lower: ArrayLike, upper: ArrayLike) -> Range:
-    """Outputs within these ends. Where the two are equal, the output is met within tol."""
+    """Outputs within these ends. Where the two are equal, the output is met within tol.
+
+    >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+    >>> fi.invert(net, fi.between(5, 6), near=[0, 0]).y.round(3)
+    array([5.])
+    """
     return Range(lower, upper)
 
 
@@ -50,6 +65,10 @@ def probability(
 
     `logits` says that the network ends in logits or in a log-softmax. A lone logit is that of class 1. The call's
     `tol`, `residual` and any class to maximise are then probabilities, and `y` still holds the network's outputs.
+
+    >>> net = fi.Network.from_arrays([[[1]]], activations="sigmoid")
+    >>> fi.invert(net, fi.probability(1, at_least=0.9), near=[0]).x.round(2)
+    array([2.2])
     """
     if at_least is None and at_most is None:
         raise TypeError("give the probability that is wanted: at_least=, at_most= or both")

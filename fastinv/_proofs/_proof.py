@@ -51,7 +51,12 @@ class Proof:
         return np.sort(input_scaling(self.network).outer(self._tree.pieces), axis=1)
 
     def check(self) -> bool:
-        """Derives every bound again in NumPy, and tells whether the proof holds."""
+        """Derives every bound again in NumPy, and tells whether the proof holds.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net, maximize=0, bounds=(0, 1), gap=0.01).proof().check()
+        True
+        """
         with np.errstate(all="ignore"):
             inputs, (matrix, least, most) = input_scaling(self.network), astuple(self._constraints)
             graph = with_sums(graph_of(self.network), matrix * inputs.scale)

@@ -144,6 +144,11 @@ def fit(
         restarts: The most starts after the first, 16 by default. Only poor fits get them.
 
     The other arguments are those of `invert`.
+
+    >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+    >>> fit = fi.fit(net, [0.9, 1.1], noise=0.1)
+    >>> fit.x.round(3), fit.x_std.round(3)
+    (array([1.]), array([0.071]))
     """
     watch = Watch.allowing(checked_time_limit(time_limit))
     require_network(net)

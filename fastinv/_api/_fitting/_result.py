@@ -128,7 +128,12 @@ class Fit:
         return settled_on_gpu(self._handover, len(self)).reshape(np.shape(self.chi2))[()]
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """Lower and upper ends for x, from Student's t where the noise was estimated. They ignore the bounds."""
+        """Lower and upper ends for x, from Student's t where the noise was estimated. They ignore the bounds.
+
+        >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+        >>> np.round(fi.fit(net, [0.9, 1.1], noise=0.1).interval(0.95), 2).tolist()
+        [[0.86], [1.14]]
+        """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, but is {level}")
         share = (1 + level) / 2
@@ -136,7 +141,11 @@ class Fit:
         return self.x - factor * self.x_std, self.x + factor * self.x_std
 
     def to_frame(self) -> Any:
-        """A table of x, its errors and the verdicts. If the measurements were a frame, it begins with them."""
+        """A table of x, its errors and the verdicts. If the measurements were a frame, it begins with them.
+
+        >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+        >>> fi.fit(net, [[0.9, 1.1]], noise=0.1).to_frame().to_csv("fits.csv")
+        """
         return beside(self._given, self._index, np.arange(len(self)), fit_columns(self))
 
     def __len__(self) -> int:

@@ -138,10 +138,9 @@ def refine(
 
     The other arguments are those of `invert`.
 
-    Example:
-        >>> net = fi.Network.from_arrays([[[1.0]]], activations="identity")
-        >>> fi.refine(net, np.sinh, [0.5], tol=1e-4).x.round(3)
-        array([0.481])
+    >>> net = fi.Network.from_arrays([[[1.0]]], activations="identity")
+    >>> fi.refine(net, np.sinh, [0.5], tol=1e-4).x.round(3)
+    array([0.481])
     """
     watch, calls = Watch.allowing(checked_time_limit(time_limit)), whole_number(calls, "calls", 1, 10**4)
     _require_no_claim_on_the_network(options)
