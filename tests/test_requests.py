@@ -254,3 +254,9 @@ def test_fuzzed_plans_are_refused_or_run_safely(tmp_path):
                     assert error in (0, BAD_ARGUMENT, NOT_PLANNED) and arrays["status"].max() <= 5
                 library.fastinv_plan_free(handle)
     assert outcomes == {0, DAMAGED}
+
+
+@pytest.mark.parametrize(("sizes", "megabytes"), [((1, 3, 1), 2), ((6, 8, 1), 6), ((4, 64, 64, 2), 25)])
+def test_a_small_network_needs_a_small_workspace(sizes, megabytes):
+    inverter = fi.Inverter(Model.random(sizes, "tanh", "identity").net, bounds=(-1, 1))
+    assert Plan(inverter).workspace().nbytes < megabytes * 1e6

@@ -122,7 +122,7 @@ constexpr double margin_share = 0x1p-20;
 constexpr size_t quick_boxes = some_proof_boxes;
 // The memory for boxes that wait, which grows with the budget; and how many have room whatever their size.
 constexpr size_t least_frontier_bytes = 4 << 20, most_frontier_bytes = 256 << 20, fewest_boxes = 32;
-constexpr size_t frontier_bytes_per_box = 64;
+constexpr size_t frontier_bytes_per_box = 64, frontier_boxes_per_feature = 100;
 // The room that is kept for going depth first, and the depth at which a box is given up.
 constexpr size_t diving_room = 8192, most_depth = 500;
 // Boxes to split in a round, which grow with those spent.

@@ -43,8 +43,11 @@ class BranchAndBound {
   private:
     // A bound gains only while the lowest floors go first. A proof needs that order only to forecast its end.
     size_t frontier_bytes() const {
-        const size_t wanted = quest_.price ? SIZE_MAX : quest_.budget * tuning::frontier_bytes_per_box;
-        return clamp(wanted, tuning::least_frontier_bytes, tuning::most_frontier_bytes);
+        if (quest_.price) return tuning::most_frontier_bytes;
+        const size_t wanted = max(quest_.budget * tuning::frontier_bytes_per_box, tuning::least_frontier_bytes);
+        // A small network's budget is vast in boxes, and a C program has to provide this memory.
+        const size_t enough = tuning::frontier_boxes_per_feature * plan_.graph.layout().n_features * arrays_.bytes();
+        return min(min(wanted, enough), tuning::most_frontier_bytes);
     }
 
     // A little is kept back from the gap, so that rounding never makes it seem open.
