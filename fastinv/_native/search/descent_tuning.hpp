@@ -106,6 +106,8 @@ constexpr float kink_cosine = 0.95f;
 constexpr int projection_rounds = 3;
 // Shares of the cost's scale: that a scout's step must gain, within which scouts agree, and that a lead must promise.
 constexpr float least_scout_gain = 3e-5f, same_scouted_cost = 3e-3f, least_lead_gain = 1e-4f;
+// If over this share of a row's finalists never landed, its scouts are not trusted, as among cliffs and plateaus.
+constexpr double most_lost = 0.25;
 constexpr float same_lead = 0.05f;
 // A lead may gain this many times as much in its descent as another of its row has.
 constexpr double hope_of_lead = 2;

@@ -132,23 +132,29 @@ class Descent final : public fastinv_stage {
         }
 
         // Descends from each row's best lead, and from those that might yet beat it. Its own solution is the last
-        // resort.
+        // resort. Where the scouts are not trusted, it descends from all of these.
         void explore(size_t n_rows) {
             for (size_t place = 0; place < n_rows; ++place) findings_[place].row = jobs_[place].row;
             scouting_->explore(rows_, findings_, n_rows);
+            n_jobs_ = 0;
+            for (size_t place = 0; place < n_rows; ++place) {
+                const Findings &found = findings_[place];
+                held_[place] = {found.first_cost, 0, !found.is_trusted()};
+                rows_.batch.trace[found.row].steps += found.steps;
+                if (!found.is_trusted()) jobs_[n_jobs_++] = {found.row, nullptr, place};
+            }
+            run_jobs();
             for (size_t rank = 0; rank <= Findings::most_leads && !rows_.interrupted(); ++rank) {
                 n_jobs_ = 0;
                 for (size_t place = 0; place < n_rows; ++place) {
                     const Findings &found = findings_[place];
-                    Held &held = held_[place];
-                    if (rank == 0)
-                        held = {found.first_cost, 0, false}, rows_.batch.trace[found.row].steps += found.steps;
+                    const Held &held = held_[place];
                     const Lead *const lead = rank < found.n_leads ? &found.leads[rank] : nullptr;
                     const bool may_win = lead && lead->cost - tuning::hope_of_lead * held.gain <
                                                      held.cost - tuning::least_lead_gain * found.scale;
                     const bool is_unfinished =
                         !held.has_descended || rows_.batch.trace[found.row].stop == FASTINV_MAX_ITER;
-                    if (may_win || (rank == Findings::most_leads && is_unfinished))
+                    if (may_win || (lead && !found.is_trusted()) || (rank == Findings::most_leads && is_unfinished))
                         jobs_[n_jobs_++] = {found.row, lead, place};
                 }
                 run_jobs();

@@ -77,6 +77,7 @@ Scouting::Scouting(const ScoutingPlan &plan, size_t n_rows, Arena &arena)
       rows_(arena.take<float>(capacity * row_width_ + width)),
       lead_points_(arena.take<float>(capacity * Findings::most_leads * n_)),
       jobs_(arena.take<Job>(n_scouts_)),
+      keys_(arena.take<Mask<float>>(2 * ceil_div(n_scouts_, width))),
       ranking_(arena.take<uint32_t>(n_scouts_)),
       open_(arena.take<uint32_t>(capacity)) {}
 
@@ -252,23 +253,38 @@ void Scouting::race(const Rows &rows, const Wave &wave, const uint32_t *places, 
         const uint32_t place = places[scout / each];
         place_scout(record(scout, place), findings_[place], scout % each), ranking_[scout] = uint32_t(scout);
     }
-    const auto promise = [&](uint32_t scout) { return record(scout, 0).progress.promise; };
     for (size_t round = 0; round < Wave::n_rounds && !rows.interrupted(); ++round) {
         size_t n_jobs = 0;
         for (size_t k = 0; k < count; ++k) {
             uint32_t *const own = ranking_ + k * each;
-            for (size_t rank = 0; rank < wave.scouts[round]; ++rank) {
-                size_t leader = rank;
-                for (size_t other = rank + 1; round && other < wave.scouts[round - 1]; ++other)
-                    leader = promise(own[other]) < promise(own[leader]) ? other : leader;
-                exchange(own[rank], own[leader]);
-                if (!record(own[rank], 0).progress.has_ended) jobs_[n_jobs++] = {own[rank], places[k]};
-            }
+            if (round) rank(own, wave.scouts[round - 1]);
+            for (const uint32_t *scout = own; scout < own + wave.scouts[round]; ++scout)
+                if (!record(*scout, 0).progress.has_ended) jobs_[n_jobs++] = {*scout, places[k]};
         }
         sweeps_ = 0, sweeps_to_return_ = wave.steps[round];
         most_sweeps_ = wave.steps[round] + (round + 1 == Wave::n_rounds ? tuning::scout_steps_for_way_back : 0);
         if (most_sweeps_) loop_.run(n_jobs, *this);
     }
+}
+
+// Sorts scouts by their promise. Each one's rank is counted, with no branch.
+void Scouting::rank(uint32_t *scouts, size_t count) const {
+    const size_t n_vectors = ceil_div(count, width);
+    uint32_t *const ranked = reinterpret_cast<uint32_t *>(keys_ + n_vectors);
+    // A key orders as the promise does, but for its last bits. Those hold its place, so no two are equal.
+    for (size_t v = 0; v < n_vectors; ++v) {
+        const V promises = fill_lanes<float>(
+            min(width, count - v * width), [&](size_t k) { return record(scouts[v * width + k], 0).progress.promise; });
+        const Mask<float> raw = (Mask<float>)promises, ordered = raw < 0 ? raw ^ INT32_MAX : raw;
+        const Mask<float> places = __builtin_convertvector(lane_numbers<float>(), Mask<float>) + int(v * width);
+        keys_[v] = places < int(count) ? (ordered & -int(tuning::pool_scouts)) | places : INT32_MAX;
+    }
+    for (size_t v = 0; v < n_vectors; ++v) {
+        Mask<float> ranks{};
+        for (size_t k = 0; k < count; ++k) ranks -= keys_[v] > reinterpret_cast<const int32_t *>(keys_)[k];
+        for (size_t k = 0; k < min(width, count - v * width); ++k) ranked[ranks[k]] = scouts[v * width + k];
+    }
+    copy(ranked, count, scouts);
 }
 
 // Takes in what the wave has found.
@@ -288,6 +304,8 @@ bool Scouting::is_settled(const Wave &wave, size_t place, const uint32_t *rankin
     const float same = tuning::same_scouted_cost * (plan_.cost.kind == FASTINV_COST_DISTANCE ? 2 * best : found.scale);
     size_t n_agreed = 0;
     for (size_t k = 0; k < wave.scouts[0]; ++k) n_agreed += record(ranking[k], place).progress.best_cost <= best + same;
+    for (size_t k = 0; k < wave.scouts[Wave::n_rounds - 1]; ++k, ++found.n_finalists)
+        found.n_lost += !(record(ranking[k], place).progress.best_cost < float(infinity));
     found.idle_waves = best < before - same ? 0 : found.idle_waves + 1;
     return n_agreed >= wave.quorum || found.idle_waves >= wave.patience || best <= plan_.cost.floor;
 }

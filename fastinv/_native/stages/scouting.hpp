@@ -32,11 +32,13 @@ struct Lead {
 struct Findings {
     static constexpr size_t most_leads = 4;
 
+    bool is_trusted() const { return n_lost <= tuning::most_lost * n_finalists; }
+
     size_t row, n_leads;
     Lead leads[most_leads];  // cheapest first, and apart from each other
     float first_cost;        // of the solution that the row came with
     float scale;             // of differences in cost
-    uint32_t steps, n_drawn, idle_waves;
+    uint32_t steps, n_drawn, n_finalists, n_lost, idle_waves;
 };
 
 class Scouting {
@@ -71,6 +73,7 @@ class Scouting {
     void draw_in_box(const Record &scout, const float *best, bool is_corner, size_t draw) const;
     void draw_crossover(const Record &scout, const float *best, size_t draw) const;
     void draw_on_edge(const Record &scout, const float *best, size_t draw) const;
+    void rank(uint32_t *scouts, size_t count) const;
     bool is_settled(const tuning::Wave &wave, size_t place, const uint32_t *ranking) const;
     void offer(const Record &scout, Findings &found) const;
 
@@ -80,6 +83,7 @@ class Scouting {
     Scout scout_;
     float *const scouts_, *const rows_, *const lead_points_;
     Job *const jobs_;
+    Mask<float> *const keys_;
     uint32_t *const ranking_, *const open_;
     Findings *findings_ = nullptr;
     size_t wave_ = 0, sweeps_ = 0, most_sweeps_ = 0, sweeps_to_return_ = 0;
