@@ -21,8 +21,8 @@ _DEVIATIONS = 4.0
 # By the number of keys: the polynomials' degree, and the cells in a deviation. Kinks favour small, plain cells.
 # A cell costs about 15 forward passes to draw, so a costly network gets fewer.
 _SMOOTH = {1: (5, 16), 2: (4, 8), 3: (3, 2.5)}
-_SMOOTH_AND_COSTLY = {1: (5, 8), 2: (5, 5)}
-_KINKED = {1: (2, 256), 2: (2, 16)}
+_SMOOTH_AND_COSTLY = {1: (5, 8), 2: (5, 6)}
+_KINKED = {1: (2, 256), 2: (2, 24)}
 _KINKED_AND_COSTLY = {1: (2, 64), 2: (2, 8)}
 _COSTLY = 1e5
 _WITH_KINKS = ("relu", "leaky_relu", "selu", "clip", "abs", "hard_swish")

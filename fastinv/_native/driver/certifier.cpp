@@ -41,6 +41,11 @@ bool Certifier::needs_work(const Answers &answers, size_t slot) const {
 
 void Certifier::certify(const Problem &problem, const Answers &answers, size_t spacing) {
     if (!is_used_) return;
+    // Most batches are all solved, which needs no more than a glance.
+    static_assert(FASTINV_SOLVED == 0);
+    uint8_t has_work = settings_.has_gap() || call_.job.errand;
+    for (size_t slot = 0; slot < problem.n_rows * spacing; ++slot) has_work |= answers.status[slot];
+    if (!has_work) return;
     size_t n_left = 0;
     for (size_t slot = 0; slot < problem.n_rows * spacing; slot += spacing) {
         uint8_t &status = answers.status[slot];
