@@ -40,19 +40,36 @@ def numpy_formula(backward: Layers, y: Any) -> Any:
     return h
 
 
+def numpy_misses(forward: Layers, h: Any, y: Any) -> Any:
+    for matrix, shift in forward:
+        h = h @ matrix
+        h += shift
+        np.tanh(h, out=h)
+    h -= y
+    return np.abs(h, out=h).max(axis=1)
+
+
 def with_numpy(layers: Layers, y: Any, checked: bool) -> Callable[[], Any]:
     backward, forward = prepared(layers, y.dtype)
 
     def run() -> Any:
-        h = x = numpy_formula(backward, y)
-        if not checked:
-            return x
-        for matrix, shift in forward:
-            h = h @ matrix
-            h += shift
-            np.tanh(h, out=h)
-        h -= y
-        return x, np.abs(h, out=h).max(axis=1)
+        x = numpy_formula(backward, y)
+        return (x, numpy_misses(forward, x, y)) if checked else x
+
+    return run
+
+
+def with_float64_check(layers: Layers, y: Any) -> Callable[[], Any]:
+    """In tiles, so that the float64 copy of x stays in cache."""
+    (backward, _), (_, forward) = prepared(layers, y.dtype), prepared(layers, np.float64)
+
+    def run() -> Any:
+        x, misses = np.empty((len(y), layers[0][0].shape[1]), y.dtype), np.empty(len(y))
+        for start in range(0, len(y), 1024):
+            rows = slice(start, start + 1024)
+            x[rows] = numpy_formula(backward, y[rows])
+            misses[rows] = numpy_misses(forward, x[rows].astype(np.float64), y[rows])
+        return x, misses
 
     return run
 

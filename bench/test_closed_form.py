@@ -74,16 +74,21 @@ def test_checked(benchmark, report, quick, sizes, dtype):
     inverter = fi.Inverter(net, method="closed_form")
     assert inverter(y).success.all()
     others = {name: make(layers, y, checked=True) for name, make in LIBRARIES.items()}
-    best = race(benchmark, {"fastinv": lambda: inverter(y), **others}, rounds=1 if quick else 3)
+    others["NumPy, float64 check"] = peers.with_float64_check(layers, y)
+    best = race(benchmark, {"fastinv": lambda: inverter(y), **others}, rounds=1 if quick else 5)
     rates = {name: rate(len(y), seconds) for name, seconds in best.items()}
-    ratio = min(best[name] for name in LIBRARIES) / best["fastinv"]
+    ratio = min(best[name] for name in others) / best["fastinv"]
     report(
         "Closed form, checked",
         {"network": label(sizes), "dtype": dtype, **rates, "ratio": against(ratio, 1)},
     )
     if dtype == "float32":
         ours = best["fastinv"] / len(y)
-        report("Closed forms", {"network": label(sizes)}, {"fastinv": ours, "the fastest library": ratio * ours})
+        row = {
+            "network": label(sizes),
+            "over a float64 check": f"{best['NumPy, float64 check'] / best['fastinv']:.1f}x",
+        }
+        report("Closed forms", row, {"fastinv": ours, "the fastest library": ratio * ours})
 
 
 @each_network

@@ -11,7 +11,7 @@ from reference import Model
 from test_storage import rewrite
 
 import fastinv as fi
-from fastinv._graph import _network
+from fastinv._graph import _network, _state
 from fastinv._graph._network import from_graph, graph_of, is_chain, layers_of, unsimplified
 from fastinv._graph._nodes import (
     Affine,
@@ -266,7 +266,7 @@ def test_any_damaged_field_is_refused_or_leaves_a_network_that_runs():
         for tree[key] in (-1, 7, 2**70, 0.5, "dense", None, [], {}, [[0]]):
             tried += 1
             try:
-                net = _network.restored(header, arrays)
+                net = _state.restored(header, arrays)
             except ValueError:
                 refused += 1
             else:

@@ -30,11 +30,9 @@ from ._nodes import Graph
 from ._one_hot import Group, data_with_groups, graph_with_groups, parse_groups, relabelled, scaling_with_groups
 from ._schema import Schema, Unknown, unknown_texts
 from ._simplify import folded, tidied
-from ._stored_graph import restored_graph, stored_graph
 from ._structure import blocks_of, multiplications, operation_of, output_count, widths_of
 
 MAX_DATA_VALUES = 2**28
-_SCALING_ARRAYS = ("input_offset", "input_scale", "output_offset", "output_scale")
 
 Body = tuple[Layer, ...] | Graph
 State = tuple[int, dict[str, Any], dict[str, Array]]  # a file's version, header and arrays
@@ -258,37 +256,13 @@ class Network:
         return f"<Network {'; '.join(parts)}>"
 
     def __getstate__(self) -> State:
-        """A chain is stored as version 1, which every release opens."""
-        scalings = (self._input.offset, self._input.scale, self._output.offset, self._output.scale)
-        arrays: dict[str, Array] = dict(zip(_SCALING_ARRAYS, scalings, strict=True))
-        header: dict[str, Any]
-        if isinstance(self._body, Graph):
-            wiring, pools = stored_graph(self._body)
-            header = {"graph": wiring, "formulas": self._formulas, "has_units": self._units is not None}
-            arrays |= pools | (
-                {"unit_offset": self._units.offset, "unit_scale": self._units.scale} if self._units else {}
-            )
-        else:
-            header = {"activations": [layer.activation.name for layer in self._body]}
-            for layer in self._body:
-                arrays[f"weights_{layer.index}"] = layer.weights
-                arrays[f"bias_{layer.index}"] = layer.bias
-                arrays[f"parameters_{layer.index}"] = np.array(layer.activation.parameters, np.float64)
-        if self.data is not None:
-            arrays["data"] = self.data
-        header |= {"input_names": self.input_names and tuple(self.input_names), "output_names": self.output_names}
-        header |= {"has_data": self.data is not None, "names_are_inferred": has_inferred_names(self)}
-        for k, member in enumerate(self._members):
-            _, own_header, own_arrays = member.__getstate__()
-            header.setdefault("members", []).append(own_header)
-            arrays |= {f"member_{k}.{name}": array for name, array in own_arrays.items()}
-        return (
-            1 if is_chain(self) and not self._input_schema.levels else 2,
-            header | self._input_schema.stored(),
-            arrays,
-        )
+        from ._state import state_of
+
+        return state_of(self)
 
     def __setstate__(self, state: State) -> None:
+        from ._state import restored
+
         _storage.require_version(state[0])
         self.__dict__.update(restored(*state[1:]).__dict__)
 
@@ -403,6 +377,10 @@ def input_units(net: Network) -> Scaling:
     return net._units or net._input
 
 
+def moved_units(net: Network) -> Scaling | None:
+    return net._units
+
+
 def input_scaling(net: Network) -> Scaling:
     return net._input
 
@@ -512,44 +490,3 @@ def pass_cost(net: Network, dtype: DType) -> float:
     else:
         units = sum(layer.weights.size + 25 * len(layer.bias) for layer in body)
     return (units + 25 * net.n_inputs) * dtype.itemsize / 4
-
-
-def _restored_chain(header: dict[str, Any], arrays: dict[str, Array]) -> Network:
-    names = header["activations"]
-    return Network.from_arrays(
-        [arrays[f"weights_{k}"] for k in range(len(names))],
-        [arrays[f"bias_{k}"] for k in range(len(names))],
-        [(name, *arrays[f"parameters_{k}"]) for k, name in enumerate(names)],
-    )
-
-
-def _restored_graph(header: dict[str, Any], arrays: dict[str, Array]) -> Network:
-    network, formulas = unsimplified(restored_graph(header["graph"], arrays)), tuple(map(str, header["formulas"]))
-    if len(formulas) >= network.n_outputs:
-        raise ValueError(f"it has {len(formulas)} formulas, but only {network.n_outputs} outputs")
-    return replace(network, _formulas=formulas)
-
-
-def _restored_members(headers: Sequence[dict[str, Any]], arrays: dict[str, Array]) -> list[Network]:
-    by_member: dict[str, dict[str, Array]] = {}
-    for name, array in arrays.items():
-        by_member.setdefault(name.partition(".")[0], {})[name.partition(".")[2]] = array
-    return [restored({**header, "members": ()}, by_member[f"member_{k}"]) for k, header in enumerate(headers)]
-
-
-def restored(header: dict[str, Any], arrays: dict[str, Array]) -> Network:
-    """From the parts of a file or a pickle."""
-    try:
-        network = (_restored_graph if "graph" in header else _restored_chain)(header, arrays)
-        network = network.with_scaling(**{name: arrays[name] for name in _SCALING_ARRAYS})
-        if header.get("has_units"):
-            units = Scaling.checked(arrays["unit_offset"], arrays["unit_scale"], network.n_inputs, "input")
-            network = replace(network, _units=units)
-        network = network.with_names(inputs=header["input_names"], outputs=header["output_names"])
-        if header.get("names_are_inferred"):
-            network = with_inferred_names(network, header["input_names"])
-        network = with_schema(network, Schema.restored(header, network.n_inputs))
-        network = with_members(network, _restored_members(header.get("members", ()), arrays))
-        return network.with_data(arrays["data"]) if header["has_data"] else network
-    except (LookupError, TypeError, OverflowError) as error:
-        raise ValueError(f"it lacks a part, or holds one of the wrong kind ({error})") from None

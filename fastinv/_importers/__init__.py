@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .._graph._ensembles import MAX_MEMBERS, ensemble_of
-from .._graph._network import Network, restored
+from .._graph._network import Network
+from .._graph._state import restored
 from .._graph._storage import MAX_BYTES, read_archive
 from .._support._optional import needed
 from ._saved_tensors import folder_of, read_torch_file
