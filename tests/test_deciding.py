@@ -36,6 +36,16 @@ def test_a_trained_network_just_past_its_extreme():
     assert_proved(fi.invert(net, [[5.77987 + 0.124], [5.77987 + 1.24]], bounds=(-1, 1)))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_formula_does_not_draw_all_splits_from_the_network(seed):
+    model = Model.random((6, 24, 24, 1), "relu", "identity", gain=2, seed=seed)
+    net = model.net.with_formulas({"ratio": "(x0 + 2) / (x1 + 1.2)", "price": "x1 + 0.5 * x2 + x3"})
+    wanted = {0: fi.at_least(np.dot(extremes(net, (-1, 1)), [0.1, 0.9])), "ratio": fi.at_most(1.5)}
+    best = fi.invert(net, wanted, minimize="price", bounds=(-1, 1), gap=0.05, proof_budget=300)
+    assert best.converged and best.proof().check()
+    assert_proved(fi.invert(net, wanted | {"price": fi.at_most([best.cost - 0.1])}, bounds=(-1, 1)))
+
+
 def test_a_value_between_the_steps():
     net = fi.Network.from_arrays([[[2.0, 4.0]]], None, "identity").with_scaling(input_offset=3, input_scale=[1, -1])
     result = fi.invert(net, [[5.0], [6.0]], bounds=(0, 9), step=1)

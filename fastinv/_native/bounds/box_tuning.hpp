@@ -25,6 +25,8 @@ constexpr double firmness = 30;
 constexpr double first_worth = 1.5, curve_worth = 0.1, indirect_worth = 1, step_worth = 1;
 // An input's worth grows with the square of the layers past the second.
 constexpr double input_worth = 0.12, depth_worth = 0.5;
+// Gaps that cost less than this share of a box's deficit do not guide its split.
+constexpr double trifling_slack = 0.01;
 // With so few inputs free, only they are split.
 constexpr double few_inputs = 3;
 // A split that gains less than this share of its score makes the next more likely to be of an input.
@@ -45,6 +47,8 @@ constexpr size_t samples_per_box = 4;
 constexpr double share_on_face = 0.12;
 // A proof is given up if its pace needs more doublings than are left, plus a share of this over the root of its boxes.
 constexpr double early_patience = 10;
+// If an output with a range has been idle, it goes on until only so many doublings are left.
+constexpr double doublings_after_idling = 4;
 
 // ---- fastinv/_proofs must make these choices alike. ----
 

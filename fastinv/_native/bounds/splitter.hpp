@@ -11,7 +11,9 @@ namespace fastinv::FASTINV_ISA::bounds {
 // The input most to blame for the planes' gaps, both by the last direction and by the weights that read it.
 class InputChoice {
   public:
-    InputChoice(const Enclosure &enclosure, const Question &box, V *shares) : slack(enclosure.blame(shares)) {
+    // Gaps that are a trifle beside the `deficit` get no blame, or one input would be halved for ever.
+    InputChoice(const Enclosure &enclosure, const Question &box, V *shares, V deficit = V{})
+        : slack(enclosure.blame(shares)) {
         const auto effect = [&](size_t i) {
             const V span = box.high[i] - box.low[i];
             return finite_or_zero(span * box.graph.influence[i]);
@@ -22,6 +24,8 @@ class InputChoice {
             const V left = (box.high[i] - box.low[i]) / (enclosure.features.high[i] - enclosure.features.low[i]);
             all_shares += shares[i] = effect(i) > 0 ? finite_or_zero(shares[i] * left) : V{}, all_effects += effect(i);
         }
+        is_trifling = slack < tuning::trifling_slack * deficit;
+        all_shares = is_trifling ? splat(infinity) : all_shares;
         for (size_t i = 0; i < box.n; ++i) {
             const V score = finite_or_zero(shares[i] / all_shares) + finite_or_zero(effect(i) / all_effects);
             input = score > best ? splat(double(i)) : input;
@@ -30,7 +34,8 @@ class InputChoice {
         part = finite_or_zero(best / total);
     }
 
-    V slack;          // how much of the bound is due to the gaps
+    V slack;  // how much of the bound is due to the gaps
+    Lanes is_trifling;
     V input{}, part;  // the part is zero if no input can be halved
 };
 
@@ -58,10 +63,10 @@ class Splitter {
           shares_(arena.take<V>(box.n)) {}
 
     // After tuning, and after the box has shrunk.
-    void choose(V input_favour) {
+    void choose(V input_favour, V deficit) {
         // Through many layers, a narrower input gains far more than its part.
         const double depth = max(0.0, double(box_.graph.depth()) - 2);
-        const InputChoice choice(enclosure_, box_, shares_);
+        const InputChoice choice(enclosure_, box_, shares_, finite_or_zero(deficit));
         for (size_t kind = 0; kind < Split::n_kinds; ++kind) places_[kind] = splat(-1.0), scores_[kind] = V{};
         places_[Split::of_input] = choice.part > 0 ? choice.input : splat(-1.0);
         scores_[Split::of_input] = min(times(choice.part, choice.slack), splat(1e200)) * input_favour *
@@ -72,7 +77,8 @@ class Splitter {
             n_free += is_free & (box_.graph.influence[i] > 0 ? ~Lanes{} : Lanes{}) ? splat(1.0) : V{};
             if (step(i) > 0) offer_step(i);
         }
-        const Lanes may_split_maps = (n_free > tuning::few_inputs) | (places_[Split::of_input] < 0);
+        const Lanes may_split_maps =
+            ((n_free > tuning::few_inputs) & ~choice.is_trifling) | (places_[Split::of_input] < 0);
         V later{};
         for (size_t k = box_.graph.n_maps(); any(may_split_maps) && k--;)
             later = offer_map(box_.graph.map(k), may_split_maps, later);

@@ -84,6 +84,24 @@ class Tuner {
         return excess();
     }
 
+    // An output whose bounds are too loose to rule anything out has no multiplier, so no split would ever tighten them.
+    // This adds to the features' coefficients a share of the deficit for each that may yet leave its range.
+    // Returns the lanes that have one.
+    Lanes weigh_idle_outputs(V deficit, Lanes wanted) {
+        Lanes has_idle{};
+        for (size_t o = 0; o < m_; ++o) {
+            const V low = enclosure_.low(o), high = enclosure_.high(o), per_width = 1 / (high - low);
+            const V under = max(question_.wanted_low[o] - low, V{}), over = max(high - question_.wanted_high[o], V{});
+            const V doubt = finite_or_zero((under > over ? under : -over) * per_width);
+            const V weight = finite_or_zero(deficit * doubt * per_width);
+            const Lanes is_idle = wanted & (abs(weight) > abs(direction[o]));
+            seeded_[o] = is_idle ? weight : direction[o], has_idle |= is_idle;
+        }
+        if (sign_) seeded_[output_] -= sign_;
+        if (any(has_idle)) enclosure_.most_before_inputs(seeded_);
+        return has_idle;
+    }
+
     V *const direction;
     V *const point;  // the mean of the inputs
 

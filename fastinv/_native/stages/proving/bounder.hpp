@@ -79,7 +79,8 @@ class Bounder {
                                                   : splat(infinity);
         const V favour =
             fill_lanes<double>(count, [&](size_t lane) { return input_favour(halves[lane], floor[lane]); });
-        if (any(is_open)) splitter_.choose(favour);
+        const Lanes has_idle_output = aims ? tuner_.weigh_idle_outputs(excess - goal, is_open) : Lanes{};
+        if (any(is_open)) splitter_.choose(favour, excess - goal);
         if (features_.poll.has_happened()) return;
 
         for (size_t lane = 0; lane < count; ++lane) {
@@ -93,7 +94,7 @@ class Bounder {
             const bool is_last = box.is_closed || box.depth >= tuning::most_depth;
             for (size_t kind = 0; kind < Split::n_kinds; ++kind)
                 box.offers[kind] = is_last ? Split{Split::none, 0, 0} : splitter_.of(lane, kind);
-            box.miss = miss[lane];
+            box.miss = miss[lane], box.has_idle_output = has_idle_output[lane];
             if (!box.is_closed || rows.batch.proof) store(&box, lane);
         }
     }

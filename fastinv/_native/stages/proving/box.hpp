@@ -19,6 +19,7 @@ struct Box {
     int64_t number;  // in the proof
     size_t depth;
     bool is_closed, is_priced;
+    bool has_idle_output;  // which may leave its range, but has no part in the bound
 };
 
 class BoxArrays {

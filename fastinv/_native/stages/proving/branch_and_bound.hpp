@@ -151,7 +151,8 @@ class BranchAndBound {
 
     // The worst box's deficit falls by about the same with each doubling of the boxes, once there are many.
     bool is_hopeless() {
-        if (!quest_.may_give_up || quest_.n_boxes < next_forecast_ || frontier_.is_diving()) return false;
+        if (!quest_.may_give_up || quest_.n_boxes < next_forecast_ || frontier_.is_diving() || frontier_.is_empty())
+            return false;
         const double deficit = -frontier_.least_floor(), pace = (deficits_[0] - deficit) / 2;
         const double doublings_left = __builtin_log2(double(quest_.budget) / double(quest_.n_boxes));
         const bool has_pace = n_forecasts_++ >= 2;
@@ -159,6 +160,9 @@ class BranchAndBound {
         // If none had closed, half of the boxes would be waiting.
         const bool closes_few = 3 * frontier_.size() > n_kept_;
         const double patience = 1 + tuning::early_patience / __builtin_sqrt(double(quest_.n_boxes));
+        // The deficit stays level until splits have tightened an idle output enough to take part.
+        has_idled_ |= rows_->have_ranges && frontier_.lowest().has_idle_output;
+        if (has_idled_ && doublings_left > tuning::doublings_after_idling) return false;
         return has_pace && closes_few && !(deficit <= pace * doublings_left * patience);
     }
 
@@ -193,7 +197,8 @@ class BranchAndBound {
     size_t next_seeding_ = tuning::first_seeding, n_forecasts_ = 0;
     size_t next_forecast_ = max(tuning::first_forecast, quest_.budget / tuning::unwatched_share);
     double cutoff_ = 0, least_retired_ = infinity, deficits_[2] = {};
-    bool is_stuck_ = false;    // an open box could not be split
+    bool is_stuck_ = false;  // an open box could not be split
+    bool has_idled_ = false;
     bool was_misled_ = false;  // the driver asks more of an answer than the network and the constraints do
 };
 

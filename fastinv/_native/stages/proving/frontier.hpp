@@ -30,6 +30,9 @@ class Frontier {
         return min(n_heaped_ ? heap_[0].floor : infinity, n_stacked_ ? stack_[n_stacked_ - 1].floor : infinity);
     }
 
+    // Unless it is diving or empty.
+    const Box &lowest() const { return *heap_[0].box; }
+
     Box *make() {
         return n_released_ ? released_[--n_released_] : reinterpret_cast<Box *>(memory_ + n_touched_++ * box_bytes_);
     }
