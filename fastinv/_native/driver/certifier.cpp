@@ -118,7 +118,7 @@ void Certifier::judge_gaps(const Answers &answers, size_t count) const {
 void Certifier::search(const fastinv_prover &prover, const fastinv_price *given) {
     price = given, gap = settings_.gap, cost = price ? best_->cost[0] : infinity;
     budget = budget_for(call_, prover, price);
-    may_give_up = !price && !call_.job.errand;
+    may_give_up = !settings_.has_gap() && !call_.job.errand;
     enough = price && call_.job.bound_proof ? call_.job.bound_to_prove : infinity;
     for (size_t i = 0; settings_.has_grid() && i < settings_.n; ++i)
         steps_[i] = Grid(settings_, i, 0).step(), categorical_[i] = settings_.is_categorical(i);

@@ -64,9 +64,11 @@ class Bounder {
         const Lanes wanted = used & ~is_empty;
         const bool compares = aims && !is_priced && any(wanted);
         const V aimed = separator_.deficit / tuner_.length(separator_.direction);
-        adopt_aim(compares
-                      ? is_empty | ((aimed == aimed) & ~(tuner_.excess() / tuner_.length(tuner_.direction) <= aimed))
-                      : is_empty);
+        // A direction that leaves an output idle may come near to zero and never pass it.
+        const Lanes is_stale =
+            fill_lanes<double>(count, [&](size_t k) { return !is_root && halves[k].parent->has_idle_output; }) > 0;
+        const Lanes is_worse = compares ? ~(tuner_.excess() / tuner_.length(tuner_.direction) <= aimed) : Lanes{};
+        adopt_aim(compares ? is_empty | ((aimed == aimed) & (is_stale | is_worse)) : is_empty);
 
         const double goal = is_priced ? -cutoff : 0;
         const int rounds = is_root ? tuning::rounds_in_root : tuning::rounds_in_box;
