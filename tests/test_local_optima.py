@@ -184,3 +184,14 @@ def test_the_extremes_of_a_deep_network_are_the_certified_ones(seed):
     certified = [fi.invert(net, gap=1e-3 * np.ptp(found), **kind) for kind in kinds]
     assert all(result.converged for result in certified)
     assert found == pytest.approx([result.bound for result in certified], abs=0.01 * np.ptp(found))
+
+
+def test_rows_just_past_the_data_share_proofs_that_hold_for_each():
+    model = wavy(2, "tanh")
+    net, near, y = model.net.with_data(GRID[::7]), GRID[::1511], model(GRID)
+    beyond = np.linspace(-0.02, 0.04, len(near))
+    wanted = y.max() + beyond * np.ptp(y)
+    result = fi.invert(net, {0: fi.at_least(wanted)}, near=near)
+    assert result.success[beyond < 0].all() and np.all(result.status[beyond > 0.002] == fi.Status.UNREACHABLE)
+    assert all(result.proof(row).check() for row in np.flatnonzero(beyond > 0.002)[::10])
+    assert same_rows(result, fi.invert(net, {0: fi.at_least(wanted[::-9])}, near=near[::-9]), slice(None, None, -9))

@@ -1,5 +1,7 @@
 #include "reach.hpp"
 
+#include <algorithm>
+
 #include "schedule.hpp"
 
 namespace fastinv {
@@ -46,7 +48,7 @@ bool Reach::settles(const fastinv_batch &batch) const {
     if (call_.job.errand || batch.sum_least.values || !limits_one_output(batch, 0)) return false;
     const Extremes *const extremes = call_.plan.extremes(call_);
     const auto [side, level] = extremes ? largest_excess(*extremes, batch, 0) : Excess{};
-    if (level < 1 || level >= Extremes::n_levels - 1) return false;
+    if (level <= 0 || level >= Extremes::n_levels - 1) return false;
     double near = std::floor(level), far = near + 1;
     Extremes::Verdict at_near = verdict(*extremes, side, near);
     if (at_near == Extremes::unreachable) return take_shared_proof(batch, 0), true;
@@ -94,7 +96,11 @@ bool Reach::limits_one_output(const fastinv_batch &batch, size_t row) const {
     size_t n_limited = batch.targets ? settings_.m : 0;
     for (size_t o = 0; !batch.targets && o < settings_.m; ++o)
         n_limited += row_of(batch.least, row)[o] > -infinity || row_of(batch.most, row)[o] < infinity;
-    return n_limited == 1 && !batch.low.values && !settings_.has_grid();
+    // A row with `near` has a box of its own, which is mostly the plan's.
+    const bool has_shared_box =
+        !batch.low.values || (std::equal(settings_.low.begin(), settings_.low.end(), row_of(batch.low, row)) &&
+                              std::equal(settings_.high.begin(), settings_.high.end(), row_of(batch.high, row)));
+    return n_limited == 1 && has_shared_box && !settings_.has_grid();
 }
 
 // Unknown only if time ran out.

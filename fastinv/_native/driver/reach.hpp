@@ -21,7 +21,7 @@ class Reach {
   private:
     struct Excess {
         size_t side;
-        double level;  // it counts from 1 on
+        double level;  // above 0 if it is past the typical values
     };
 
     Excess largest_excess(const Extremes &extremes, const fastinv_batch &batch, size_t row) const;

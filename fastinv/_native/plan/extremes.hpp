@@ -15,7 +15,7 @@ namespace fastinv {
 class Extremes {
   public:
     enum Verdict : uint16_t { unknown, reached, given_up, unreachable };
-    static constexpr size_t n_levels = 96, n_halvings = 4;
+    static constexpr size_t n_levels = 96, n_halvings = 6;
     static constexpr double level_ratio = 1.05;
 
     Extremes(Fields &fields, const Settings &settings)
