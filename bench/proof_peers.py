@@ -2,8 +2,17 @@
 
 import time
 
+import highspy
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
+from scipy.optimize import linprog
+
+
+def _sampled_start(weights, biases):
+    """Inputs, units and binaries at the best of some random points. HiGHS alone may find no point in a minute."""
+    layers = [np.random.default_rng(0).normal(0, 2, (4096, weights[0].shape[1])).clip(-1, 1)]
+    for matrix, bias in zip(weights[:-1], biases[:-1], strict=True):
+        layers.append((layers[-1] @ matrix.T + bias).clip(0))
+    return np.hstack([*layers, np.hstack(layers[1:]) > 0])[np.argmax(layers[-1] @ weights[-1][0])]
 
 
 def highs_maximum(weights, biases, gap, time_limit):
@@ -25,12 +34,20 @@ def highs_maximum(weights, biases, gap, time_limit):
         high[own], low[own + units], high[own + units] = most.clip(0), least >= 0, most > 0
         rows = np.vstack([rows, z - h, h - z - least[:, None] * on, h - most[:, None] * on])
         ends = np.concatenate([ends, -bias, bias - least, 0 * bias])
-    cost, is_binary = -weights[-1][0] @ h, np.arange(len(variables)) >= n + units
-    # SciPy takes only a relative gap.
-    options = {"time_limit": time_limit, "mip_rel_gap": gap}
-    rules = LinearConstraint(rows, ub=ends)
-    found = milp(cost, constraints=rules, integrality=is_binary, bounds=Bounds(low, high), options=options)
-    return biases[-1][0] - (np.inf if found.fun is None else found.fun), biases[-1][0] - found.mip_dual_bound
+    solver = highspy.Highs()
+    options = {"output_flag": False, "time_limit": float(time_limit), "mip_abs_gap": gap, "mip_rel_gap": 0.0}
+    for name, value in options.items():
+        solver.setOptionValue(name, value)
+    for k, gain in enumerate(weights[-1][0] @ h):
+        kind = highspy.HighsVarType.kInteger if k >= n + units else highspy.HighsVarType.kContinuous
+        solver.addVariable(low[k], high[k], gain, kind)
+    for row, end in zip(rows, ends, strict=True):
+        solver.addRow(-np.inf, end, np.count_nonzero(row), np.flatnonzero(row), row[row != 0])
+    solver.setMaximize()
+    solver.setSolution(len(variables), np.arange(len(variables)), _sampled_start(weights, biases))
+    solver.run()
+    found = solver.getInfo()
+    return biases[-1][0] + found.objective_function_value, biases[-1][0] + found.mip_dual_bound
 
 
 def marabou_verdict(path, case, time_limit):

@@ -84,8 +84,7 @@ def test_optima(benchmark, report, quick, name):
     result, seconds = benchmark.pedantic(clocked, (fi.invert, net), options)
     with np.load(path) as stored:
         weights, biases = ([stored[f"{kind}{k}"] for k in range(len(stored["activations"]))] for kind in "Wb")
-    relative_gap = share * span / abs(result.cost - biases[-1][0])
-    (best, bound), theirs = clocked(highs_maximum, weights, biases, relative_gap, limit)
+    (best, bound), theirs = clocked(highs_maximum, weights, biases, share * span, limit)
     assert best <= result.bound + 1e-5 and result.cost <= bound + 1e-5
     row = {"network": name, "gap": f"{(result.bound - result.cost) / span:.2%}", "seconds": f"{seconds:.3g}"}
     row |= {"HiGHS's gap": f"{(bound - best) / span:.2%}", "its seconds": f"{theirs:.3g}"}
