@@ -92,8 +92,6 @@ def test_no_kink_can_be_descended_from_a_converged_point(kind, starts):
             slopes = slopes / max(np.linalg.norm(slopes), 1e-300)
             gain = slopes @ x - least_in_box(model, *box, slopes, at_least=min(y, level[row] + 1e-4))
         assert gain < 0.1 * reach
-    if (kind, starts) == ("prices", 1) and result.converged.mean() < 0.8:
-        pytest.xfail("from one start, the bundle method often stalls at a vertex without showing that it is a minimum")
     assert result.converged.mean() >= 0.8
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._support._arrays import Array, Floats, frozen
+from .._support._arrays import Array, Floats, for_column_reductions, frozen
 from ._layers import Scaling
 from ._network import Network, input_units, levels_of, per_network, schema_of
 
@@ -13,11 +13,12 @@ def standard_units(network: Network) -> Scaling:
     own = input_units(network)
     if network.data is None:
         return Scaling(own.offset, frozen(np.abs(own.scale)))
-    varies = network.data.min(axis=0) < network.data.max(axis=0)
-    centre = np.where(varies, network.data.mean(axis=0), network.data[0])
-    scale = np.where(varies, network.data.std(axis=0), np.abs(own.scale))
+    data = for_column_reductions(network.data)
+    varies = data.min(axis=0) < data.max(axis=0)
+    centre = np.where(varies, data.mean(axis=0), data[0])
+    scale = np.where(varies, data.std(axis=0), np.abs(own.scale))
     for i in levels_of(network):
-        centre[i], scale[i] = np.bincount(network.data[:, i].astype(np.intp)).argmax(), 1
+        centre[i], scale[i] = np.bincount(data[:, i].astype(np.intp)).argmax(), 1
     return Scaling(frozen(centre), frozen(scale))
 
 

@@ -231,6 +231,7 @@ typedef struct {
     size_t proof_budget;          /* boxes for one row */
     int is_unchecked;             /* for the closed form */
     int explores;                 /* for the descent: whether to look for other valleys first */
+    int may_leave_branch;         /* likewise: whether its first step may be a long one */
     fastinv_margin margin;
 
     void *x;          /* (n_rows, n_inputs) */

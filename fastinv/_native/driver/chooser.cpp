@@ -58,7 +58,7 @@ void Chooser::search(const Problem &problem, size_t starts, const Answers &answe
     const bool has_cost = call_.objective(problem.near.values) != Objective::none;
     Problem first = problem;
     // The table's start would be any solution, and so in any valley of the cost.
-    if (has_cost && !problem.x0.values) first.x0 = {settings_.centre.data(), 0};
+    if (has_cost && !problem.x0.values) first.x0 = {settings_.centre.data(), 0}, first.may_leave_branch = true;
     finder_.find(first, starts != 1 && call_.effort >= FASTINV_USUAL ? Finder::How::exploring : Finder::How::whole,
                  answers);
     if (has_cost && starts != 1) search_again(problem, starts, answers);

@@ -76,6 +76,7 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
     const Pricing *const pricing = has_cost ? call_.plan.pricing(call_) : nullptr;
     const bool descends = pricing && call_.effort > FASTINV_GLANCE;
     batch.explores = how == How::exploring || how == How::early_exploring;
+    batch.may_leave_branch = problem.may_leave_branch;
     if (descends && std::memchr(answers.status, FASTINV_SOLVED, n_rows))
         is_l1() ? orthants_.descend(pricing->descent.get(), batch, answers) : call_.run(pricing->descent.get(), batch);
 
@@ -140,10 +141,11 @@ double Finder::distance(const Pricing &pricing, double *x, const double *near) c
 
 size_t Finder::stage_bytes() const {
     fastinv_batch largest{};
-    largest.n_rows = capacity_, largest.explores = true, largest.low = largest.high = {settings_.low.data(), 0};
+    largest.n_rows = capacity_, largest.low = largest.high = {settings_.low.data(), 0};
     size_t most = std::max(Schedule::workspace_size(call_, largest), call_.plan.judge.workspace_size);
-    if (const Pricing *pricing = objective_ == Objective::none ? nullptr : call_.plan.pricing(call_))
-        most = std::max(most, pricing->descent->workspace_size(largest));
+    const Pricing *const pricing = objective_ == Objective::none ? nullptr : call_.plan.pricing(call_);
+    for (const bool explores : {false, true})
+        largest.explores = explores, most = std::max(most, pricing ? pricing->descent->workspace_size(largest) : 0);
     return most;
 }
 

@@ -17,6 +17,7 @@ struct Problem {
     size_t n_rows, target_bytes;
     const void *targets;
     fastinv_per_row least, most, low, high, stated_low, stated_high, x0, near, fixed, noise;
+    bool may_leave_branch = false;  // because nobody chose `x0`
 
     static constexpr fastinv_per_row Problem::*arrays[] = {
         &Problem::least,       &Problem::most, &Problem::low,  &Problem::high,  &Problem::stated_low,

@@ -13,11 +13,16 @@ bool is_softmax(const fastinv_activation &activation) {
     return std::strcmp(fastinv_activation_at(activation.kind)->name, "softmax") == 0;
 }
 
-// One branch for the whole array.
+// Only a full exponent carries into the sign. Unlike std::isfinite, this is vectorised.
 bool are_finite(const double *values, size_t count) {
-    bool has_other = false;
-    for (size_t k = 0; k < count; ++k) has_other |= !std::isfinite(values[k]);
-    return !has_other;
+    constexpr uint64_t lowest = uint64_t(1) << 52, exponent = 0x7ff * lowest;
+    uint64_t carries = 0;
+    for (size_t k = 0; k < count; ++k) {
+        uint64_t bits;
+        std::memcpy(&bits, values + k, sizeof bits);
+        carries |= (bits & exponent) + lowest;
+    }
+    return !(carries >> 63);
 }
 
 }  // namespace

@@ -26,6 +26,8 @@ struct Cost {
         for (size_t k = 0; k < n_rows * n; ++k) rows[k] = splat(spec.rows[k]);
     }
 
+    bool is_faceted() const { return surface >= FASTINV_FACETED; }
+
     // Otherwise any kinks that matter are in the constraints.
     bool may_have_kinks() const { return kind == FASTINV_COST_OUTPUT || kind == FASTINV_COST_CALLBACK; }
 

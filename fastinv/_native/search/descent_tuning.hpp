@@ -27,6 +27,8 @@ constexpr double curvature_to_add = 1.1, curvature_that_explains = 1.5;
 // The most that one step relaxes the curvature, and what a failed step and a failed program multiply it by.
 constexpr double least_curvature_ratio = 0.25, stiffening = 3, stiffening_on_reset = 4;
 constexpr size_t curvature_directions = 6;
+// Facets have many shallow minima, which a first step of so many strides passes over.
+constexpr double first_strides_on_facets = 30;
 
 // ---- The bundle method ----
 

@@ -47,11 +47,12 @@ class Sqp {
 
   public:
     // `weights` are one over the spreads of the m outputs.
-    Sqp(const Cost &cost, size_t m, const double *weights, Arena &arena)
+    Sqp(const Cost &cost, size_t m, const double *weights, bool may_leave_branch, Arena &arena)
         : cost_(cost),
           m_(m),
           n_(cost.n),
           weights_(weights),
+          first_strides_(may_leave_branch && cost.is_faceted() ? tuning::first_strides_on_facets : 1),
           poll_(arena, m * n_),
           program_(m, cost.n_rows + Curvature::n_directions(n_), n_, arena),
           back_(arena.take<V>(n_)),
@@ -150,11 +151,11 @@ class Sqp {
         finish_if(course.steps + tuning::steps_for_way_back >= course.most_steps, FASTINV_MAX_ITER);
     }
 
-    // A cost with no curvature of its own takes a first step of one stride, or goes on at its scout's pace.
+    // A cost with no curvature of its own takes a first step by its stride, or goes on at its scout's pace.
     void begin(const SqpState &state, const V *gradient, Lanes is_first) const {
         const DescentState::Course &course = state.course;
         state.set_scales(cost_, gradient, 1 / weights_[cost_.output], is_first);
-        V factor = course.pace > 0 ? 1 / course.pace : course.slope / course.stride;
+        V factor = course.pace > 0 ? 1 / course.pace : course.slope / (first_strides_ * course.stride);
         if (cost_.kind == FASTINV_COST_DISTANCE) factor = splat(1.0);
         state.curvature.factor = is_first ? factor : state.curvature.factor;
         state.progress.longest_gap = is_first ? splat(infinity) : state.progress.longest_gap;
@@ -256,6 +257,7 @@ class Sqp {
     const Cost &cost_;
     const size_t m_, n_;
     const double *const weights_;
+    const double first_strides_;
     const Poll poll_;
     Quadratic program_;
     V *const back_, *const reached_, *const step_, *const turn_, *const scratch_;

@@ -39,7 +39,7 @@ template <class T> class Survey {
         const Array<char> workspace(Arena::size_of<Scratch>(model, d_));
         Arena arena(workspace.begin(), interrupt);
         Scratch scratch(model, d_, arena);
-        rate_seeds(spec, atlas, scratch, arena.interrupted);
+        rate_seeds(spec, atlas, model.body.columns, scratch, arena.interrupted);
     }
 
     // The standardised seed that suits these keys best.
@@ -66,25 +66,30 @@ template <class T> class Survey {
   private:
     struct Scratch {
         Scratch(const Model<T> &model, size_t d, Arena &arena)
-            : evaluator(model, 1, arena),
+            : evaluator(model, model.body.columns, arena),
               step(d, model.n, arena),
-              point(arena.take<V>(model.n)),
+              points(arena, model.body.columns, model.n),
               jacobian(arena.take<V>(d * model.n)) {}
 
         Evaluator<T> evaluator;
         DampedStep<T> step;
-        V *const point, *const jacobian;
+        const Columns<T> points;
+        V *const jacobian;
     };
 
     // The inverse is smoothest where the keys answer most strongly to the inputs, and has most room near the centre.
-    void rate_seeds(const fastinv_atlas &spec, const Atlas<T> &atlas, Scratch &scratch, Interrupt interrupted) const {
+    void rate_seeds(const fastinv_atlas &spec, const Atlas<T> &atlas, size_t tile_columns, Scratch &scratch,
+                    Interrupt interrupted) const {
         const Array<V> weakness(n_columns_);
         double strength = 0;
         for (size_t c = 0; c < n_columns_ && !interrupted(); ++c) {
-            const size_t count = min(lanes<T>, spec.n_seeds - c * lanes<T>);
-            load_column<T>(&seeds_[c * lanes<T> * n_], count, n_, scratch.point);
-            scratch.evaluator.evaluate({scratch.point, 0}, count);
-            atlas.linearise(scratch.evaluator.results[0], &keys_[c * d_], scratch.jacobian);
+            const size_t n_left = spec.n_seeds - c * lanes<T>, count = min(lanes<T>, n_left), place = c % tile_columns;
+            if (!place) {
+                const size_t n_rows = min(tile_columns * lanes<T>, n_left);
+                load_columns(&seeds_[c * lanes<T> * n_], n_rows, n_, scratch.points);
+                scratch.evaluator.evaluate(scratch.points, n_rows);
+            }
+            atlas.linearise(scratch.evaluator.results[place], &keys_[c * d_], scratch.jacobian);
             for (size_t i = 0; i < n_; ++i)
                 for (size_t k = 0; low[i] == high[i] && k < d_; ++k) scratch.jacobian[k * n_ + i] = V{};
             for (size_t k = 0; k < d_; ++k) {
@@ -96,7 +101,8 @@ template <class T> class Survey {
             weakness[c] = first_lanes<T>(count) ? min(weakness[c], splat<T>(infinity)) : splat<T>(infinity);
             for (size_t lane = 0; lane < count; ++lane)
                 strength += 1 / __builtin_sqrt(weakness[c][lane]) / spec.n_seeds;
-            handicaps_[c] = dot(scratch.point, scratch.point, n_) * T(tuning::far_seed * tuning::far_seed);
+            handicaps_[c] =
+                dot(scratch.points[place], scratch.points[place], n_) * T(tuning::far_seed * tuning::far_seed);
         }
         const double weight = tuning::weak_seed * strength;
         for (size_t c = 0; c < n_columns_; ++c)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <new>
+#include <type_traits>
 
 #include "../core.h"
 #include "simd.hpp"
@@ -24,7 +25,9 @@ template <class Item> class Array {
     Array(Array &&other) { swap(other); }
     Array &operator=(Array &&other) { return swap(other), *this; }
     ~Array() {
-        for (size_t i = 0; i < size_; ++i) items_[i].~Item();
+        // GCC would destroy each vector by storing zeros.
+        if constexpr (!std::is_trivially_destructible_v<Item>)
+            for (size_t i = 0; i < size_; ++i) items_[i].~Item();
         ::operator delete(items_, std::align_val_t(cache_line));
     }
 

@@ -76,7 +76,10 @@ class Descent final : public fastinv_stage {
               findings_(arena.take<Findings>(explores_ * capacity_)),
               held_(arena.take<Held>(explores_ * capacity_)) {
             const Cost &cost = stage.cost_;
-            if (cost.surface < FASTINV_FACETED) sqp_.emplace(cost, model_.m, model_.weights.begin(), arena);
+            // The bundle method's steps are short, so among facets it needs a lead or a distance to start it well.
+            const bool starts_far = !explores_ && cost.kind != FASTINV_COST_DISTANCE;
+            if (!cost.is_faceted() || starts_far)
+                sqp_.emplace(cost, model_.m, model_.weights.begin(), batch.may_leave_branch, arena);
             if (cost.surface != FASTINV_SMOOTH) bundle_.emplace(cost, model_.m, model_.weights.begin(), arena);
             if (explores_) scouting_.emplace(*stage.scouting_plan_, min(capacity_, batch.n_rows), arena);
         }
@@ -247,7 +250,9 @@ class Descent final : public fastinv_stage {
                 const bool holds = candidates_.is_solved(job);
                 if (jobs_[job].lead && !beats_held(jobs_[job], holds)) continue;
                 if (holds) candidates_.offer(rows, job, jobs_[job].row, fastinv_answered_by(trace.stage), FASTINV_MET);
-                jobs_[job].goes_on = holds && jobs_[job].stop == FASTINV_STALLED;
+                // One facet cannot show that a kink is a minimum.
+                const bool is_doubtful = jobs_[job].stop == FASTINV_CONVERGED && stage_.cost_.is_faceted();
+                jobs_[job].goes_on = holds && (jobs_[job].stop == FASTINV_STALLED || is_doubtful);
                 if (explores_ && holds) held_[jobs_[job].place].cost = jobs_[job].cost;
                 trace.stop = holds || jobs_[job].stop == FASTINV_UNBOUNDED ? jobs_[job].stop : FASTINV_ROUNDING;
             }
