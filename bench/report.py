@@ -87,5 +87,6 @@ def write(records: list[Record], folder: Path, is_partial: bool) -> Path:
 
     words = Path(__file__).with_name("page.md").read_text().replace("{machine}", _machine())
     page.write_text(re.sub(r"^\{(.+)\}$", table, words, flags=re.M))
-    _plot([record for record in shown if "seconds" in record], folder / "performance.png")
+    comparisons = [record for record in shown if "seconds" in record]
+    _plot(sorted(comparisons, key=lambda record: words.find(f"{{{record['table']}}}")), folder / "performance.png")
     return page

@@ -70,4 +70,5 @@ def test_warm_start(benchmark, report, timed, name, dtype):
     )
     median, row = benchmark.pedantic(timed, (fi.Inverter(problem.network()), y, "warm_start"), rounds=1)
     verdict = "met" if median <= 3000 else "missed"
-    report("Latency from C", {"call": f"warm start, {name}", **row, "within 3,000 ns": verdict})
+    row["median, ns"] += f" (3,000 {verdict})"
+    report("Latency from C", {"call": f"warm start, {name}", **row})

@@ -44,10 +44,12 @@ def test_refining(benchmark, report, quick, name):
     net, targets = task.network(), task.targets(100 if quick else 1000)
     first, spread = task.true_errors(fi.invert(net, targets).x[:, None], targets), fi.several(net, targets, COUNT)
     average = task.true_errors(spread.x, targets)[spread.success].mean()
-    row = {"task": name, "several over invert": f"{average / first.mean():.2f}", "1 call": f"{np.median(first):.2g}"}
+    row = {"task": name, "1 call": f"{np.median(first):.2g}"}
     results = {calls: fi.refine(net, task.process, targets, calls) for calls in (2, 5)}
     results[3] = benchmark.pedantic(fi.refine, (net, task.process, targets, 3))
     medians = {calls: np.median(task.true_errors(results[calls].x[:, None], targets)) for calls in sorted(results)}
     row |= {f"{calls} calls": f"{median:.2g}" for calls, median in medians.items()}
     row["solved after 5"] = f"{results[5].success.mean():.1%}"
-    report("Refining", row | {"gain from 3": against(np.median(first) / medians[3], 1000)})
+    report("Refining", row)
+    row = {"task": name, "several's over invert's": f"{average / first.mean():.2f}"}
+    report("Mean and refined errors", row | {"gain from 3 calls": against(np.median(first) / medians[3], 1000)})
