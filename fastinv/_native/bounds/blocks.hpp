@@ -96,10 +96,11 @@ class BoundedBlock {
                     const int32_t read = reads[place * dense.n_in + i];
                     for (size_t k = 0; k < count; ++k) gathered[k][i] = read < 0 ? V{} : from[k][read];
                 }
-                dense.apply(reads ? gathered : from, count * width, overwrites ? to : sums, false);
-                for (size_t k = 0; !overwrites && k < count; ++k)
+                dense.apply_to_part(reads ? gathered : from, 0, dense.n_in, count, writes ? sums : to,
+                                    !writes && !overwrites);
+                for (size_t k = 0; writes && k < count; ++k)
                     for (size_t o = 0; o < dense.n_out; ++o) {
-                        const int64_t write = writes ? writes[place * dense.n_out + o] : int64_t(o);
+                        const int32_t write = writes[place * dense.n_out + o];
                         if (write >= 0) to[k][write] += sums[k][o];
                     }
             }

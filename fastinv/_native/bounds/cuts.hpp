@@ -21,11 +21,13 @@ struct SplitList {
 
 class Cuts {
   public:
+    static constexpr size_t at_once = 2, n_sides = 2 * at_once;
+
     Cuts(size_t n, Arena &arena)
         : given(arena.take<V>(n + 1)),
           n_(n),
           rows_(arena.take<V>((1 + tuning::most_cuts) * (n + 2))),
-          sums_(arena.take<V>(2 * n)) {}
+          sums_(arena.take<V[n_sides]>(n)) {}
 
     // After the inputs are enclosed.
     void start(const FeatureBounds &bounds) {
@@ -61,37 +63,28 @@ class Cuts {
         for (size_t k = first_changed; k < count_; ++k) finish(row(k));
     }
 
-    // Gives bounds on a feature.
-    void narrow(const FeatureBounds &bounds, size_t f, V &low, V &high) const {
-        const V reach = tuning::cut_reach * double(n_) / bounds.swing[f];
-        V weights[2][1 + tuning::most_cuts], *const up = sums_, *const down = sums_ + n_;
-        for (size_t i = 0; i < n_; ++i) down[i] = -(up[i] = finite_or_zero(reach * bounds.slopes(i)[f]));
-        for (size_t k = 0; k < count_; ++k) weights[0][k] = weights[1][k] = V{};
-        const V one = splat(1.0);
-        for (int sweep = 0; sweep < tuning::cut_sweeps; ++sweep)
-            for (size_t k = 0; k < count_; ++k) {
-                const V *const cut = row(k);
-                V rooms[2] = {cut[n_], cut[n_]}, moves[2];
-                for (size_t i = 0; i < n_; ++i)
-                    rooms[0] = fma(cut[i], clip(up[i], -one, one), rooms[0]),
-                    rooms[1] = fma(cut[i], clip(down[i], -one, one), rooms[1]);
-                for (size_t side = 0; side < 2; ++side)
-                    weights[side][k] += moves[side] = max(-rooms[side] * cut[n_ + 1], -weights[side][k]);
-                for (size_t i = 0; i < n_; ++i)
-                    up[i] = fma(moves[0], cut[i], up[i]), down[i] = fma(moves[1], cut[i], down[i]);
-            }
-        V mosts[2];
-        for (size_t side = 0; side < 2; ++side) {
-            V total{}, size = splat(tuning::cut_reach * double(n_));
-            for (size_t i = 0; i < n_; ++i) total += abs(sums_[side * n_ + i]);
-            for (size_t k = 0; k < count_; ++k)
-                total = fma(weights[side][k], row(k)[n_], total), size += weights[side][k];
-            mosts[side] = fma(size, splat(doubt), total) / reach + bounds.error[f];
+    // Gives bounds on up to `at_once` features. Each step waits for the last, so one feature would leave units idle.
+    void narrow(const FeatureBounds &bounds, const size_t *features, size_t count, V *low, V *high) const {
+        V reach[at_once], weights[1 + tuning::most_cuts][n_sides];
+        for (size_t j = 0; j < at_once; ++j) {
+            const size_t f = features[min(j, count - 1)];
+            reach[j] = tuning::cut_reach * double(n_) / bounds.swing[f];
+            for (size_t i = 0; i < n_; ++i)
+                sums_[i][2 * j + 1] = -(sums_[i][2 * j] = finite_or_zero(reach[j] * bounds.slopes(i)[f]));
         }
-        low = bounds.centre[f] - mosts[1], high = bounds.centre[f] + mosts[0];
+        project(weights);
+        for (size_t side = 0; side < 2 * count; ++side) {
+            V total{}, size = splat(tuning::cut_reach * double(n_));
+            for (size_t i = 0; i < n_; ++i) total += abs(sums_[i][side]);
+            for (size_t k = 0; k < count_; ++k)
+                total = fma(weights[k][side], row(k)[n_], total), size += weights[k][side];
+            const size_t j = side / 2, f = features[j];
+            const V most = fma(size, splat(doubt), total) / reach[j] + bounds.error[f];
+            side % 2 ? low[j] = bounds.centre[f] - most : high[j] = bounds.centre[f] + most;
+        }
     }
 
-    size_t work() const { return 8 * count_ * n_; }
+    size_t work() const { return 4 * n_sides * count_ * n_; }
 
     V *const given;  // the parent's cut: given . inputs + given[n] >= 0
     SplitList splits[width];
@@ -100,6 +93,33 @@ class Cuts {
     static constexpr double doubt = 1e-11;
 
     V *row(size_t k) const { return rows_ + k * (n_ + 2); }
+
+    // Hildreth's method, on `sums_`. One pass over the inputs ends a cut's step and measures the next cut's room.
+    void project(V (*weights)[n_sides]) const {
+        const size_t n = n_;
+        V(*const sums)[n_sides] = sums_;
+        const V one = splat(1.0), *last = row(0);
+        V moves[n_sides] = {};
+        for (int sweep = 0; sweep < tuning::cut_sweeps; ++sweep)
+            for (size_t k = 0; k < count_; last = row(k++)) {
+                const V *const cut = row(k);
+                V rooms[n_sides];
+                for (V &room : rooms) room = cut[n];
+                for (size_t i = 0; i < n; ++i) {
+                    const V step = last[i], slope = cut[i];
+                    for (size_t side = 0; side < n_sides; ++side) {
+                        const V sum = sums[i][side] = fma(moves[side], step, sums[i][side]);
+                        rooms[side] = fma(slope, clip(sum, -one, one), rooms[side]);
+                    }
+                }
+                for (size_t side = 0; side < n_sides; ++side) {
+                    const V weight = sweep ? weights[k][side] : V{};
+                    moves[side] = max(-rooms[side] * cut[n + 1], -weight), weights[k][side] = weight + moves[side];
+                }
+            }
+        for (size_t i = 0; i < n; ++i)
+            for (size_t side = 0; side < n_sides; ++side) sums[i][side] = fma(moves[side], last[i], sums[i][side]);
+    }
 
     // Scales the slopes' sizes to sum to 1, and appends the length of a step. A cut that cuts nothing becomes zero.
     void finish(V *cut) const {
@@ -113,7 +133,8 @@ class Cuts {
     }
 
     const size_t n_;
-    V *const rows_, *const sums_;
+    V *const rows_;
+    V (*const sums_)[n_sides];
     size_t count_ = 0, ends_[width];  // the cuts in use, in any lane and in each
 };
 

@@ -89,12 +89,20 @@ void Enclosure::keep_to_limits(const DeepMap &map) {
     for (size_t j = 0; j < size; ++j) narrow(map.source + j, limits[2 * j], limits[2 * j + 1]);
     if (!features.n_slopes) return;
     cuts.add_splits(features, map.first_slot, size, map.source);
-    for (size_t f = map.source; f < map.source + size && !features.poll(cuts.work()); ++f) {
-        const Lanes is_bent = map.outline.is_bent(features.low[f], features.high[f]) & (features.swing[f] > 1e-200);
-        if (!any(is_bent)) continue;
-        V low, high;
-        cuts.narrow(features, f, low, high);
-        narrow(f, is_bent ? low : features.low[f], is_bent ? high : features.high[f]);
+    const auto is_bent = [&](size_t f) {
+        return map.outline.is_bent(features.low[f], features.high[f]) & (features.swing[f] > 1e-200);
+    };
+    for (size_t next = map.source, end = next + size; next < end && !features.poll(cuts.work());) {
+        size_t chosen[Cuts::at_once], count = 0;
+        for (; next < end && count < Cuts::at_once; ++next)
+            if (any(is_bent(next))) chosen[count++] = next;
+        if (!count) return;
+        V low[Cuts::at_once], high[Cuts::at_once];
+        cuts.narrow(features, chosen, count, low, high);
+        for (size_t k = 0; k < count; ++k) {
+            const size_t f = chosen[k];
+            narrow(f, is_bent(f) ? low[k] : features.low[f], is_bent(f) ? high[k] : features.high[f]);
+        }
     }
 }
 
@@ -140,8 +148,7 @@ void Enclosure::tighten(const DeepMap &map) {
 }
 
 void Enclosure::clear(size_t n_sums, size_t n_features) {
-    for (size_t sum = 0; sum < n_sums; ++sum)
-        for (size_t f = 0; f < n_features; ++f) features.coefficients[sum][f] = V{};
+    for (size_t sum = 0; sum < n_sums; ++sum) __builtin_memset(features.coefficients[sum], 0, n_features * sizeof(V));
 }
 
 // Returns the allowance for adding up the coefficients.
@@ -172,17 +179,17 @@ V Enclosure::most(const V *direction) {
 }
 
 V Enclosure::most_before_inputs(const V *direction) {
-    V total = seed(direction), size{};
+    V of_multipliers = seed(direction), size{};
     for (size_t k = 0; k < graph.n_maps(); ++k) {
         const DeepMap &map = graph.map(k);
         for (size_t j = 0, f = map.source; j < map.rule->size; ++j, ++f) {
             const V multiplier = features.multipliers[map.first_slot + j];
             features.coefficients[0][f] += multiplier;
-            total += most_of(-multiplier, features.low[f], features.high[f]);
+            of_multipliers += most_of(-multiplier, features.low[f], features.high[f]);
             size += times(abs(multiplier), features.size[f]);
         }
     }
-    total = fma(splat(features.rounding), size, total);
+    V total = fma(splat(features.rounding), size, of_multipliers);
     for (size_t k = graph.n_rules(); k-- && !features.poll(4 * graph.rule(k).size);)
         graph.rule(k).pull_back(features, 1, &total);
     return features.poll.has_happened() ? splat(infinity) : total;

@@ -38,17 +38,17 @@ class AffineRule final : public Rule {
     }
 
     void pull_back(FeatureBounds &bounds, size_t n_sums, V *totals) const override {
-        Lanes is_used{};
+        V sizes{};
         for (size_t sum = 0; sum < n_sums; ++sum) {
             V of_biases{}, of_doubts{};
             for (size_t j = 0; j < size; ++j) {
                 const V coefficient = bounds.coefficients[sum][first + j];
                 of_biases += coefficient * bias_[j], of_doubts += times(abs(coefficient), doubts(bounds)[j]);
-                is_used |= coefficient != 0;
+                sizes += abs(coefficient);
             }
             totals[sum] += of_biases + of_doubts;
         }
-        if (!any(is_used)) return;
+        if (!any(sizes != 0)) return;
         for (const BoundedBlock &block : blocks_)
             block.apply(bounds, Way::backward, first, bounds.coefficients, n_sums);
     }
