@@ -1,10 +1,28 @@
 """The units in which a network's inputs have about unit spread. Any two levels of a category are 1 apart."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .._support._arrays import Array, Floats, for_column_reductions, frozen
+from .._support._arrays import Array, Floats, frozen
 from ._layers import Scaling
 from ._network import Network, input_units, levels_of, per_network, schema_of
+
+
+class ColumnStatistics(NamedTuple):
+    least: Floats
+    most: Floats
+    mean: Floats
+    deviation: Floats
+
+
+@per_network
+def data_statistics(network: Network) -> ColumnStatistics:
+    """Of a network that has data."""
+    assert network.data is not None
+    # NumPy reduces a few columns far faster if each lies in one piece.
+    data = np.asfortranarray(network.data) if network.n_inputs < 16 else network.data
+    return ColumnStatistics(data.min(axis=0), data.max(axis=0), data.mean(axis=0), data.std(axis=0))
 
 
 @per_network
@@ -13,12 +31,12 @@ def standard_units(network: Network) -> Scaling:
     own = input_units(network)
     if network.data is None:
         return Scaling(own.offset, frozen(np.abs(own.scale)))
-    data = for_column_reductions(network.data)
-    varies = data.min(axis=0) < data.max(axis=0)
-    centre = np.where(varies, data.mean(axis=0), data[0])
-    scale = np.where(varies, data.std(axis=0), np.abs(own.scale))
+    columns = data_statistics(network)
+    varies = columns.least < columns.most
+    centre = np.where(varies, columns.mean, network.data[0])
+    scale = np.where(varies, columns.deviation, np.abs(own.scale))
     for i in levels_of(network):
-        centre[i], scale[i] = np.bincount(data[:, i].astype(np.intp)).argmax(), 1
+        centre[i], scale[i] = np.bincount(network.data[:, i].astype(np.intp)).argmax(), 1
     return Scaling(frozen(centre), frozen(scale))
 
 

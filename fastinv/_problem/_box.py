@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of
-from .._support._arrays import Array, Floats, for_column_reductions, frozen, numbers
+from .._graph._units import data_statistics
+from .._support._arrays import Array, Floats, frozen, numbers
 from .._support._frames import by_name, is_series
 from .._support._names import column_index, listing, loose
 from .._support._tensors import as_numpy
@@ -104,11 +105,11 @@ def _with_all_levels(box: Box, network: Network) -> Box:
 @per_network
 def data_box(network: Network) -> Box | None:
     """A level is allowed whether or not the data holds it."""
-    data, unbounded = network.data, _with_all_levels(Box.open(network.n_inputs), network)
-    if data is None:
+    unbounded = _with_all_levels(Box.open(network.n_inputs), network)
+    if network.data is None:
         return unbounded if levels_of(network) else None
-    data = for_column_reductions(data)
-    return _with_all_levels(Box(data.min(axis=0), data.max(axis=0), unbounded), network)
+    columns = data_statistics(network)
+    return _with_all_levels(Box(columns.least, columns.most, unbounded), network)
 
 
 def _allowed_levels(labels: Any, network: Network, i: int) -> set[int]:

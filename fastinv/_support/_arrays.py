@@ -80,8 +80,3 @@ def whole_number(value: object, what: str, least: int, most: int = 2**31 - 1) ->
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
         raise ValueError(f"{what} must be a whole number from {least} to {most}, not {value!r}")
     return int(value)
-
-
-def for_column_reductions(table: Floats) -> Floats:
-    """NumPy reduces a few columns ten times as fast if each lies in one piece."""
-    return np.asfortranarray(table) if table.shape[1] < 16 else table

@@ -144,8 +144,12 @@ size_t Finder::stage_bytes() const {
     largest.n_rows = capacity_, largest.low = largest.high = {settings_.low.data(), 0};
     size_t most = std::max(Schedule::workspace_size(call_, largest), call_.plan.judge.workspace_size);
     const Pricing *const pricing = objective_ == Objective::none ? nullptr : call_.plan.pricing(call_);
-    for (const bool explores : {false, true})
-        largest.explores = explores, most = std::max(most, pricing ? pricing->descent->workspace_size(largest) : 0);
+    if (!pricing) return most;
+    // Either may need more: a descent that explores has scouts, and one that does not may have SQP as well.
+    for (const bool explores : {false, true}) {
+        largest.explores = explores;
+        most = std::max(most, pricing->descent->workspace_size(largest));
+    }
     return most;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "../core.h"
@@ -12,6 +13,18 @@ struct Malformed {};
 
 inline void require(bool holds) {
     if (!holds) throw Malformed();
+}
+
+// Only a full exponent carries into the sign. Unlike std::isfinite, this is vectorised.
+inline bool are_finite(const double *values, size_t count) {
+    constexpr uint64_t lowest = uint64_t(1) << 52, exponent = 0x7ff * lowest;
+    uint64_t carries = 0;
+    for (size_t k = 0; k < count; ++k) {
+        uint64_t bits;
+        std::memcpy(&bits, values + k, sizeof bits);
+        carries |= (bits & exponent) + lowest;
+    }
+    return !(carries >> 63);
 }
 
 // What it returns points into the fields.
@@ -40,7 +53,7 @@ class Fields {
 
     const double *finite(size_t size) {
         const double *values = array(size);
-        for (size_t i = 0; i < size; ++i) require(std::isfinite(values[i]));
+        require(are_finite(values, size));
         return values;
     }
 

@@ -13,18 +13,6 @@ bool is_softmax(const fastinv_activation &activation) {
     return std::strcmp(fastinv_activation_at(activation.kind)->name, "softmax") == 0;
 }
 
-// Only a full exponent carries into the sign. Unlike std::isfinite, this is vectorised.
-bool are_finite(const double *values, size_t count) {
-    constexpr uint64_t lowest = uint64_t(1) << 52, exponent = 0x7ff * lowest;
-    uint64_t carries = 0;
-    for (size_t k = 0; k < count; ++k) {
-        uint64_t bits;
-        std::memcpy(&bits, values + k, sizeof bits);
-        carries |= (bits & exponent) + lowest;
-    }
-    return !(carries >> 63);
-}
-
 }  // namespace
 
 NetworkDescription::NetworkDescription(const fastinv_field *fields, size_t n_fields) : fields_(fields, n_fields) {
