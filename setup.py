@@ -11,7 +11,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("fastinv/_native")
-HEADERS = sorted(map(str, [*Path("fastinv").rglob("*.h"), *NATIVE.rglob("*.hpp")]))
+# What the bridge includes.
+HEADERS = sorted(map(str, [*Path("fastinv").rglob("*.h"), NATIVE / "driver/proof_log.hpp"]))
 
 compile_jobs = runpy.run_path("fastinv/_build.py")["compile_jobs"]
 
@@ -27,12 +28,25 @@ class BuildWithCore(build_ext):
 
     def compile_core(self, source: Path, folder: str, flags: list[str]) -> str:
         output_dir = os.path.join(self.build_temp, folder)
-        (target,) = self.compiler.object_filenames([str(source)], output_dir=output_dir)
-        changed = max(map(os.path.getmtime, [source, "fastinv/_build.py", *HEADERS]))
-        if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            self.compiler.compile([str(source)], output_dir, include_dirs=["fastinv/include"], extra_postargs=flags)
-        return target
+        (name,) = self.compiler.object_filenames([str(source)], output_dir=output_dir)
+        target, command = Path(name), " ".join([*self.compiler.compiler_so_cxx, *flags])
+        if self.force or not is_current(target, command):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self.compiler.compile(
+                [str(source)], output_dir, include_dirs=["fastinv/include"], extra_postargs=[*flags, "-MMD"]
+            )
+            target.with_suffix(".command").write_text(command)
+        return name
+
+
+def is_current(target: Path, command: str) -> bool:
+    """Whether the same command made the object, after the last change to each file that the compiler read for it."""
+    try:
+        _, *read = target.with_suffix(".d").read_text().replace("\\\n", " ").split()
+        is_fresh = max(map(os.path.getmtime, read)) <= target.stat().st_mtime
+        return is_fresh and target.with_suffix(".command").read_text() == command
+    except FileNotFoundError:
+        return False
 
 
 def bridge(name: str) -> Extension:

@@ -1,5 +1,6 @@
 """How the core is compiled. setup.py reads this file by itself, so it imports nothing from the package."""
 
+import os
 import subprocess
 from itertools import pairwise
 from pathlib import Path
@@ -13,12 +14,16 @@ _AVX2 = ["-mavx2", "-mfma"]
 _X86_PATHS = {"avx2": _AVX2, "avx512": [*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]}
 
 
-def _targets_x86(command: list[str]) -> bool:
+def _macros(command: list[str]) -> list[bytes]:
     asked = [*command, "-x", "c++", "-dM", "-E", "-"]
     done = subprocess.run(asked, input=b"", stdout=subprocess.PIPE, check=False)
     if done.returncode:
         raise OSError(f"{command[0]} failed; the core needs GCC or Clang with C++17")
-    return b"__x86_64__" in done.stdout.split()
+    return done.stdout.split()
+
+
+def _targets_x86(command: list[str]) -> bool:
+    return b"__x86_64__" in _macros(command)
 
 
 def _x86_paths(compiler: list[str]) -> dict[str, list[str]]:
@@ -37,19 +42,37 @@ def _x86_paths(compiler: list[str]) -> dict[str, list[str]]:
     }
 
 
+def _paths(compiler: list[str]) -> dict[str, list[str]]:
+    """All that the target has. With FASTINV_PATHS=host, only the best that this machine can run."""
+    paths = {"portable": [], **_x86_paths(compiler)}
+    if os.environ.get("FASTINV_PATHS") != "host" or len(paths) == 1:
+        return paths
+    # Only a question: nothing is compiled with this flag.
+    macros = _macros([*compiler, "-march=native"])
+
+    def runs_here(name: str) -> bool:
+        return all(f"__{flag.removeprefix('-m').upper()}__".encode() in macros for flag in _X86_PATHS.get(name, []))
+
+    best = [*filter(runs_here, paths)][-1]
+    return {best: paths[best]}
+
+
 def compile_jobs(native: Path, compiler: list[str]) -> list[tuple[Path, str, list[str]]]:
     """Each source with a folder for its object, and its flags. The kernels are built once per instruction path.
 
     `compiler` is the command that will compile them, with the user's flags.
     """
-    x86_paths = _x86_paths(compiler)
-    common = [*_FLAGS, "-DFASTINV_X86_PATHS"] if x86_paths else _FLAGS
-    sources = sorted(native.rglob("*.cpp"))
+    paths, dispatch = _paths(compiler), native / "dispatch.cpp"
+    sources = sorted(set(native.rglob("*.cpp")) - {dispatch})
     shared = [source for source in sources if source.parent == native or source.parent.name in _BUILT_ONCE]
-    jobs = [(source, "common", common) for source in shared]
-    paths: dict[str, list[str]] = {"portable": [], **x86_paths}
-    for name, flags in paths.items():
-        jobs += [
-            (source, name, [*_FLAGS, f"-DFASTINV_ISA={name}", *flags]) for source in sources if source not in shared
-        ]
-    return jobs
+    jobs = [
+        (source, name, [*_FLAGS, f"-DFASTINV_ISA={name}", *flags])
+        for name, flags in paths.items()
+        for source in sources
+        if source not in shared
+    ]
+    # Each of the driver's files would spend most of its time on the same headers, so they make one unit.
+    *others, last = driver = [source for source in shared if source.parent.name == "driver"]
+    jobs.insert(0, (last, "common", [*_FLAGS, *(word for source in others for word in ("-include", str(source)))]))
+    jobs += [(source, "common", _FLAGS) for source in shared if source not in driver]
+    return [*jobs, (dispatch, "common", [*_FLAGS, *(f"-DFASTINV_HAS_{name.upper()}" for name in paths)])]

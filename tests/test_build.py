@@ -11,6 +11,7 @@ import pytest
 import fastinv as fi
 from fastinv._build import compile_jobs
 from fastinv._cli import main
+from fastinv._kernels import instruction_paths
 
 NATIVE = Path(fi.get_include()).with_name("_native")
 ALL_PATHS = {"portable", "avx2", "avx512"}
@@ -29,6 +30,11 @@ else:
     open(words[words.index("-o") + 1], "w").close()
     print(*words, file=open(log, "a"))
 """
+
+
+@pytest.fixture(autouse=True)
+def all_paths(monkeypatch):
+    monkeypatch.delenv("FASTINV_PATHS", raising=False)
 
 
 @pytest.fixture
@@ -55,9 +61,14 @@ def flags_by_path(command):
 )
 def test_the_compiler_and_its_flags_choose_the_paths(compiler, own, flags, has_x86):
     found = flags_by_path([*compiler(own), *flags.split()])
-    assert ("-DFASTINV_X86_PATHS" in found.pop("common")) == has_x86
+    assert ("-DFASTINV_HAS_AVX2" in found.pop("common")) == has_x86
     assert set(found) == (ALL_PATHS if has_x86 else {"portable"})
     assert not has_x86 or ("-mavx2" in found["avx2"] and "-Xarch_x86_64" not in found["avx2"])
+
+
+def test_a_build_for_this_machine_has_just_the_path_that_it_would_run(monkeypatch):
+    monkeypatch.setenv("FASTINV_PATHS", "host")
+    assert set(flags_by_path(["c++"])) == {"common", instruction_paths()[0]}
 
 
 def test_a_universal_build_gives_x86_flags_to_x86_alone(compiler):

@@ -93,13 +93,20 @@ fastinv_network *pack(const fastinv_isa *isa, const fastinv_network_spec &spec, 
     return made;
 }
 
+// The portable path, wherever it was built, so that a plan does not depend on the processor.
+const fastinv_isa &narrowest_path() {
+    size_t last = 0;
+    while (fastinv_isa_at(last + 1)) ++last;
+    return *fastinv_isa_at(last);
+}
+
 }  // namespace
 
-const fastinv_activation_info *fastinv_activation_at(size_t kind) { return fastinv::portable::isa.activation_at(kind); }
+const fastinv_activation_info *fastinv_activation_at(size_t kind) { return narrowest_path().activation_at(kind); }
 
 fastinv_error fastinv_activation_shape(const fastinv_activation *activation, fastinv_shape *shape) {
     const bool valid = activation && shape && fastinv_activation_at(activation->kind) &&
-                       fastinv::portable::isa.activation_shape(*activation, *shape);
+                       narrowest_path().activation_shape(*activation, *shape);
     return valid ? FASTINV_OK : FASTINV_BAD_ARGUMENT;
 }
 

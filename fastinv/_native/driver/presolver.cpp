@@ -11,7 +11,7 @@ namespace {
 constexpr double coarse_equality = 1e-6, fine_equality = 1e-10;
 
 // One end of a sum's reach.
-struct Reach {
+struct SumEnd {
     void add(double weight, double x, bool is_held) {
         sum += weight * x, size += std::abs(weight * x), ++n_terms;
         if (!is_held) return;
@@ -88,7 +88,7 @@ bool Presolver::presolve_row(size_t row, bool rejects) const {
 }
 
 Presolver::Fit Presolver::compare(size_t k, const double *low, const double *high) const {
-    Reach bottom, top;
+    SumEnd bottom, top;
     for (size_t i = 0; i < n_; ++i)
         if (const double weight = settings_.matrix[k * n_ + i]) {
             bottom.add(weight, weight > 0 ? low[i] : high[i], low[i] == high[i]);
