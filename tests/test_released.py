@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from reference import Model, each_dtype
-from released import cases, surface
+from released import cases, graph_cases, surface
 
 import fastinv as fi
 from fastinv.capi import Plan, library
@@ -20,7 +20,7 @@ RELEASED = Path(__file__).with_name("released")
 def each_file(pattern):
     paths = sorted(RELEASED.glob(f"*/{pattern}"))
     assert paths, f"no release has a file {pattern}"
-    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(RELEASED)))
 
 
 def stored_values(path, name):
@@ -200,3 +200,60 @@ def test_a_plan_agrees_with_a_network_in_numpy():
     y = np.vstack([model(model.inputs(50, 2)), [0.9999, -0.9999]])
     x, status = solve(library.fastinv_invert, Plan(RELEASED / "0.1.0/plan_v1.bin"), y, None, None, None)
     assert status.tolist() == [0] * 50 + [2] and np.abs(model(x) - y)[:50].max() < 1e-6
+
+
+def stored_answers(path, name):
+    answers = json.loads(path.with_name("answers.json").read_text())[name]
+    return {field: np.array(values) for field, values in answers.items()}
+
+
+@each_file("graphs/*.network.pickle")
+def test_graphs_keep_their_outputs_and_parts(path):
+    name = path.name.split(".")[0]
+    for net in (pickle.loads(path.read_bytes()), fi.load(path.with_name(f"{name}.npz"))):
+        np.testing.assert_allclose(net(graph_cases.SOURCES[name]), stored_answers(path, name)["y"], rtol=1e-12)
+        if name == "mixture":
+            assert net.categories == {"pot": graph_cases.LEVELS} and net.output_names == ("yield", "waste", "ratio")
+            assert net.data.shape == (24, 3) and np.all(fi.invert(net, {"yield": 5}).y_std > 0)
+
+
+def assert_as_good_as_stored(path, name, found, net):
+    """Later releases may find other answers, but none that breaks a condition or costs more."""
+    stored, (_, options, kind), x = stored_answers(path, name), graph_cases.CASES[name], found["x"]
+    assert np.array_equal(found["status"], stored["status"])
+    if kind == "fit":
+        np.testing.assert_allclose(x, stored["x"], atol=1e-4)
+        np.testing.assert_allclose(found["x_std"], stored["x_std"], rtol=1e-3)
+        return
+    least, most = (end.repeat(len(x) // len(end), axis=0) for end in graph_cases.ends(name, net))
+    solved = found["status"] == fi.Status.SOLVED
+    assert solved.sum() >= 2 and within(net(x[solved]), least[solved] - 1e-5, most[solved] + 1e-5)
+    x, sign = x[solved], -1 if "maximize" in options else 1
+    if name in ("changes", "gap", "constraints"):
+        assert np.all(sign * found["cost"][solved] <= sign * stored["cost"][solved] + 0.01)
+    if name == "levels":
+        assert np.all(x[:, 1] == 0.25) and set(x[:, 2]) <= {0, 1}
+    if name == "changes":
+        moves = x - graph_cases.near(name)[solved]
+        assert moves[:, 0].min() >= 0 and np.count_nonzero(moves, axis=1).max() <= 2
+    if name == "safeguards":
+        assert within(net(x * [1.001, 1, 1]), least[solved], most[solved])
+    if name == "gap":
+        assert not np.any(x[:, 1] % 0.25)
+    if name == "constraints":
+        assert np.max(x[:, 0] + x[:, 1]) <= 1
+
+
+@each_file("graphs/*.plan.xz")
+def test_plans_serve_every_task(path, tmp_path):
+    name = path.name.split(".")[0]
+    (tmp_path / "plan").write_bytes(lzma.decompress(path.read_bytes()))
+    net = fi.load(path.with_name(f"{graph_cases.CASES[name][0]}.npz"))
+    assert_as_good_as_stored(path, name, graph_cases.in_c(name, Plan(tmp_path / "plan"), net), net)
+
+
+@each_file("graphs/*.inverter.pickle")
+def test_unpickled_inverters_of_graphs_keep_their_options(path):
+    name = path.name.split(".")[0]
+    net = fi.load(path.with_name(f"{graph_cases.CASES[name][0]}.npz"))
+    assert_as_good_as_stored(path, name, graph_cases.in_python(name, pickle.loads(path.read_bytes()), net), net)

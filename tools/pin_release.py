@@ -1,6 +1,6 @@
 """Writes tests/released/VERSION: files from the installed fastinv, which tests/test_released.py holds later ones to.
 
-To pin a release, add cases for its new options to tests/released/cases.py, install it with the `test` extra, run
+To pin a release, add cases for its new options in tests/released, install it with the `test` extra, run
 `python tools/pin_release.py`, and commit the new folder.
 """
 
@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import fastinv as fi
+from fastinv.capi import Plan
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
-from released import cases  # noqa: E402
+from released import cases, graph_cases  # noqa: E402
 from released.surface import surface  # noqa: E402
 
 DTYPES = ("float32", "float64")
@@ -54,6 +55,25 @@ def write_inverters(folder: Path) -> None:
         (folder / f"inverter.{name}.used.pickle").write_bytes(pickle.dumps(inverter))
 
 
+def write_graphs(folder: Path) -> None:
+    folder.mkdir()
+    networks, answers = graph_cases.networks(), {}
+    for name, net in networks.items():
+        net.save(folder / f"{name}.npz")
+        (folder / f"{name}.network.pickle").write_bytes(pickle.dumps(net))
+        answers[name] = {"y": net(graph_cases.SOURCES[name]).tolist()}
+    for name, (network, options, kind) in graph_cases.CASES.items():
+        inverter = fi.Inverter(networks[network], **options, **graph_cases.EFFORT)
+        inverter.export(path := folder / "plan", fit=graph_cases.FIT if kind == "fit" else None)
+        found = graph_cases.in_c(name, Plan(path), networks[network])
+        answers[name] = {field: values.tolist() for field, values in found.items()}
+        (folder / f"{name}.plan.xz").write_bytes(lzma.compress(path.read_bytes()))
+        path.unlink()
+        if kind in ("ranges", "near"):
+            (folder / f"{name}.inverter.pickle").write_bytes(pickle.dumps(inverter))
+    write_json(folder / "answers.json", answers)
+
+
 def write_json(path: Path, entries: dict[str, object]) -> None:
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -67,5 +87,6 @@ if __name__ == "__main__":
     write_networks(release)
     write_plans(release)
     write_inverters(release)
+    write_graphs(release / "graphs")
     write_json(release / "surface.json", surface())
     print(f"wrote {release} with {Path(fi.__file__).parent}")

@@ -5,8 +5,11 @@ import contextlib
 import ctypes
 import enum
 import inspect
+import io
+import json
 import re
 import runpy
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -110,6 +113,36 @@ def _commands():
     return {"$ fastinv": flags(parser)} | {f"$ fastinv {name}": flags(own) for name, own in commands.items()}
 
 
+def _command_outputs():
+    """The columns of the tables that the commands write, and the keys of their summaries."""
+    net = fi.Network.from_arrays([[[1, 0.5], [-0.5, 1], [0.2, 0.3]]], None, "tanh").with_data(
+        [[-1, -1], [0, 1], [1, 0]]
+    )
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        model, rows, table = (f"{folder}/{name}" for name in ("model.npz", "rows.npy", "table.csv"))
+        net.save(model)
+        np.save(rows, net(net.data))
+        np.save(data := f"{folder}/data.npy", net.data)
+        for command, more in {
+            "invert": [rows, "-o", table, "--data", data],
+            "fit": [rows, "-o", table, "--data", data, "--noise", "0.1"],
+            "diagnose": [],
+        }.items():
+            words = ["fastinv", command, model, *more, "--json"]
+            with (
+                mock.patch("sys.argv", words),
+                contextlib.redirect_stdout(io.StringIO()) as printed,
+                contextlib.suppress(SystemExit),
+            ):
+                runpy.run_module("fastinv", run_name="__main__")
+            found[f"keys of $ fastinv {command} --json"] = list(json.loads(printed.getvalue()))
+            if more:
+                header = Path(table).read_text().splitlines()[0]
+                found[f"columns of $ fastinv {command}"] = header.replace('"', "").split(",")
+    return found
+
+
 def _declarations(pattern, text):
     return [" ".join(found.split()).replace("( ", "(").replace(", )", ")") for found in re.findall(pattern, text, re.S)]
 
@@ -124,6 +157,11 @@ def _c_interface():
     }
     for members, name in re.findall(r"typedef enum \{(.*?)\} (\w+);", header, re.S):
         found[name] = _declarations(r"\w+ = \d+", members)
+    # Later releases add fields at the end, so each keeps its place.
+    for members, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", header, re.S):
+        found[name] = [f"{field} at {place}" for place, field in enumerate(_declarations(r"\w.*?(?=;)", members))]
+    for kind in (capi.Request, capi.Answer, capi.PerRow):
+        found[f"capi.{kind.__name__}"] = [f"{name} at {place}" for place, (name, _) in enumerate(kind._fields_)]
     for name in (re.search(r"(\w+)\(", function)[1] for function in functions):
         function = getattr(capi.library, name)
         # The name of ctypes.c_size_t depends on the platform.
@@ -136,4 +174,4 @@ def _c_interface():
 
 
 def surface():
-    return _names() | _objects() | _commands() | _c_interface()
+    return _names() | _objects() | _commands() | _command_outputs() | _c_interface()
