@@ -104,6 +104,8 @@ cdef extern from "_native/driver/job.h" nogil:
         fastinv_request request
         fastinv_answer answer
         fastinv_per_row stated_low, stated_high
+        int near_is_float32
+        const uint8_t *fixed_are_float32
         fastinv_errand errand
         fastinv_effort first_effort, last_effort
         size_t block_rows
@@ -114,7 +116,6 @@ cdef extern from "_native/driver/job.h" nogil:
         fastinv_proof *bound_proof
         double bound_to_prove
         size_t (*count_threads)(void *) noexcept nogil
-        double *proved_box
         fastinv_planning (*planner)(void *, int, size_t, const fastinv_field **, size_t *) noexcept nogil
 
     const fastinv_isa *fastinv_isa_at(size_t)
@@ -139,9 +140,13 @@ cdef extern from "_native/driver/job.h" nogil:
 
 
 cdef extern from "_native/driver/proof_log.hpp" namespace "fastinv" nogil:
+    cdef struct RecordedChoice:
+        pass
+
     cdef cppclass ProofLog:
         vector[double] rows, whole
-        vector[int32_t] places
-        vector[float] hints
-        size_t n_boxes, n_hints
-        bint has_slopes, is_tuned, tightens, lacks_memory
+        vector[RecordedChoice] choices
+        size_t n_boxes
+        bint has_slopes
+        void prepare() except +
+        bint lacks_memory()

@@ -55,6 +55,7 @@ cdef class Call:
     cdef LazyPlan plan
     cdef FieldList section
     cdef vector[size_t] fixed_inputs, path_ends
+    cdef vector[uint8_t] fixed_are_float32
     cdef size_t n_inputs, n_outputs, n_done, n_reported
     cdef list borrowed
     cdef object planner, watch, error, cost_function, report
@@ -94,10 +95,17 @@ cdef class Call:
 
     def set_starts(self, cnp.ndarray x0, cnp.ndarray near):
         self.job.request.x0, self.job.request.near = self.per_row(x0, self.n_inputs), self.per_row(near, self.n_inputs)
+        # A path stays near its start.
+        origin = x0 if near is None else near
+        self.job.near_is_float32 = origin is not None and cnp.PyArray_TYPE(origin) == cnp.NPY_FLOAT32
 
-    def set_fixed(self, inputs, cnp.ndarray values):
-        """Without values, the inputs keep those of near or x0."""
+    def set_fixed(self, inputs, cnp.ndarray values, are_float32=None):
+        """Without values, the inputs keep those of near or x0. `are_float32` has the type that each was given in."""
         self.fixed_inputs = inputs
+        if are_float32 is not None:
+            self.fixed_are_float32 = are_float32
+            self.fixed_are_float32.resize(self.fixed_inputs.size())
+            self.job.fixed_are_float32 = self.fixed_are_float32.data()
         self.job.request.n_fixed, self.job.request.fixed_inputs = self.fixed_inputs.size(), self.fixed_inputs.data()
         self.job.request.fixed = self.per_row(values, self.fixed_inputs.size())
 
@@ -121,28 +129,25 @@ cdef class Call:
         self.job.request.task = core.FASTINV_FOLLOW
         self.job.request.n_paths, self.job.request.path_ends = self.path_ends.size(), self.path_ends.data()
 
-    def record_proof(self, box, bound=None):
-        """That the row is unreachable, or else that no answer costs less than `bound`. Fills `box` with its ends."""
+    def record_proof(self, bound=None):
+        """That the row is unreachable, or else that no answer costs less than `bound`."""
         if self.job.request.n_rows != 1:
             raise ValueError("a proof is recorded for one row")
-        self.borrowed.append(box)
-        self.job.proved_box = <double *>doubles(box, 2 * self.n_inputs)
+        self.log.prepare()
         if bound is None:
             self.job.proof = <core.fastinv_proof *>&self.log
         else:
             self.job.bound_proof, self.job.bound_to_prove = <core.fastinv_proof *>&self.log, bound
 
     def recorded_proof(self):
-        """The fields of a ProofLog: the rows, the whole box, the hints' places, values and width, and the method."""
-        if self.log.lacks_memory:
+        """The fields of a ProofLog: the rows, the whole box, the choices' bytes, and whether forms have slopes."""
+        if self.log.lacks_memory():
             raise MemoryError("there is no room for the proof")
         return (
             copy_of(self.log.rows.data(), self.log.rows.size()).reshape(self.log.n_boxes, -1),
             copy_of(self.log.whole.data(), self.log.whole.size()).reshape(2, -1),
-            copy_of(self.log.places.data(), self.log.places.size(), cnp.NPY_INT32),
-            copy_of(self.log.hints.data(), self.log.hints.size(), cnp.NPY_FLOAT32),
-            self.log.n_hints,
-            (bool(self.log.has_slopes), bool(self.log.is_tuned), bool(self.log.tightens)),
+            copy_of(self.log.choices.data(), self.log.choices.size() * sizeof(core.RecordedChoice), cnp.NPY_UINT8),
+            bool(self.log.has_slopes),
         )
 
     cdef char *output(self, cnp.ndarray array, int typenum, size_t width, size_t first, size_t total) except? NULL:

@@ -14,7 +14,9 @@ from fastinv._graph._nodes import Affine, Dense, Graph, Head, Map, Maximum, Norm
 from fastinv._graph._reference import evaluate
 from fastinv._graph._structure import output_count, widths_of
 from fastinv._planning._rehearsal import Errand
-from fastinv._proofs._enclosure import Enclosure, Method, hint_counts
+from fastinv._proofs._choices import ENTRY, ChoiceKind, Choices
+from fastinv._proofs._enclosure import Enclosure, Region
+from fastinv._proofs._lowering import LoweredGraph
 from fastinv._support._arrays import FLOAT64, frozen
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -75,12 +77,36 @@ def sampled_most(graph, low, high):
     return np.where(np.isfinite(y).all(axis=2, keepdims=True), y, -np.inf).max(axis=1)
 
 
-def checked_most(graph, low, high, method, leans=None):
-    enclosure = Enclosure(graph, low, high, method)
-    if leans is not None:
-        enclosure.lean(leans)
-    most = enclosure.most(np.eye(output_count(graph))[:, None].repeat(len(low), axis=1)).T
-    return np.where(enclosure.is_outside[:, None], -np.inf, most)
+def checked_most(graph, low, high):
+    enclosure = Enclosure(LoweredGraph(graph), low.T, high.T)
+    most = enclosure.most(np.eye(output_count(graph))[:, :, None].repeat(len(low), axis=2)).T
+    return np.where(enclosure.is_empty[:, None], -np.inf, most)
+
+
+def random_choices(graph, n_boxes):
+    """Slopes, multipliers and weights that no prover would choose. Each box lacks some."""
+    random, entries = np.random.default_rng(2), []
+    counts = dict.fromkeys(range(ChoiceKind.MULTIPLIER), graph.n_choices)
+    counts |= dict.fromkeys([ChoiceKind.MULTIPLIER, ChoiceKind.IS_TIGHTENED], graph.n_slots)
+    counts |= {ChoiceKind.CUT_WEIGHT + cut: 2 * graph.n_slots for cut in range(min(5, 1 + 2 * graph.n_slots))}
+    for kind, count in counts.items():
+        boxes, places = np.nonzero(random.random((n_boxes, count)) < 0.7)
+        values = random.normal(0.3, 0.6, len(boxes)) * (0.01 if kind == ChoiceKind.MULTIPLIER else 1)
+        entries.append(np.column_stack([boxes, places, np.full(len(boxes), kind), values]))
+    boxes, places, kinds, values = np.reshape(sorted(np.vstack(entries).tolist()), (-1, 4)).T
+    return Choices(np.rec.fromarrays([kinds, places, values], ENTRY), boxes.astype(int), n_boxes)
+
+
+def most_with_any_choices(graph, low, high, has_slopes):
+    lowered, count = LoweredGraph(graph), len(low)
+    limits = np.array([-np.inf, np.inf])[:, None, None] + np.zeros((lowered.n_slots, count))
+    region = Region(limits, np.zeros((graph.n_inputs + 1, count)), random_choices(lowered, count), has_slopes)
+    enclosure, most = Enclosure(lowered, low.T, high.T, region), []
+    for direction in np.eye(output_count(graph)):
+        total, coefficients = enclosure.most_before_inputs(direction[:, None].repeat(count, axis=1))
+        terms = np.where(coefficients == 0, 0, np.maximum(coefficients * low.T, coefficients * high.T))
+        most.append(np.minimum(total + terms.sum(axis=0), direction @ np.nan_to_num(enclosure.intervals[1])))
+    return np.where(enclosure.is_empty[:, None], -np.inf, np.transpose(most))
 
 
 def core_rules_out(graph, low, high, least, budget):
@@ -109,9 +135,9 @@ def test_no_bound_is_below_a_sample(name):
     low, high = boxes(graph.n_inputs)
     sampled = sampled_most(graph, low, high)
     assert np.isfinite(sampled).mean() > 0.1
-    leans = np.random.default_rng(2).uniform(-1.5, 1.5, (N_BOXES, hint_counts(graph)[0]))
-    for method, own in (Method(), None), (Method(False, True, True), None), (Method(True, True, True), leans):
-        assert not np.any(checked_most(graph, low, high, method, own) < sampled)
+    assert not np.any(checked_most(graph, low, high) < sampled)
+    for has_slopes in False, True:
+        assert not np.any(most_with_any_choices(graph, low, high, has_slopes) < sampled)
     for budget in 0, 1, 40:
         assert not np.any(core_rules_out(graph, low, high, sampled, budget) & np.isfinite(sampled))
 
@@ -122,19 +148,19 @@ def test_bounds_close_in_with_the_square_of_the_box(name):
     middle = np.random.default_rng(3).uniform(0.6, 1.4, (8, graph.n_inputs)) + np.arange(graph.n_inputs)
     low, high = middle - radius, middle + radius
     beyond = sampled_most(graph, low, high) + 300 * radius**2
-    assert np.all(checked_most(graph, low, high, Method()) < beyond)
+    assert np.all(checked_most(graph, low, high) < beyond)
     assert np.all(core_rules_out(graph, low, high, beyond, 1))
 
 
 @pytest.mark.parametrize("name", ["log", "sqrt", "('power', 2.5)", "('power', -0.5)"])
 def test_a_box_outside_the_domain_holds_nothing(name):
     graph, low, high = mixed(name), np.array([[-2.0], [-2]]), np.array([[-1.0], [1]])
-    assert Enclosure(graph, low, high).is_outside.tolist() == [True, False]
+    assert Enclosure(LoweredGraph(graph), low.T, high.T).is_empty.tolist() == [True, False]
     assert core_rules_out(graph, low, high, np.full((2, N_DIRECTIONS), -1e9), 0).all(axis=1).tolist() == [True, False]
 
 
 def test_a_function_that_no_output_reads_rules_nothing_out():
     graph = Graph(2, (Map(Span(0, 0, 2), function("log")),), (Head(Span(1, 1, 1), IDENTITY),))
     low, high = np.array([[-2.0, 1]]), np.array([[-1.0, 2]])
-    assert not Enclosure(graph, low, high).is_outside.any()
+    assert not Enclosure(LoweredGraph(graph), low.T, high.T).is_empty.any()
     assert not core_rules_out(graph, low, high, np.array([[0.5]]), 40).any()

@@ -110,7 +110,7 @@ def test_a_proof_fails_once_changed():
         {"bound": np.nan},
         {"bounds": (proof.bounds[0] - 0.1, proof.bounds[1])},
         {"network": WIDE.with_scaling(output_offset=0.06)},
-        {"_tree": replace(tree, hints=0 * tree.hints)},
+        {"_tree": replace(tree, choices=tree.choices._replace(ends=tree.choices.starts))},
     ]
     assert not any(replace(proof, **change).check() for change in changes)
 
@@ -118,9 +118,7 @@ def test_a_proof_fails_once_changed():
 def test_the_check_keeps_what_the_prover_wrongly_shrank_away():
     result = fi.invert(WAVY.net, maximize=0, bounds=BOX, gap=1e-3)
     proof = result.proof()
-    tree = replace(
-        proof._tree, shrunk=proof._tree.shrunk[:, [0, 0]], cutoffs=np.full_like(proof._tree.cutoffs, -np.inf)
-    )
+    tree = replace(proof._tree, shrunk=proof._tree.shrunk[:, [0, 0]])
     forged = replace(proof, bound=result.cost - 0.01, _tree=tree, directions=np.zeros((len(tree.owners), 2)))
     assert not forged.check()
 

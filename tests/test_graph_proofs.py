@@ -144,7 +144,8 @@ class TestConstraints:
         result = fi.invert(self.total, [[1.0], [1.001], [1.5]], bounds=bounds, constraints=([1, 1], fi.at_most(1)))
         assert result.status.tolist() == [SOLVED, UNREACHABLE, UNREACHABLE] and all_proofs_check(result)
         proof = result.proof(2)
-        assert not replace(proof, _constraints=replace(proof._constraints, most=np.array([1.5]))).check()
+        looser = replace(proof._question.constraints, most=np.array([1.5]))
+        assert not replace(proof, _question=replace(proof._question, constraints=looser)).check()
 
     def test_an_answer_that_they_push_far_out_is_not_ruled_out(self):
         net = fi.Network.from_arrays([[[1.0, 1.0], [2, 2]]], None, "identity")

@@ -29,6 +29,7 @@ from .._graph._network import (
 from .._planning._standardise import standard_layers
 from .._proofs._curves import slope
 from .._proofs._enclosure import Enclosure
+from .._proofs._lowering import LoweredGraph
 from .._support._arrays import Floats, per_column
 from .._support._text_table import Report, Table
 from ._sweep import centre_and_origin
@@ -94,7 +95,7 @@ def _affordable_boxes(layers: list[Layer]) -> int:
 def _by_boxes(layers: list[Layer], outer: float) -> tuple[float, float]:
     """Returns a beta that is proved, and one at which some point does not contract."""
     *hidden, last = layers
-    graph = chain_graph([*hidden, replace(last, weights=scipy.sparse.coo_array(last.weights).toarray())])
+    graph = LoweredGraph(chain_graph([*hidden, replace(last, weights=scipy.sparse.coo_array(last.weights).toarray())]))
     n, m, most_boxes = layers[0].weights.shape[1], len(last.bias), max(16, min(4096, _affordable_boxes(layers)))
     low, high, proved, witness = np.full((1, n), -outer), np.full((1, n), outer), 0.0, 0.0
     for turn in range(_HALVINGS * n):
@@ -103,7 +104,7 @@ def _by_boxes(layers: list[Layer], outer: float) -> tuple[float, float]:
         low, high = np.vstack([low, np.where(is_cut, middle, low)]), np.vstack([np.where(is_cut, middle, high), high])
         radii = np.linalg.norm(middle, axis=1)
         witness = radii[np.linalg.norm(_run(layers, middle), axis=1) >= radii].max(initial=witness)
-        sides = Enclosure(graph, low, high).most(np.vstack([np.eye(m), -np.eye(m)])[:, None].repeat(len(low), axis=1))
+        sides = Enclosure(graph, low.T, high.T).most(np.hstack([np.eye(m), -np.eye(m)])[..., None].repeat(len(low), 2))
         largest = _UP * np.linalg.norm(np.maximum(sides[:m], sides[m:]), axis=0)
         # Every point of a box that lies further out than this contracts.
         reach = np.fmin(np.minimum(_UP * np.linalg.norm(np.maximum(-low, high), axis=1), outer), largest)

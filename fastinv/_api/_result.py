@@ -148,7 +148,7 @@ class Result:
         if status is not Status.UNREACHABLE and not np.isfinite(bound):
             raise ValueError(f"row {row} is {status.name}; only UNREACHABLE rows and finite bounds have a proof")
         problem = self._outcome.problem[self._outcome.origins[[row]]]
-        return prove(self._outcome.planner, problem, None if status is Status.UNREACHABLE else bound)
+        return prove(self._outcome.planner, problem, answers.x[row], None if status is Status.UNREACHABLE else bound)
 
     def changes(self, row: int = 0) -> Table:
         """The inputs of one row that differ from `near`, with the largest change in deviations first.

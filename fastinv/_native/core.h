@@ -166,15 +166,20 @@ typedef struct {
     int64_t parent; /* -1 for the root, which starts the proof afresh */
     int is_upper;
     int64_t split; /* of its parent, at `point` */
-    double point, cutoff, bound;
-    int is_priced, has_slopes, is_tuned, tightens;
-    size_t n_inputs, n_directed, n_hints;
-    const double *whole, *shrunk; /* lower ends, then upper ends; only the root has the first */
-    const double *direction, *anchor;
-    const float *hints;
+    int64_t draft; /* that holds its choices, or -1 */
+    double point, bound;
+    int is_priced, has_slopes;
+    size_t n_inputs, n_directed;
+    const double *whole, *shrunk;           /* lower ends, then upper ends; only the root has the first */
+    const double *direction, *anchor, *cut; /* the last two may be NULL */
 } fastinv_proved_box;
 
+enum { FASTINV_MOST_DRAFTS = 512 };
+
+/* The choices of bounds/recorder.hpp wait in drafts until their box is added. Threads may write to different ones. */
 typedef struct fastinv_proof {
+    void (*clear)(struct fastinv_proof *self, size_t draft);
+    void (*choose)(struct fastinv_proof *self, size_t draft, size_t kind, size_t place, double value);
     size_t (*add)(struct fastinv_proof *self, const fastinv_proved_box *box); /* returns its number */
 } fastinv_proof;
 
@@ -226,6 +231,8 @@ typedef struct {
     fastinv_per_row least, most;
     fastinv_per_row low, high;           /* both or neither; they replace the goal's */
     fastinv_per_row sum_least, sum_most; /* both or neither; they replace the ends of the goal's constraints */
+    /* Both or neither: the boxes that proofs must cover, where searches keep to a corner of them. */
+    fastinv_per_row proof_low, proof_high;
     fastinv_per_row x0, near;
     const fastinv_search *search; /* for the solver; the fitter takes its table and its max_iter */
     size_t proof_budget;          /* boxes for one row */

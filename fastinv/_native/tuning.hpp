@@ -132,7 +132,7 @@ constexpr size_t n_seeds = 16, first_seeding = 48, longest_unseeded = 16384;
 // A proof's pace is watched from so many boxes on, or this share of its budget.
 constexpr size_t first_forecast = 32, unwatched_share = 4096;
 // From this budget on, a unit of it is so many operations on vectors; below, it shrinks towards one box.
-constexpr double full_units = 1000, proof_unit = 3e6, gap_unit = 3e8, replay_budgets = 16;
+constexpr double full_units = 1000, proof_unit = 3e6, gap_unit = 3e8;
 // A proof that rows share gets the budget of so many.
 constexpr size_t shared_budgets = 2;
 constexpr double work_worth_a_thread = 1e6;
@@ -154,7 +154,6 @@ constexpr int aiming_rounds = 3;
 // From this size on, an interval is summed end by end.
 constexpr double vast_feature = 1e9;
 
-// fastinv/_proofs must make the next choices alike. They are odd, so that no symmetry lands on them.
 // Planes give way to the interval when they are this many times its width apart.
 constexpr double widest_planes = 1.001;
 // A plane first leans only if that gains this share of its gap.

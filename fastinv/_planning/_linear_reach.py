@@ -9,7 +9,6 @@ constraints hold as equalities and the others do not matter. So the same holds w
 further rows.
 """
 
-from fractions import Fraction
 from functools import reduce
 from itertools import combinations
 
@@ -18,27 +17,15 @@ import numpy as np
 from .._graph._activations import IDENTITY
 from .._graph._network import Network, input_scaling, is_chain, layers_of
 from .._problem._constraints import Constraints
-from .._support._arrays import Array
+from .._support._exact import exact_product, exact_rank, exactly
 from ._svd import svd
 
-_WIDEST_EXACT, _MOST_CONSTRAINTS = 16, 6
+_MOST_CONSTRAINTS = 6
+# It covers the rounding of the singular values, and leaves room for a check by another argument.
+_MARGIN = 2
 
 
-_exactly = np.vectorize(Fraction, otypes=[object])
-
-
-def _exact_rank(matrix: Array) -> int:
-    rows = list(matrix)
-    rank = 0
-    while rows := [row for row in rows if any(row)]:
-        pivot = rows.pop()
-        column = np.flatnonzero(pivot)[0]
-        rows = [row - pivot * (row[column] / pivot[column]) for row in rows]
-        rank += 1
-    return rank
-
-
-def linear_reach(network: Network, constraints: Constraints, margin: float) -> tuple[float, float]:
+def linear_reach(network: Network, constraints: Constraints) -> tuple[float, float]:
     """`reach` and `shift` of fastinv_prover_spec; zeros where they do not apply."""
     if not is_chain(network) or len(constraints) > _MOST_CONSTRAINTS:
         return 0.0, 0.0
@@ -51,13 +38,12 @@ def linear_reach(network: Network, constraints: Constraints, margin: float) -> t
         return 0.0, 0.0
     matrices, scaling = [layer.weights for layer in reversed(layers)], input_scaling(network)
     sizes, n_values = [size for matrix in matrices for size in matrix.shape], network.n_outputs + len(constraints)
-    is_small = max(sizes) <= _WIDEST_EXACT and len(matrices) <= 8
-    exact = reduce(np.dot, map(_exactly, matrices)) if is_small else None
+    exact = exact_product(matrices)
 
     def rank_with(chosen: list[int]) -> int:
         if exact is None:
             return int(min(min(sizes) + len(chosen), network.n_inputs))
-        return _exact_rank(np.vstack([exact, _exactly(constraints.matrix[chosen]) * _exactly(scaling.scale)]))
+        return exact_rank(np.vstack([exact, exactly(constraints.matrix[chosen]) * exactly(scaling.scale)]))
 
     every = range(len(constraints))
     if rank_with(list(every)) in (0, n_values):
@@ -73,6 +59,6 @@ def linear_reach(network: Network, constraints: Constraints, margin: float) -> t
         lambda below, layer: np.abs(layer.weights) @ below + np.abs(layer.bias), layers, np.zeros(network.n_inputs)
     )
     ends = np.nan_to_num(np.abs([constraints.least, constraints.most]), posinf=0).max(axis=0)
-    return margin * n_values**0.5 / least, float(
+    return _MARGIN * n_values**0.5 / least, float(
         np.concatenate([shift, ends + np.abs(constraints.matrix) @ np.abs(scaling.offset)]).max()
     )

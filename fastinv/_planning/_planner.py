@@ -89,7 +89,7 @@ class Planner:
         if not options.searches:
             require_chain(network, "the closed form")
         # From here on, the network may have hidden outputs after those that were asked about.
-        self.asked, self._safeguarded = network, safeguarded(network, options)
+        self.asked, self.asked_options, self._safeguarded = network, options, safeguarded(network, options)
         network, options, self.bounded = (
             self._safeguarded.network,
             self._safeguarded.options(options),
@@ -130,7 +130,9 @@ class Planner:
                 call.set_stated_bounds(box.stated.low, box.stated.high)
         call.set_starts(problem.x0, problem.near)
         if problem.fixed:
-            call.set_fixed(problem.fixed, np.concatenate(np.broadcast_arrays(*problem.fixed.values()), axis=-1))
+            columns = problem.fixed.values()
+            are_float32 = [column.dtype == FLOAT32 for column in columns]
+            call.set_fixed(problem.fixed, np.concatenate(np.broadcast_arrays(*columns), axis=-1), are_float32)
         if isinstance(self.options.cost, Callback):
             call.set_cost(self.options.cost)
         return call
@@ -202,7 +204,7 @@ class Planner:
                 return [16 * self._distances_left(watch).max(initial=1e4)]
             case Section.PROVER:
                 weights = 1 / spread_of(self._values[:, : network.n_outputs], 1.0)
-                reach = linear_reach(self.bounded, self.allowed_sums, margin=2)
+                reach = linear_reach(self.bounded, self.allowed_sums)
                 return [weights, *reach, *self.fields(Section.NETWORK, BOUNDED_NETWORK, watch)]
             case Section.EXTREMES:
                 return [*domain.typical_outputs()]
@@ -221,8 +223,11 @@ class Planner:
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
 
-    def with_hidden_outputs(self, target: Floats, tol: Floats) -> tuple[Floats, Floats]:
-        return self._safeguarded.with_hidden_outputs(target, tol)
+    @property
+    def member_outputs(self) -> dict[int, int]:
+        """The hidden outputs that are a member's, each with the user's output that it is a version of."""
+        hidden = enumerate(self._safeguarded.hidden, self.asked.n_outputs)
+        return {k: each.follows for k, each in hidden if each.follows is not None and each.ends is None}
 
     @property
     def allowed_sums(self) -> Constraints:

@@ -19,6 +19,7 @@ class Errand(IntEnum):
     EARLY_ATTEMPTS = 3
     EASY_ATTEMPTS = 4
     ONLY_PROOF = 5
+    SHARED_PROOF = 6
 
 
 class Rehearsal(NamedTuple):

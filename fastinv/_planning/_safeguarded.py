@@ -55,10 +55,6 @@ class _Hidden:
     follows: int | None = None
     ends: tuple[float, float] | None = None
 
-    def range_given(self, asked: Floats) -> tuple[float, float]:
-        least, most = (0, 1) if self.follows is None else asked[:, self.follows]
-        return (self.ends or (least, most)) if least < most and (least, most) != _FREE else _FREE
-
 
 @dataclass(frozen=True, eq=False)
 class Safeguarded:
@@ -74,14 +70,6 @@ class Safeguarded:
         if tol is not None:
             tol = frozen([*tol, *(_HIDDEN_TOL if each.like is None else tol[each.like] for each in self.hidden)])
         return replace(asked, cost=cost, tol=tol) if self.hidden else asked
-
-    def with_hidden_outputs(self, target: Floats, tol: Floats) -> tuple[Floats, Floats]:
-        """One row's point or ends, and its tol, as the driver's RangeCopier extends them."""
-        if not self.hidden:
-            return target, tol
-        ends = np.broadcast_to(target, (2, len(tol)))
-        more = [each.range_given(ends) for each in self.hidden]
-        return np.hstack([ends, np.transpose(more)]), np.pad(tol, (0, len(more)))
 
     def fields(self, asked: Network, error: InputError | None) -> Fields:
         """_native/plan/safeguards.hpp reads them."""

@@ -1,10 +1,10 @@
 """Bounds on W x + b. A feature's doubt, a small share of |W| |x| + |b|, pays for the rounding of products with W."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._graph._nodes import Affine, Block, Dense, Diagonal, Span, Stencil
+from .._graph._nodes import Affine, Block, Diagonal, Span, Stencil
 from .._graph._structure import factors_of
 from .._support._arrays import Array, Floats
 from ._features import Features, Pulled, Rule, times
@@ -33,26 +33,36 @@ def _product(block: Block, weights: Floats, x: Floats, width: int, is_backward: 
     return flat.reshape(width, *x.shape[1:])
 
 
+def _places(node: Affine, widths: Sequence[int]) -> Iterator[tuple[Block, Span, slice]]:
+    """Each block, with the features that it reads and those that it writes."""
+    for block in node.blocks:
+        if isinstance(block, Stencil):
+            yield block, Span(block.node, 0, widths[block.node]), slice(0, len(node.bias))
+        else:
+            yield block, block.source, slice(block.first, block.first + len(factors_of(block)))
+
+
+def features_read(node: Affine, widths: Sequence[int], is_wanted: Array) -> Iterator[tuple[Span, Array]]:
+    """Those that the wanted features depend on, through a weight that is not zero."""
+    for block, source, target in _places(node, widths):
+        links = 1.0 * (factors_of(block) != 0)
+        yield source, _product(block, links, 1.0 * is_wanted[target], source.size, is_backward=True) > 0
+
+
 class AffineRule(Rule):
     def __init__(self, node: Affine, earlier: Sequence[Rule], rounding: float) -> None:
         self._node, inputs = node, earlier[0].features
-        self._sources = [
-            Span(block.node, 0, len(earlier[block.node].features.low)) if isinstance(block, Stencil) else block.source
-            for block in node.blocks
-        ]
-        self._targets = [
-            slice(block.first, block.first + len(factors_of(block)))
-            if isinstance(block, Dense | Diagonal)
-            else slice(0, len(node.bias))
-            for block in node.blocks
-        ]
-        sources = [earlier[span.node].features.part(span) for span in self._sources]
+        self._places = list(_places(node, [len(rule.features.low) for rule in earlier]))
 
         def added(of: Callable[[Features], Floats], weigh: Callable[[Floats], Floats]) -> Floats:
             """For an infinite value, `weigh` gives no negative weight, and the sum is plus infinity."""
             total = np.zeros((len(node.bias), *of(inputs).shape[1:]))
-            for block, source, target in zip(node.blocks, sources, self._targets, strict=True):
-                x, weights, width = of(source), weigh(factors_of(block)), target.stop - target.start
+            for block, span, target in self._places:
+                x, weights, width = (
+                    of(earlier[span.node].features.part(span)),
+                    weigh(factors_of(block)),
+                    target.stop - target.start,
+                )
                 if (is_vast := np.isinf(x)).any():
                     x = np.where(is_vast, 0, x)
                     total[target][_product(block, weights, 1.0 * is_vast, width) != 0] = np.inf
@@ -68,18 +78,12 @@ class AffineRule(Rule):
         self._doubt = rounding * (added(lambda f: f.size, np.abs) + np.abs(bias))
         centre, slopes = added(lambda f: f.centre, np.asarray) + bias, added(lambda f: f.slopes, np.asarray)
         error = added(lambda f: f.error, np.abs) + self._doubt
-        is_outside = np.zeros(centre.shape, bool)
-        if any(source.is_outside.any() for source in sources):
-            is_outside = added(lambda f: f.is_outside.astype(np.float64), np.abs) > 0
-        super().__init__(Features(-most(-1), most(1), centre, slopes, error, is_outside).settled(rounding), rounding)
+        super().__init__(Features(-most(-1), most(1), centre, slopes, error), rounding)
 
     def pull_back(self, coefficients: Floats) -> Pulled:
         total = coefficients * self._node.bias[:, None, None] + times(np.abs(coefficients), self._doubt[:, None])
         parts = [
             (source, _product(block, factors_of(block), coefficients[target], source.size, is_backward=True))
-            for block, source, target in zip(self._node.blocks, self._sources, self._targets, strict=True)
+            for block, source, target in self._places
         ]
         return Pulled(total.sum(axis=0), parts)
-
-    def cut_off(self, coefficients: Floats) -> Pulled:
-        return self.pull_back(coefficients)

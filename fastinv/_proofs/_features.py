@@ -5,12 +5,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._graph._nodes import Span
 from .._support._arrays import Floats
 
 EPS = float(np.finfo(np.float64).eps)
+
+
+def upper(bounds: Floats) -> Floats:
+    """One that is not finite is unknown, whatever its sign: a sum may overflow on its way to the other sign."""
+    return np.where(np.isfinite(bounds), bounds, np.inf)
+
+
+def lower(bounds: Floats) -> Floats:
+    return np.where(np.isfinite(bounds), bounds, -np.inf)
 
 
 def times(factors: Floats, values: Floats) -> Floats:
@@ -23,14 +31,14 @@ def most_of(factors: Floats, low: Floats, high: Floats) -> Floats:
 
 
 class Features(NamedTuple):
-    """Each lies in its interval, and within `error` of `centre + slopes . t`, for t in [-1, 1]^n across the box."""
+    """Each lies in its interval, and within `error` of its affine form `centre + slopes . t`, for t in [-1, 1]^n
+    across the box."""
 
     low: Floats
     high: Floats
     centre: Floats
     slopes: Floats  # (features, n, boxes)
     error: Floats
-    is_outside: NDArray[np.bool]  # it depends on a function whose domain the whole box misses
 
     @property
     def size(self) -> Floats:
@@ -40,20 +48,18 @@ class Features(NamedTuple):
         """Views, so that narrowing them narrows the node's own."""
         return Features._make(array[span.start : span.start + span.size] for array in self)
 
-    def settled(self, rounding: float) -> "Features":
-        """With each interval narrowed by its form. Where the error is not finite, the interval becomes the form."""
+    def with_forms_applied(self, rounding: float) -> "Features":
+        """Each interval is narrowed by its form, and its ends may cross. With no finite form, the interval is one."""
         swing = np.abs(self.slopes).sum(axis=1)
         error = self.error + rounding * (np.abs(self.centre) + swing + self.error)
-        has_form = np.isfinite(error)
-        reach = np.where(has_form, swing + error, np.nan)
-        low = np.fmax(np.fmax(self.low, -np.inf), self.centre - reach)
-        high = np.maximum(low, np.fmin(np.fmin(self.high, np.inf), self.centre + reach))
-        if has_form.all():
+        low = np.maximum(lower(self.low), lower(self.centre - (swing + error)))
+        high = np.minimum(upper(self.high), upper(self.centre + (swing + error)))
+        if (has_form := np.isfinite(error)).all():
             return self._replace(low=low, high=high, error=error)
         middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
         radius = np.maximum(high - middle, middle - low) + rounding * np.maximum(np.abs(low), np.abs(high))
         centre, slopes = np.where(has_form, self.centre, middle), np.where(has_form[:, None], self.slopes, 0)
-        return Features(low, high, centre, slopes, np.where(has_form, error, radius), self.is_outside)
+        return Features(low, high, centre, slopes, np.where(has_form, error, radius))
 
 
 class Pulled(NamedTuple):
@@ -76,10 +82,6 @@ class Rule(ABC):
     @abstractmethod
     def pull_back(self, coefficients: Floats) -> Pulled: ...
 
-    def cut_off(self, coefficients: Floats) -> Pulled:
-        """Without any plane."""
-        return Pulled(self.by_intervals(coefficients).sum(axis=0), [])
-
     def by_intervals(self, coefficients: Floats) -> Floats:
         terms = most_of(coefficients, self.features.low[:, None], self.features.high[:, None])
         return terms + self.rounding * np.abs(terms)
@@ -89,8 +91,7 @@ class InputRule(Rule):
     def __init__(self, low: Floats, high: Floats, has_slopes: bool, rounding: float) -> None:
         slopes = np.eye(len(low), len(low) * has_slopes)[:, :, None] * ((high - low) / 2)[:, None]
         error = np.full(low.shape, 0 if has_slopes else np.inf)
-        features = Features(low, high, (low + high) / 2, slopes, error, np.zeros(low.shape, bool))
-        super().__init__(features.settled(rounding), rounding)
+        super().__init__(Features(low, high, (low + high) / 2, slopes, error), rounding)
 
     def pull_back(self, coefficients: Floats) -> Pulled:
-        return self.cut_off(coefficients)
+        return Pulled(self.by_intervals(coefficients).sum(axis=0), [])

@@ -4,7 +4,7 @@ Arrays have a row for each input, and a column for each box.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._graph._layers import Scaling
 from .._graph._network import Network, output_scaling
 from .._problem._cost import Distance, Extreme, Linear
 from .._support._arrays import Array, Floats
-from ._features import EPS, times
+from ._features import EPS, lower, times, upper
 from ._wanted import is_out_of_range, output_ends, undone
 
 Bounded = Distance | Extreme | Linear
@@ -39,60 +39,34 @@ def sign_of_level(cost: Extreme, network: Network) -> float:
     return float(cost.sign * np.sign(output_scaling(network).scale[cost.output]))
 
 
-class Attained(NamedTuple):
-    """The most that a sum is in each box. From `best`, it falls at least at these rates, going down and going up."""
-
-    most: Floats
-    best: Floats
-    falls: tuple[Floats, Floats]
-
-    def cut(self, room: Floats, low: Floats, high: Floats, counts: Array, rounding: float) -> Floats:
-        """Where the sum is within `room` of its most, cut . (inputs, 1) >= 0."""
-        gains = np.where(self.best <= low, -self.falls[1], np.where(self.best >= high, self.falls[0], 0))
-        gains = np.where(counts & np.isfinite(gains), gains, 0)
-        terms = times(gains, self.best)
-        return np.vstack([gains, room * (1 + 5e-7) - terms.sum(axis=0) + rounding * np.abs(terms).sum(axis=0)])
-
-
 @dataclass(frozen=True)
 class InputTerms:
-    """The level is at least `constant` plus, for each input at a distance d from its anchor,
-    slope d + curvature d^2 + kink |d|."""
+    """The level is at least `constant` plus a term for each input. At a distance d from its anchor that is
+    slope d + curvature d^2 + kink |d|, and `jump` more unless d is zero."""
 
     constant: Floats
     anchor: Floats
     slope: Floats
     curvature: Floats
     kink: Floats
+    jump: Floats
     offset: Floats  # the size of what the anchor was worked out from
 
-    def against(self, coefficients: Floats, low: Floats, high: Floats, rounding: float) -> Attained:
-        """For the sum coefficients . inputs - level."""
-        net = coefficients - self.slope
-        drive = np.sign(net) * np.maximum(np.abs(net) - self.kink, 0)
-        best = np.clip(self.anchor + np.where(drive == 0, 0, drive / (2 * self.curvature)), low, high)
-        move = best - self.anchor
-        bend = times(self.curvature, move)
-        terms = times(net - bend - self.kink * np.sign(move), move) + coefficients * self.anchor
-        # Rounding may have picked the wrong end of an input that has a price.
-        reach = np.where((self.slope != 0) & (self.curvature == 0), np.maximum(-low, high), np.abs(best))
-        steepness = np.abs(self.slope) + self.kink + 2 * np.abs(bend)
-        sizes = times(np.abs(coefficients), reach + np.abs(self.anchor))
-        sizes += times(steepness, reach + np.abs(self.anchor) + self.offset)
-        most = terms.sum(axis=0) - self.constant + rounding * (sizes.sum(axis=0) + np.abs(self.constant))
-        down, up = (
-            np.maximum(np.where(way * move < 0, -self.kink, self.kink) - way * (net - 2 * bend), 0) for way in (-1, 1)
-        )
-        return Attained(most, best, (down, up))
-
-    def shrunk(self, attained: Attained, room: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """The part of each box where the sum is within `room` of its most."""
-        room = room * (1 + 1e-7) + 1e-200
-        down, up = (
-            2 * room / (fall + np.sqrt(fall**2 + 4 * self.curvature * room)) + 4 * EPS * np.abs(attained.best)
-            for fall in attained.falls
-        )
-        return np.fmax(low, attained.best - down), np.fmin(high, attained.best + up)
+    def most(self, coefficients: Floats, low: Floats, high: Floats, rounding: float) -> Floats:
+        """For each input, an upper bound on its coefficient times its value, less its term."""
+        sides = []
+        for way, near_end, far_end in (1, low, high), (-1, high, low):
+            # On one side of the anchor this is a parabola in the distance, which opens downward or is a line.
+            least, most = np.maximum(way * (near_end - self.anchor), 0), way * (far_end - self.anchor)
+            size = np.abs(coefficients) + np.abs(self.slope) + self.kink
+            rate = way * (coefficients - self.slope) - self.kink + rounding * size
+            distance = np.clip(np.where(rate > 0, rate / (2 * self.curvature), 0), least, most)
+            bend = times(self.curvature, distance)
+            steepness = np.abs(self.slope) + self.kink + 2 * bend
+            doubt = rounding * (times(steepness, np.abs(self.anchor) + self.offset) + times(bend, distance))
+            sides.append(np.where(most < 0, -np.inf, upper(times(rate - bend, distance) + doubt)))
+        at_anchor, has_moved = coefficients * self.anchor, (low > self.anchor) | (high < self.anchor)
+        return upper(np.maximum(*sides) + at_anchor + rounding * np.abs(at_anchor) - np.where(has_moved, self.jump, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,41 +76,53 @@ class CostModel:
     cost: Bounded | None
     near: Floats | None
     units: Scaling
-    is_categorical: Floats
+    is_category: Array
 
-    def terms(self, low: Floats, high: Floats, anchors: Floats, is_priced: Floats) -> InputTerms:
+    def terms(self, anchors: Floats, is_priced: Array) -> InputTerms:
         """The level is zero in the boxes that are not priced. A whitened distance is met exactly at the `anchors`."""
-        cost, zero = self.cost, np.zeros_like(low)
-        scale, offset = self.units.scale[:, None], self.units.offset[:, None]
-        constant, anchor, slope, curvature, kink = zero[0], zero, zero, zero, zero
+        cost, zero = self.cost, np.zeros_like(anchors)
+        scale, offset, is_category = self.units.scale[:, None], self.units.offset[:, None], self.is_category[:, None]
+        constant, anchor, slope, curvature, kink, jump = zero[0], zero, zero, zero, zero, zero
         if isinstance(cost, Linear):
             constant, slope = cost.prices @ offset, cost.prices[:, None] * scale
         elif isinstance(cost, Distance):
-            anchor, gains = self._inner_near(), cost.gains[:, None] * scale
-            sizes, is_label = np.abs(gains) if cost.is_l1 else gains**2, self.is_categorical[:, None]
-            constant = (1 - 5e-13) * (sizes * is_label * ((low > anchor) | (high < anchor))).sum(axis=0)
-            curvature, kink = (zero, sizes * (1 - is_label)) if cost.is_l1 else (sizes * (1 - is_label), zero)
+            anchor, weights = self._inner_near, self._least_weights[:, None]
+            jump, others = np.where(is_category, weights, 0), np.where(is_category, 0, weights)
+            curvature, kink = (zero, others) if cost.is_l1 else (others, zero)
             if cost.whitening is not None:
+                # The rest of the square is convex, and so lies above its tangent.
+                gains = np.where(is_category, 0, cost.gains[:, None] * scale)
                 moves = cost.whitening @ (gains * (anchors - anchor))
                 constant, slope = (1 - 1e-9) * (moves**2).sum(axis=0), 2 * gains * (cost.whitening.T @ moves)
-                anchor, curvature = anchors, self._flattest() * gains**2
-        parts = (np.where(is_priced, part, 0) for part in (constant, anchor, slope, curvature, kink))
+                anchor = np.where(is_category, anchor, anchors)
+        parts = (np.where(is_priced, part, 0) for part in (constant, anchor, slope, curvature, kink, jump))
         return InputTerms(*parts, np.abs(offset / scale))  # type: ignore[call-arg]
 
-    def confined(self, level: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """The part of each box where no input alone takes a distance past `level`."""
-        if not isinstance(cost := self.cost, Distance):
-            return low, high
-        gains = (np.abs(cost.gains * self.units.scale) * (1 - self.is_categorical))[:, None]
-        near, length = self._inner_near(), level if cost.is_l1 else np.sqrt(level / self._flattest())
-        reach = length / gains * (1 + 1e-7) + 4 * EPS * np.abs(near)
-        return np.fmax(low, near - reach), np.fmin(high, near + reach)
+    def is_too_far(self, level: float, low: Floats, high: Floats) -> Array:
+        """For each input, whether it alone takes a distance past `level`."""
+        if not isinstance(self.cost, Distance):
+            return np.zeros(low.shape, bool)
+        near = self._inner_near
+        moves = np.maximum(np.maximum(low - near, near - high) - 2 * EPS * np.abs(near), 0)
+        moves = np.where(self.is_category[:, None], moves > 0, moves if self.cost.is_l1 else moves**2)
+        return np.asarray(lower((1 - 8 * EPS) * self._least_weights[:, None] * moves) > level)
 
+    @cached_property
     def _inner_near(self) -> Floats:
         assert self.near is not None
         return self.units.inner(self.near)[:, None]
 
-    def _flattest(self) -> float:
+    @cached_property
+    def _least_weights(self) -> Floats:
+        """A distance's level is at least the sum of these, each times its input's move or the square of that."""
         assert isinstance(self.cost, Distance)
-        whitening = self.cost.whitening
-        return 1.0 if whitening is None else 0.999 * float(np.linalg.svd(whitening, compute_uv=False)[-1]) ** 2
+        gains, whitening = np.abs(self.cost.gains * self.units.scale), self.cost.whitening
+        if whitening is None:
+            return np.asarray((1 - 8 * EPS) * gains ** (1 if self.cost.is_l1 else 2))
+        # A change of level has no direction, so only rounding may tie a category to other inputs (Gershgorin).
+        square, numbers = whitening.T @ whitening, ~self.is_category
+        ties = np.abs(square)[self.is_category].sum(axis=1) - np.diag(square)[self.is_category]
+        if ties.sum() > 1e-9:
+            return np.zeros(len(gains))
+        flattest = np.linalg.svd(whitening[:, numbers], compute_uv=False).min(initial=1) ** 2
+        return np.asarray(np.where(numbers, flattest * (1 - 1e-6) - ties.sum(), np.diag(square) - 2e-9) * gains**2)

@@ -1,103 +1,105 @@
 """Bounds on nodes whose features each depend on one feature of one or two sources.
 
-Each side has a middle plane, parallel to the other side's, and a left and a right one. A lean from -1 to 1 picks a
-mixture of them, and every such mixture holds. Planes are arrays of the shape (sides, 1 + sources, features, boxes): the
-side below comes first, and the offset before the slopes.
+A proof gives the slopes of the planes below and above each feature. The offsets are found here, as the most that the
+feature can pass a plane with those slopes. Slopes have the shape (sources, features, boxes).
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from itertools import product
 
 import numpy as np
 
 from .._graph._nodes import Span
 from .._support._arrays import Floats
-from ._features import EPS, Features, Pulled, Rule, times
-
-# The prover chooses alike. Whatever these are, the bounds hold.
-_WIDEST_PLANES, _GAIN_TO_LEAN = 1.001, 0.0123
-OUTWARD = np.array([-1.0, 1.0])[:, None, None]
+from ._features import EPS, Features, Pulled, Rule, most_of, times, upper
 
 
-class Relaxation(NamedTuple):
-    """Planes that are unknown have offsets that are not finite."""
+class Surface(ABC):
+    """A function over the intervals of its sources, where it lies between `low` and `high`."""
 
     low: Floats
     high: Floats
-    middle: Floats
-    left: Floats
-    right: Floats
+
+    @abstractmethod
+    def chords(self) -> Floats:
+        """Slopes that serve where there is no proof to choose them."""
+
+    @abstractmethod
+    def most(self, sign: int, slopes: Floats) -> Floats:
+        """An upper bound on sign * (f(x) - slopes . x), or NaN."""
 
 
-def planes_of(offsets: Sequence[Floats | float], *slopes: Floats) -> Floats:
-    """Parallel ones, from the offsets below and above."""
-    return np.array([np.broadcast_arrays(offset, *slopes) for offset in offsets])
+class Bilinear(Surface):
+    """x y less any plane is linear along each axis, so its extremes lie at corners."""
+
+    def __init__(self, x: Features, y: Features) -> None:
+        self._corners = np.array(list(product((x.low, x.high), (y.low, y.high))))
+        self._values = np.where(self._corners[:, 1] == 0, 0, times(self._corners[:, 0], self._corners[:, 1]))
+        least, most = self._values.min(axis=0), self._values.max(axis=0)
+        # The last term allows for underflow.
+        self.low, self.high = least - 2 * EPS * np.abs(least) - 1e-200, most + 2 * EPS * np.abs(most) + 1e-200
+
+    def chords(self) -> Floats:
+        return np.asarray(self._corners.mean(axis=0)[::-1])
+
+    def most(self, sign: int, slopes: Floats) -> Floats:
+        terms = times(slopes, self._corners)
+        doubt = 4 * EPS * (np.abs(self._values) + np.abs(terms).sum(axis=1))
+        return np.asarray(upper(sign * (self._values - terms.sum(axis=1)) + doubt).max(axis=0))
 
 
-def product_relaxation(x: Features, y: Features) -> Relaxation:
-    """If a is an end of y's interval and b one of x's, then (x - b)(y - a) keeps its sign."""
-    corners = np.array([np.where(b == 0, 0, times(a, b)) for a in (y.low, y.high) for b in (x.low, x.high)])
-    least, most = corners.min(axis=0), corners.max(axis=0)
-    left = np.array([[-y.low * b, y.low, b] for b in (x.low, x.high)])
-    right = np.array([[-y.high * b, y.high, b] for b in (x.high, x.low)])
-    low, high = least - 2 * EPS * np.abs(least) - 1e-200, most + 2 * EPS * np.abs(most) + 1e-200
-    return Relaxation(low, high, (left + right) / 2, left, right)
+class SumWithLead(Surface):
+    """max(x, y) as the sum of y and max(0, x - y), which are the planes' sources."""
 
+    def __init__(self, x: Features, y: Features) -> None:
+        self.low, self.high = np.maximum(x.low, y.low), np.maximum(x.high, y.high)
 
-def maximum_relaxation(x: Features, y: Features) -> Relaxation:
-    """As the sum of y and max(0, x - y), which are the planes' sources."""
-    ones = np.ones_like(x.low)
-    return Relaxation(np.maximum(x.low, y.low), np.maximum(x.high, y.high), *[planes_of([0, 0], ones, ones)] * 3)
+    def chords(self) -> Floats:
+        return np.ones((2, *self.low.shape))
+
+    def most(self, sign: int, slopes: Floats) -> Floats:
+        """A plane that is as steep in both takes a share of the maximum itself."""
+        return np.where(slopes[0] == slopes[1], most_of(sign * (1 - slopes[0]), self.low, self.high), np.nan)
 
 
 class PlaneRule(Rule):
     def __init__(
-        self, spans: list[Span], sources: list[Features], relaxation: Relaxation, rounding: float, leans: bool
+        self, spans: list[Span], sources: list[Features], surface: Surface, slopes: Floats | None, rounding: float
     ) -> None:
-        self._spans, sizes = spans, np.array([source.size for source in sources])
+        self._spans, self._sources, self._surface, self.rounding = spans, sources, surface, rounding
+        self._form = form = np.nan_to_num(surface.chords() if slopes is None else slopes, posinf=0, neginf=0)
+        self._slopes = [form, form]
+        self._heights = self._form_heights = below, above = [self._height(sign, form) for sign in (-1, 1)]
+        centre, error, of_inputs = (above - below) / 2, (above + below) / 2, np.zeros_like(sources[0].slopes)
+        for gain, source in zip(form, sources, strict=True):
+            centre = centre + gain * source.centre
+            error = error + times(np.abs(gain), source.error)
+            of_inputs += gain[:, None] * source.slopes
+        super().__init__(Features(surface.low, surface.high, centre, of_inputs, error), rounding)
 
-        def moved_out(planes: Floats) -> Floats:
-            """Pays for the rounding of everything that is later done with them."""
-            terms = np.abs(planes[:, 0]) + times(np.abs(planes[:, 1:]), sizes).sum(axis=1)
-            return np.concatenate([(planes[:, 0] + OUTWARD * rounding * terms)[:, None], planes[:, 1:]], axis=1)
-
-        low, high, middle = relaxation.low, relaxation.high, moved_out(relaxation.middle)
-        distance = middle[1, 0] - middle[0, 0]
-        is_better = np.isfinite(distance) & (distance <= _WIDEST_PLANES * (high - low))
-        self._in_use = self._middle = middle = np.where(
-            is_better, middle, moved_out(planes_of([low, high], *np.zeros_like(sizes)))
-        )
-        centre, error = (middle[1, 0] + middle[0, 0]) / 2, (gap := (middle[1, 0] - middle[0, 0]) / 2)
-        slopes = np.zeros_like(sources[0].slopes)
-        for gain, source in zip(middle[1, 1:], sources, strict=True):
-            centre, error = centre + gain * source.centre, error + times(np.abs(gain), source.error)
-            slopes += gain[:, None] * source.slopes
-        is_outside = np.any([source.is_outside for source in sources], axis=0)
-        super().__init__(Features(low, high, centre, slopes, error, is_outside).settled(rounding), rounding)
-        if not leans:
-            return
-        ends = [moved_out(relaxation.left), moved_out(relaxation.right)]
-        self._ends = [np.where(np.isfinite(end[:, :1] + middle[:, :1]), end, middle) for end in ends]
-        # They first lean to what is tightest in the middle of the intervals.
-        point = np.array([np.ones_like(low), *((source.low + source.high) / 2 for source in sources)])
-        left, right = (OUTWARD * times(middle - end, point).sum(axis=1) for end in self._ends)
-        self._set_leans(np.where(np.fmax(left, right) > _GAIN_TO_LEAN * gap, np.where(left > right, -1.0, 1.0), 0))
-
-    @property
-    def n_leans(self) -> int:
-        return 2 * len(self.features.low)
-
-    def lean(self, leans: Floats) -> None:
-        """For each feature, a row of leans below and then one of leans above."""
-        self._set_leans(np.array([leans[::2], leans[1::2]]))
-
-    def _set_leans(self, leans: Floats) -> None:
-        """`leans` has the shape (sides, features, boxes)."""
-        share, end = np.abs(leans[:, None]).clip(0, 1), np.where(leans[:, None] < 0, *self._ends)
-        self._in_use = np.where(share == 0, self._middle, share * end + (1 - share) * self._middle)
+    def tilt(self, below: Floats, above: Floats) -> None:
+        """Gives the planes that `pull_back` takes other slopes. NaN stands for the form's."""
+        shaped = (given.reshape(self._form.shape) for given in (below, above))
+        self._slopes = [np.where(np.isnan(given), self._form, given) for given in shaped]
+        self._heights = [
+            height if np.array_equal(slopes, self._form) else self._height(sign, slopes)
+            for sign, slopes, height in zip((-1, 1), self._slopes, self._form_heights, strict=True)
+        ]
 
     def pull_back(self, coefficients: Floats) -> Pulled:
-        below, above = self._in_use[:, :, :, None]
-        offset, *slopes = np.where(coefficients > 0, above, below)
-        parts = [(span, coefficients * slope) for span, slope in zip(self._spans, slopes, strict=True)]
-        return Pulled(times(coefficients, offset).sum(axis=0), parts)
+        rises, (below, above) = coefficients > 0, self._slopes
+        heights = np.where(rises, self._heights[1][:, None], self._heights[0][:, None])
+        parts = [
+            (span, coefficients * np.where(rises, over[:, None], under[:, None]))
+            for span, under, over in zip(self._spans, below, above, strict=True)
+        ]
+        return Pulled(times(np.abs(coefficients), heights).sum(axis=0), parts)
+
+    def _height(self, sign: int, slopes: Floats) -> Floats:
+        """At least sign * (f(x) - slopes . x). It also pays for the rounding of all that is done with the plane."""
+        pairs = list(zip(slopes, self._sources, strict=True))
+        by_range = self._surface.high if sign > 0 else -self._surface.low
+        by_range = by_range + sum(most_of(-sign * slope, source.low, source.high) for slope, source in pairs)
+        height = np.minimum(upper(by_range), upper(self._surface.most(sign, slopes)))
+        terms = sum(times(np.abs(slope), source.size) for slope, source in pairs)
+        return upper(height + self.rounding * (np.abs(height) + terms))

@@ -1,21 +1,28 @@
 """Proofs that a target is unreachable, or that no answer beats a bound."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._graph._network import Network, graph_of, input_scaling, output_scaling
-from .._planning._linear_reach import linear_reach
-from .._problem._box import Box
-from .._problem._constraints import Constraints
+from .._graph._network import Network, graph_of, input_scaling, is_chain, layers_of, output_scaling
 from .._problem._cost import Extreme
 from .._support._arrays import Floats
 from ._checker import Checker
-from ._enclosure import rounding_of
-from ._lattice import Lattice
-from ._levels import Bounded, CostModel, level_to_pass, sign_of_level
+from ._enclosure import Enclosure
+from ._farkas import LinearMap
+from ._features import EPS, lower, upper
+from ._hidden import HiddenOutputs
+from ._levels import CostModel, level_to_pass, sign_of_level
+from ._lowering import LoweredGraph
+from ._question import Question, within_constraints
 from ._tree import Tree
-from ._wanted import is_out_of_range, output_ends, sum_ends, undone, with_sums
+from ._wanted import wanted_ends, with_sums
+
+
+def _inner(box: Floats, network: Network) -> Floats:
+    """In the network's own units, and widened by the rounding of the way there."""
+    low, high = np.sort(input_scaling(network).inner(box), axis=0)
+    return np.array([lower(low - 2 * EPS * np.abs(low)), upper(high + 2 * EPS * np.abs(high))])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +31,7 @@ class Proof:
     cost. Fetch one with `Result.proof`.
 
     The `boxes` cover the bounds. Let z be what the output activations take (for softmax, the logarithms of the
-    probabilities), followed by the sums of any linear constraints. On box k, `directions[k] @ z` stays below what any
+    probabilities), followed by what safeguards add and by the sums of any linear constraints. On box k, `directions[k] @ z` stays below what any
     answer would need, or else no point of the box is within the domain of the network's functions, or on the steps.
     Where a hidden unit was split, boxes overlap, and each direction holds on its own side of that split. With a
     `bound`, the directions are the multipliers of the targets and constraints.
@@ -40,10 +47,8 @@ class Proof:
     directions: Floats
     bound: float | None
     _tree: Tree
-    _constraints: Constraints  # widened by their tol
-    _lattice: Lattice
-    _cost: Bounded | None
-    _near: Floats | None
+    _question: Question
+    _hidden: HiddenOutputs | None
 
     @property
     def boxes(self) -> Floats:
@@ -58,36 +63,60 @@ class Proof:
         True
         """
         with np.errstate(all="ignore"):
-            inputs, (matrix, least, most) = input_scaling(self.network), astuple(self._constraints)
-            graph = with_sums(graph_of(self.network), matrix * inputs.scale)
-            ends = np.hstack(
-                [
-                    output_ends(self.target, self.tol, output_scaling(self.network)),
-                    sum_ends(matrix, np.array([least, most]), inputs),
-                ]
-            )
-            firsts = np.cumsum([head.source.size for head in graph.heads[:-1]], dtype=int)
-            heads = list(zip([head.link for head in graph.heads], np.split(ends, firsts, axis=1), strict=True))
-            cost, level = None, np.inf
-            if self._cost and self.bound is not None:
-                cost, level = self._cost, level_to_pass(self._cost, self.bound, self.network)
-            if np.isnan(ends).any() or np.isnan(level):
-                return False
-            if level == -np.inf or any(is_out_of_range(link, own, rounding_of(graph)) for link, own in heads):
-                return True
+            return self._holds()
 
-            wanted, directions = np.hstack([undone(link, own) for link, own in heads]), self._directions_by_box()
-            box = np.sort(inputs.inner(np.array(self.bounds)), axis=0)
-            is_whole = self._covers(box)
-            if directions is None or not (is_whole or (cost is None and self._covers(self._reach(box, wanted)))):
+    def _holds(self) -> bool:
+        question, hidden, bounds = self._question, self._hidden, np.array(self.bounds)
+        network, target, tol = self.network, self.target, self.tol
+        cost = None if self.bound is None else question.cost
+        if hidden:
+            if not hidden.are_as_said(network, cost, bounds, question.lattice):
                 return False
-            level_direction = np.zeros(wanted.shape[1])
-            if isinstance(cost, Extreme):
-                level_direction[cost.output] = sign_of_level(cost, self.network)
-            is_category = np.isin(np.arange(graph.n_inputs), [*self._lattice.levels])
-            model = CostModel(cost, self._near, inputs, is_category.astype(np.float64))
-            lattice = self._lattice if is_whole else Lattice(np.zeros(graph.n_inputs), {})
-            return Checker(graph, self._tree, directions, wanted, lattice, model, level, level_direction).holds()
+            network, (target, tol) = hidden.network, hidden.extended(target, tol)
+            if isinstance(cost, Extreme) and hidden.worst is not None:
+                cost = replace(cost, output=hidden.worst)
+        level = np.inf if cost is None or self.bound is None else level_to_pass(cost, self.bound, network)
+        directions = self._directions_by_box()
+        if directions is None or any(np.isnan(values).any() for values in (target, tol, bounds, level)):
+            return False
+
+        inputs, matrix = input_scaling(network), question.constraints.matrix
+        graph = LoweredGraph(with_sums(graph_of(network), matrix * inputs.scale))
+        wanted = wanted_ends(network, target, tol, question.constraints, graph.rounding)
+        if not self._covers_answer(network, graph, wanted):
+            return False
+        box = within_constraints(bounds, question.constraints)
+        if level == -np.inf or wanted is None or (box[0] > box[1]).any():
+            return True
+        level_direction = np.zeros(wanted.shape[1])
+        if isinstance(cost, Extreme):
+            level_direction[cost.output] = sign_of_level(cost, network)
+        model = CostModel(cost, question.near, inputs, question.lattice.is_category)
+        checker = Checker(graph, self._tree, directions, wanted, question.lattice, model, level, level_direction)
+        if checker.rules_out(_inner(box, network)):
+            return True
+        # No box can stand for all inputs.
+        is_linear = is_chain(network) and graph.n_choices == 0 and not np.isfinite(bounds).any()
+        return is_linear and LinearMap(layers_of(network), matrix, inputs.scale).misses(wanted, directions)
+
+    def _covers_answer(self, network: Network, graph: LoweredGraph, wanted: Floats | None) -> bool:
+        """Whether the row's own x is among the points that the proof is about. With a bound, it is also an answer."""
+        answer, (low, high) = self._question.answer, self.bounds
+        if np.isnan(answer).any():
+            return self.bound is None
+        # Float32 may hold no value between two bounds, and then takes the nearest.
+        inside = np.clip(answer.astype(np.float64), low, high)
+        if not np.array_equal(inside.astype(answer.dtype), answer):
+            return False
+        point = _inner(np.array([inside, inside]), network)[:, :, None]
+        first, last = self._question.lattice.narrowed(point, input_scaling(network))
+        if self.bound is None or (first > last).any():
+            return not (first > last).any()
+        enclosure = Enclosure(graph, *_inner(np.array([answer, answer], np.float64), network)[:, :, None])
+        least, most = enclosure.intervals[:, :, 0]
+        return wanted is not None and not (
+            enclosure.is_empty[0] or (least > wanted[1]).any() or (most < wanted[0]).any()
+        )
 
     def _directions_by_box(self) -> Floats | None:
         owners = self._tree.owners
@@ -97,15 +126,6 @@ class Proof:
         directions = self._tree.directions.copy()
         directions[owners] = self.directions
         return directions if np.array_equal(directions[owners], self.directions) else None
-
-    def _covers(self, box: Floats) -> bool:
-        return bool(np.all(self._tree.whole[0] <= box[0]) and np.all(self._tree.whole[1] >= box[1]))
-
-    def _reach(self, box: Floats, wanted: Floats) -> Floats:
-        """A box that holds an answer if `box` does, though perhaps none on the steps."""
-        reach, shift = linear_reach(self.network, self._constraints, 1.5) if Box(*box).is_open else (0, 0)
-        enough = reach * (np.abs(wanted[:, : self.network.n_outputs]).max() + shift)
-        return np.array([[-enough], [enough]]) if reach else box
 
     def __repr__(self) -> str:
         count, target = len(self.directions), np.array2string(self.target, precision=5, threshold=8)

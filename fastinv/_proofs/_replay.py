@@ -4,60 +4,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._graph._network import levels_of
 from .._kernels import Answers
 from .._planning._planner import Planner
 from .._planning._rehearsal import Errand
-from .._problem._cost import Callback, Extreme
+from .._problem._cost import Extreme
 from .._problem._problem import Problem
 from .._problem._status import Status
-from .._problem._targets import Ranges
-from .._support._arrays import Floats
-from ._lattice import Lattice
+from .._support._arrays import Array
+from ._hidden import HiddenOutputs
 from ._proof import Proof
+from ._question import read_question, target_and_tol
 from ._tree import Tree
 
 _CHANGED = "the targets or bounds were changed after the call, and the row is no longer proved"
 
 
-def prove(planner: Planner, problem: Problem, bound: float | None = None) -> Proof:
-    """That the row is unreachable, or else that no answer beats `bound`."""
-    network, options = planner.bounded, planner.options
+def _recorded_tree(planner: Planner, problem: Problem, least: float | None) -> Tree:
+    # A row that its own search cannot rule out owes its verdict to a proof that many rows share.
+    for errand in [Errand.ONLY_PROOF, Errand.SHARED_PROOF] if least is None else [0]:
+        call, answers = planner.call(problem, None), Answers(1, planner.network.n_inputs, planner.dtype)
+        answers.keep(True, True, least is not None, least is not None)
+        call.set_errand(errand)
+        call.record_proof(least)
+        call.run(answers, 0)
+        if answers.status[0] == (Status.UNREACHABLE if least is None else Status.SOLVED).value:
+            return Tree.read(call.recorded_proof(), np.inf if least is None else least)
+    raise ValueError(_CHANGED)
+
+
+def prove(planner: Planner, problem: Problem, answer: Array, bound: float | None = None) -> Proof:
+    """That the row is unreachable, or else that no answer beats `bound`. `answer` is the x that the call gave."""
     # The first row of a path has nothing to stay near.
-    near = None if problem.near is None or not np.isfinite(problem.near).all() else problem.near
-    cost = None if bound is None else options.cost_of(near is not None)
-    assert not isinstance(cost, Callback)
-    least = np.inf if bound is None else bound * (cost.sign if isinstance(cost, Extreme) else 1)
-
-    call, box = planner.call(replace(problem, near=near), None), np.zeros((2, network.n_inputs))
-    answers = Answers(1, network.n_inputs, planner.dtype)
-    answers.keep(True, True, cost is not None, cost is not None)
-    call.set_errand(Errand.ONLY_PROOF if cost is None else 0)
-    call.record_proof(box, None if cost is None else least)
-    call.run(answers, 0)
-    if answers.status[0] != (Status.UNREACHABLE if cost is None else Status.SOLVED).value:
-        raise ValueError(_CHANGED)
-
-    log = call.recorded_proof()
-    tree = Tree.read(log, least)
-    steps = np.zeros(network.n_inputs) if options.grid is None else options.grid.is_stepped * options.grid.steps
-    levels = {
-        i: np.array([level for level in range(len(labels)) if (i, level) not in planner.box.barred], np.float64)
-        for i, labels in levels_of(planner.asked).items()
-    }
-    point = None if near is None else near.reshape(-1).astype(np.float64)
-    claim = (
-        *planner.with_hidden_outputs(*_target_and_tol(planner, problem)),
-        (box[0], box[1]),
-        tree.directions[tree.owners],
-        bound,
-    )
-    return Proof(network, *claim, tree, planner.allowed_sums, Lattice(steps, levels), cost, point)
-
-
-def _target_and_tol(planner: Planner, problem: Problem) -> tuple[Floats, Floats]:
-    if isinstance(problem.wanted, Ranges):
-        target = np.concatenate(problem.wanted.ends(1))
-        return target, np.where(target[0] == target[1], planner.tolerance.largest(target[:1], target[1:]), 0)
-    target = problem.wanted[0].astype(planner.dtype).astype(np.float64)
-    return target, planner.tolerance.largest(target[None], target[None])
+    if problem.near is not None and not np.isfinite(problem.near).all():
+        problem = replace(problem, near=None)
+    question, box = read_question(planner, problem, answer.copy(), bound is not None)
+    sign = question.cost.sign if isinstance(question.cost, Extreme) else 1
+    tree = _recorded_tree(planner, problem, None if bound is None else sign * bound)
+    claim = *target_and_tol(planner, problem), (box[0], box[1]), tree.directions[tree.owners], bound
+    return Proof(planner.asked, *claim, tree, question, HiddenOutputs.of(planner))

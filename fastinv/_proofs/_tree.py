@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._support._arrays import Array, Floats
-from ._enclosure import Method
+from ._choices import ENTRY, ChoiceLog
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,47 +19,34 @@ class Tree:
     """The arrays have an entry for each box, and a parent comes before its halves."""
 
     whole: Floats  # the root's lower and upper ends
-    method: Method
+    has_slopes: bool  # whether features had affine forms, and not only intervals
     parents: Array
     is_upper: Array
     splits: Array  # an input, or the number of inputs plus a slot; -1 for none
     points: Floats
-    cutoffs: Floats  # it was shrunk to what may hold a lower level
     is_priced: Array  # its bound is on the cost
     shrunk: Floats  # (boxes, 2, inputs)
     directions: Floats
-    anchors: Floats
-    hints: Any  # a sparse row of leans, then multipliers
+    anchors: Floats  # where a whitened distance is touched by its tangent
+    cuts: Floats  # the normal of the half-space that it hands to its halves
+    choices: ChoiceLog
 
     @staticmethod
     def read(log: tuple[Any, ...], bound: float) -> "Tree":
         """From `Call.recorded_proof`, down to the boxes whose own bounds reach `bound`."""
-        from scipy.sparse import csr_array
-
-        rows, whole, places, values, n_hints, method = log
-        parents, is_upper, is_priced, ends = rows[:, [0, 1, 6, 7]].T.astype(np.int64)
+        rows, whole, entries, has_slopes = log
+        parents, is_upper, is_priced, ends = rows[:, [0, 1, 5, 6]].T.astype(np.int64)
         splits, points = np.full(len(rows), -1), np.zeros(len(rows))
         splits[parents[1:]], points[parents[1:]] = rows[1:, 2:4].T
-        n, is_enough = whole.shape[1], rows[:, 5] >= bound
-        shrunk, directions, anchors = np.split(rows[:, 8:], [2 * n, -n], axis=1)
+        n, is_enough = whole.shape[1], rows[:, 4] >= bound
+        shrunk, *vectors = np.split(rows[:, 7:], [2 * n, -2 * n, -n], axis=1)
         is_kept = np.append(True, ~is_enough[parents[1:]])
         while not (has_parent := is_kept[parents[1:]] | ~is_kept[1:]).all():
             is_kept[1:] &= has_parent
         kept, numbers = np.flatnonzero(is_kept), np.append(np.cumsum(is_kept) - 1, -1)
-        hints = csr_array((values, places, np.append(0, ends)), (len(rows), n_hints))
-        parts = (
-            numbers[parents],
-            is_upper,
-            splits,
-            points,
-            rows[:, 4],
-            is_priced > 0,
-            shrunk.reshape(-1, 2, n),
-            directions,
-            anchors,
-            hints,
-        )
-        tree = Tree(whole, Method(*method), *(part[kept] for part in parts))
+        parts = numbers[parents], is_upper, splits, points, is_priced > 0, shrunk.reshape(-1, 2, n), *vectors
+        choices = ChoiceLog(entries.view(ENTRY), np.append(0, ends)[kept], ends[kept])
+        tree = Tree(whole, has_slopes, *(part[kept] for part in parts), choices)  # type: ignore[call-arg]
         return replace(tree, splits=np.where((tree.halves >= 0).all(axis=1), tree.splits, -1))
 
     @cached_property

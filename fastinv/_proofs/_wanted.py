@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from .._graph._activations import IDENTITY, Activation
 from .._graph._layers import Scaling
+from .._graph._network import Network, graph_of, input_scaling, output_scaling
 from .._graph._nodes import Affine, Dense, Graph, Head, Span
+from .._problem._constraints import Constraints
 from .._support._arrays import Floats
 from ._curves import range_of, value
-from ._features import EPS
+from ._features import EPS, lower, upper
 
 _OUTWARD = np.array([[-1.0], [1.0]])
 
@@ -22,17 +24,21 @@ def with_sums(graph: Graph, matrix: Floats) -> Graph:
     return Graph(graph.n_inputs, (*graph.nodes, sums), (*graph.heads, head))
 
 
+def _widened(ends: Floats, doubt: Floats) -> Floats:
+    return np.array([lower(ends[0] - doubt[0]), upper(ends[1] + doubt[1])])
+
+
 def output_ends(target: Floats, tol: Floats, scaling: Scaling) -> Floats:
     """A row of lower ends and a row of upper ends, in the network's own units."""
     y = np.sort(scaling.inner(np.broadcast_to(target, (2, len(scaling.scale)))), axis=0)
     tol = tol / np.abs(scaling.scale)
-    return np.asarray(y + _OUTWARD * (tol + 16 * EPS * (np.abs(y) + tol + np.abs(scaling.offset / scaling.scale))))
+    return _widened(y, tol + 16 * EPS * (np.abs(y) + tol + np.abs(scaling.offset / scaling.scale)))
 
 
-def sum_ends(matrix: Floats, ends: Floats, scaling: Scaling) -> Floats:
+def _sum_ends(matrix: Floats, ends: Floats, scaling: Scaling) -> Floats:
     """The same for constraints, whose sums become `(matrix * scaling.scale) @ input`."""
     doubt = 16 * EPS * (np.abs(ends) + len(scaling.scale) * np.abs(matrix) @ np.abs(scaling.offset))
-    return np.asarray(ends + _OUTWARD * doubt - matrix @ scaling.offset)
+    return _widened(ends - matrix @ scaling.offset, doubt)
 
 
 def is_out_of_range(link: Activation, ends: Floats, rounding: float) -> bool:
@@ -61,4 +67,16 @@ def undone(link: Activation, ends: Floats) -> Floats:
         is_below = np.where(is_lower, reached < ends, reached <= ends)
         below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
     z = np.where(is_lower, number(below), number(above))
-    return np.asarray(z + _OUTWARD * 2e-14 * (1 + np.abs(z)))
+    return _widened(z, 2e-14 * (1 + np.abs(z)))
+
+
+def wanted_ends(network: Network, target: Floats, tol: Floats, sums: Constraints, rounding: float) -> Floats | None:
+    """Of what the links take, and then of the sums. None, if some link gives nothing that is wanted."""
+    heads = graph_of(network).heads
+    firsts = np.cumsum([head.source.size for head in heads[:-1]], dtype=int)
+    parts = np.split(output_ends(target, tol, output_scaling(network)), firsts, axis=1)
+    links = [(head.link, ends) for head, ends in zip(heads, parts, strict=True)]
+    if any(is_out_of_range(link, ends, rounding) for link, ends in links):
+        return None
+    of_sums = _sum_ends(sums.matrix, np.array([sums.least, sums.most]), input_scaling(network))
+    return np.hstack([*(undone(link, ends) for link, ends in links), of_sums])

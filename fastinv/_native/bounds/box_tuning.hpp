@@ -50,7 +50,7 @@ constexpr double early_patience = 10;
 // If an output with a range has been idle, it goes on until only so many doublings are left.
 constexpr double doublings_after_idling = 4;
 
-// ---- fastinv/_proofs must make these choices alike. ----
+// ---- Leans and cuts ----
 
 // A ReLU's first lean is this times the share by which its interval's middle lies off its kink.
 constexpr double first_lean = 12;

@@ -12,7 +12,7 @@ class ConfinedRule : public Rule {
   public:
     ConfinedRule(size_t size, size_t source, size_t group, double centre, double squared_radius)
         : Rule(size), group_(group), source_(source), centre_(centre), squared_radius_(squared_radius) {
-        n_notes = size / group, n_scratch = group, work = 8 * size;
+        n_notes = n_choices = size / group, n_scratch = group, work = 8 * size;
     }
 
     void enclose(FeatureBounds &bounds) const final {
@@ -52,6 +52,11 @@ class ConfinedRule : public Rule {
                 bounds.values[first + start + j] =
                     passing(bounds)[start / group_] ? bounds.values[source_ + start + j] : bounds.scratch[j];
         }
+    }
+
+    void record_forms(const FeatureBounds &bounds) const final {
+        for (size_t k = 0; k < n_choices; ++k)
+            bounds.recorder.note(Choice::form, first_choice + k, splat(1.0), passing(bounds)[k]);
     }
 
     void add_influence(double *influence) const final {

@@ -38,7 +38,9 @@ class Cuts {
             size += times(abs(given[i]), bounds.size[i]);
         }
         cut[n_] = level + bounds.rounding * size;
-        finish(cut), count_ = 1;
+        codes_[0] = splat(-1.0), scales_[0] = splat(1.0);
+        finish(0);
+        count_ = 1;
         for (size_t &end : ends_) end = 1;
     }
 
@@ -53,18 +55,25 @@ class Cuts {
                 const double level = sign * (bounds.centre[f][lane] - limit) + bounds.error[f][lane];
                 if (!(level < tuning::weakest_cut * bounds.swing[f][lane])) continue;
                 first_changed = min(first_changed, ends_[lane]);
-                V *const cut = row(ends_[lane]++);
-                for (size_t i = 0; ends_[lane] > count_ && i <= n_; ++i) cut[i] = V{};
-                count_ = max(count_, ends_[lane]);
+                const size_t own = ends_[lane]++;
+                V *const cut = row(own);
+                if (own == count_) {
+                    for (size_t i = 0; i <= n_; ++i) cut[i] = V{};
+                    codes_[own] = scales_[own] = V{};
+                    ++count_;
+                }
+                codes_[own][lane] = double(code), scales_[own][lane] = 1;
                 for (size_t i = 0; i < n_; ++i) cut[i][lane] = sign * bounds.slopes(i)[f][lane];
                 cut[n_][lane] = level + bounds.rounding * __builtin_fabs(limit);
             }
         }
-        for (size_t k = first_changed; k < count_; ++k) finish(row(k));
+        for (size_t k = first_changed; k < count_; ++k) finish(k);
     }
 
     // Gives bounds on up to `at_once` features. Each step waits for the last, so one feature would leave units idle.
-    void narrow(const FeatureBounds &bounds, const size_t *features, size_t count, V *low, V *high) const {
+    // Only the lanes in `wanted` get any. `slots` are the features' own.
+    void narrow(const FeatureBounds &bounds, const size_t *features, const size_t *slots, const Lanes *wanted,
+                size_t count, V *low, V *high) const {
         V reach[at_once], weights[1 + tuning::most_cuts][n_sides];
         for (size_t j = 0; j < at_once; ++j) {
             const size_t f = features[min(j, count - 1)];
@@ -80,7 +89,15 @@ class Cuts {
                 total = fma(weights[k][side], row(k)[n_], total), size += weights[k][side];
             const size_t j = side / 2, f = features[j];
             const V most = fma(size, splat(doubt), total) / reach[j] + bounds.error[f];
-            side % 2 ? low[j] = bounds.centre[f] - most : high[j] = bounds.centre[f] + most;
+            const V width = wanted[j] ? upper_bound(most) : splat(infinity);
+            side % 2 ? low[j] = bounds.centre[f] - width : high[j] = bounds.centre[f] + width;
+            for (size_t k = 0; bounds.recorder.is_on() && k < count_; ++k) {
+                const V weight = weights[k][side] * scales_[k] / reach[j];
+                each_lane(lane_bits(wanted[j] & (weight > 0)), [&](size_t lane) {
+                    const size_t kind = size_t(Choice::cut_weight) + size_t(codes_[k][lane] + 1);
+                    bounds.recorder.note(lane, kind, 2 * slots[j] + side % 2, weight[lane]);
+                });
+            }
         }
     }
 
@@ -122,11 +139,13 @@ class Cuts {
     }
 
     // Scales the slopes' sizes to sum to 1, and appends the length of a step. A cut that cuts nothing becomes zero.
-    void finish(V *cut) const {
+    void finish(size_t k) {
+        V *const cut = row(k);
         V swing{}, squares{};
         for (size_t i = 0; i < n_; ++i) swing += abs(cut[i]);
         const V scale = 1 / swing;
-        const Lanes cuts = (cut[n_] < swing) & is_finite(swing * scale);
+        const Lanes cuts = (cut[n_] < swing) & is_finite(cut[n_]) & is_finite(swing * scale);
+        scales_[k] = cuts ? scales_[k] * scale : V{};
         for (size_t i = 0; i <= n_; ++i) cut[i] = cuts ? max(cut[i] * scale, splat(-2.0)) : V{};
         for (size_t i = 0; i < n_; ++i) squares = fma(cut[i], cut[i], squares);
         cut[n_ + 1] = cuts ? tuning::cut_step / squares : V{};
@@ -135,6 +154,8 @@ class Cuts {
     const size_t n_;
     V *const rows_;
     V (*const sums_)[n_sides];
+    // For proofs: the split that each cut came from, or -1; and the factor that it was scaled by.
+    V codes_[1 + tuning::most_cuts], scales_[1 + tuning::most_cuts];
     size_t count_ = 0, ends_[width];  // the cuts in use, in any lane and in each
 };
 

@@ -29,7 +29,7 @@ template <size_t K> class ElementwiseRule : public Rule {
   public:
     ElementwiseRule(size_t size, const size_t (&sources)[K]) : Rule(size) {
         for (size_t k = 0; k < K; ++k) sources_[k] = sources[k];
-        work = 64 * size, n_leans = 2 * size;
+        work = 64 * size, n_leans = 2 * size, n_choices = K * size;
         n_notes = size * (sizeof(InUse) + sizeof(Planes<K>)) / sizeof(V);
     }
 
@@ -106,6 +106,24 @@ template <size_t K> class ElementwiseRule : public Rule {
         }
     }
 
+    void record_forms(const FeatureBounds &bounds) const final {
+        for (size_t j = 0; j < size; ++j)
+            for (size_t k = 0; k < K; ++k) {
+                const V slope = form_slope(bounds, j, k);
+                bounds.recorder.note(Choice::form, first_choice + k * size + j, slope, slope != 0);
+            }
+    }
+
+    void record_planes(const FeatureBounds &bounds, Choice kind_below) const final {
+        for (size_t j = 0; j < size; ++j)
+            for (const Side side : sides)
+                for (size_t k = 0; k < K; ++k) {
+                    const V slope = in_use(bounds)[j].planes[side].slopes[k];
+                    bounds.recorder.note(Choice(size_t(kind_below) + side), first_choice + k * size + j, slope,
+                                         slope != form_slope(bounds, j, k));
+                }
+    }
+
     void add_influence(double *influence) const final {
         for (size_t j = 0; j < size; ++j)
             for (size_t k = 0; k < K; ++k) influence[sources_[k] + j] += influence[first + j] > 0;
@@ -126,6 +144,11 @@ template <size_t K> class ElementwiseRule : public Rule {
     InUse *in_use(const FeatureBounds &bounds) const { return reinterpret_cast<InUse *>(bounds.notes + first_note); }
     Planes<K> *choices(const FeatureBounds &bounds) const {
         return reinterpret_cast<Planes<K> *>(in_use(bounds) + size);
+    }
+
+    V form_slope(const FeatureBounds &bounds, size_t j, size_t k) const {
+        const bool may_lean = bounds.effort == Effort::tuned;
+        return (may_lean ? choices(bounds)[j].middle : in_use(bounds)[j].planes)[above].slopes[k];
     }
 
     static Plane<K> select(Lanes which, const Plane<K> &a, const Plane<K> &b) {

@@ -34,7 +34,8 @@ bool Enclosure::can_afford_tightening() const {
 bool Enclosure::enclose(const V *input_low, const V *input_high) {
     features.is_outside = Lanes{};
     for (size_t i = 0; i < graph.n; ++i) {
-        // An input that nothing reads may be unbounded, and must not spoil the products.
+        // An input that no output depends on may be unbounded, and must not spoil the products. So the intervals of the
+        // features without influence are false, and no bound may rest on them.
         const V low = graph.influence[i] > 0 ? input_low[i] : V{}, high = graph.influence[i] > 0 ? input_high[i] : V{};
         features.low[i] = low, features.high[i] = high, features.centre[i] = (low + high) / 2;
         features.error[i] = features.n_slopes ? V{} : splat(infinity);
@@ -53,8 +54,18 @@ bool Enclosure::enclose(const V *input_low, const V *input_high) {
         rule.enclose(features);
         if (features.poll(rule.size * (8 + features.n_slopes)) || features.poll.has_happened()) return false;
         settle(rule.first, rule.size, rule.floor, rule.ceiling);
+        if (!features.recorder.is_on()) continue;
+        rule.record_forms(features);
+        if (tightens) rule.record_planes(features, Choice::first_below);
     }
     return true;
+}
+
+void Enclosure::record_hints() const {
+    if (!features.recorder.is_on()) return;
+    for (size_t k = 0; k < graph.n_rules(); ++k) graph.rule(k).record_planes(features, Choice::last_below);
+    for (size_t slot = 0; slot < graph.layout().n_slots; ++slot)
+        features.recorder.note(Choice::multiplier, slot, features.multipliers[slot], features.multipliers[slot] != 0);
 }
 
 // Narrows each interval by its form. Where there is no form, the interval becomes one.
@@ -93,16 +104,16 @@ void Enclosure::keep_to_limits(const DeepMap &map) {
         return map.outline.is_bent(features.low[f], features.high[f]) & (features.swing[f] > 1e-200);
     };
     for (size_t next = map.source, end = next + size; next < end && !features.poll(cuts.work());) {
-        size_t chosen[Cuts::at_once], count = 0;
-        for (; next < end && count < Cuts::at_once; ++next)
-            if (any(is_bent(next))) chosen[count++] = next;
+        size_t chosen[Cuts::at_once], slots[Cuts::at_once], count = 0;
+        Lanes wanted[Cuts::at_once];
+        for (; next < end && count < Cuts::at_once; ++next) {
+            chosen[count] = next, slots[count] = map.first_slot + next - map.source, wanted[count] = is_bent(next);
+            count += any(wanted[count]);
+        }
         if (!count) return;
         V low[Cuts::at_once], high[Cuts::at_once];
-        cuts.narrow(features, chosen, count, low, high);
-        for (size_t k = 0; k < count; ++k) {
-            const size_t f = chosen[k];
-            narrow(f, is_bent(f) ? low[k] : features.low[f], is_bent(f) ? high[k] : features.high[f]);
-        }
+        cuts.narrow(features, chosen, slots, wanted, count, low, high);
+        for (size_t k = 0; k < count; ++k) narrow(chosen[k], low[k], high[k]);
     }
 }
 
@@ -143,6 +154,7 @@ void Enclosure::tighten(const DeepMap &map) {
             const double high = min(totals[sum][lane], features.high[f][lane]);
             if (low > high && graph.influence[f] > 0) features.is_outside[lane] = -1;
             features.low[f][lane] = low, features.high[f][lane] = max(low, high);
+            features.recorder.note(lane, size_t(Choice::is_tightened), map.first_slot + f - first, 1);
         });
     }
 }
@@ -183,6 +195,7 @@ V Enclosure::most_before_inputs(const V *direction) {
     for (size_t k = 0; k < graph.n_maps(); ++k) {
         const DeepMap &map = graph.map(k);
         for (size_t j = 0, f = map.source; j < map.rule->size; ++j, ++f) {
+            if (!(graph.influence[f] > 0)) continue;
             const V multiplier = features.multipliers[map.first_slot + j];
             features.coefficients[0][f] += multiplier;
             of_multipliers += most_of(-multiplier, features.low[f], features.high[f]);

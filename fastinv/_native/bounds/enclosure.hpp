@@ -15,6 +15,8 @@ class Enclosure {
 
     // When tuned, it also keeps to the limits and the cuts.
     bool enclose(const V *input_low, const V *input_high);
+    // For a proof, once the leans and the multipliers are final. `enclose` records its own choices.
+    void record_hints() const;
 
     // Carries the direction back through all planes.
     V most(const V *direction);

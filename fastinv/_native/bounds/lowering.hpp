@@ -36,6 +36,8 @@ class Lowering {
         rules_[n_rules++] = rule;
         rule->first = layout.n_features, rule->first_note = layout.n_notes, rule->first_lean = layout.n_leans;
         layout.n_features += rule->size, layout.n_notes += rule->n_notes, layout.n_leans += rule->n_leans;
+        rule->first_choice = layout.n_choices;
+        layout.n_choices += rule->n_choices;
         layout.n_scratch = max(layout.n_scratch, rule->n_scratch), layout.work += rule->work;
         n_terms_ += rule->size + rule->n_terms;
         layout.rounding = 4 * epsilon * double(n_terms_ + 16);

@@ -38,8 +38,9 @@ class Price {
             if (spec_->kind == fastinv_price::linear) {
                 term.anchor = V{}, term.slope = splat(weight);
                 constant_ += spec_->weights[i] * units_.offset[i];
-            } else if (is_categorical_ && is_categorical_[i]) {
-                const double change = (is_squared ? weight * weight : weight) * (1 - 1e-12);
+            } else if (is_category(i)) {
+                // Whitening leaves a category apart from the other inputs, but only up to its own rounding.
+                const double change = (is_squared ? weight * weight : weight) * (1 - (is_whitened() ? 1e-8 : 1e-12));
                 constant_ += (low > near(i) + 0.25) | (high < near(i) - 0.25) ? splat(change) : V{};
             } else {
                 term.anchor = splat(near(i));
@@ -90,7 +91,8 @@ class Price {
         for (size_t i = 0; i < n_; ++i) {
             const auto reach = [&](double way) {
                 const V steep = fall(i, way);
-                const V length = 2 * room / (steep + sqrt(fma(steep, steep, 4 * terms_[i].curvature * room)));
+                const V divisor = steep + sqrt(fma(steep, steep, 4 * terms_[i].curvature * room));
+                const V length = is_finite(divisor) ? 2 * room / divisor : splat(infinity);
                 return best(i) + way * (length + 8 * epsilon * abs(best(i)));
             };
             low[i] = max(reach(-1), low[i]), high[i] = min(reach(1), high[i]);
@@ -114,6 +116,7 @@ class Price {
     void confine(double level, V *low, V *high) const {
         for (size_t i = 0; spec_ && spec_->near && level > 0 && i < n_; ++i) {
             const Term &term = terms_[i];
+            if (!__builtin_isfinite(term.curvature + term.kink)) continue;
             const double length = term.curvature > 0 ? __builtin_sqrt(level / term.curvature) : level / term.kink;
             const double reach = length * (1 + 1e-6) + 8 * epsilon * __builtin_fabs(near(i));
             low[i] = max(splat(near(i) - reach), low[i]), high[i] = min(splat(near(i) + reach), high[i]);
@@ -127,11 +130,12 @@ class Price {
         V best, gradient;  // the gradient leaves out the kink
     };
 
+    bool is_category(size_t i) const { return is_categorical_ && is_categorical_[i]; }
     double near(size_t i) const { return (spec_->near[i] - units_.offset[i]) * units_.reciprocal[i]; }
 
-    // The curvature is that of the flattest direction.
+    // The curvature is that of the flattest direction. A change of level has no length, and is in the constant.
     void touch_at(const V *point) {
-        const auto gain = [&](size_t i) { return spec_->weights[i] * units_.scale[i]; };
+        const auto gain = [&](size_t i) { return is_category(i) ? 0 : spec_->weights[i] * units_.scale[i]; };
         double flattest = infinity;
         for (size_t i = 0; i < n_; ++i) scratch_[i] = gain(i) * (point[i] - near(i)), terms_[i].anchor = point[i];
         for (size_t k = 0; k < n_; ++k) {

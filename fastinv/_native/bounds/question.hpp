@@ -34,7 +34,7 @@ class Question {
             const V term = -most_of(-direction[o], wanted_low[o], wanted_high[o]);
             total += term, size += abs(term);
         }
-        return total - graph.layout().rounding * size;
+        return lower_bound(total - graph.layout().rounding * size);
     }
 
     // Returns the lanes where some output's interval misses what is wanted, and sets their direction.

@@ -11,13 +11,17 @@
 // that a map reads has a slot for both: limits, which a split or a larger box gave it, and a multiplier. That is a
 // coefficient on its distance from an end of its interval, and is what makes a split count for the earlier nodes.
 //
-// Every bound allows for rounding, and holds wherever all functions are within their domains. NaN means unknown.
-// fastinv/_proofs derives the same bounds independently, with half the allowance.
+// Every bound allows for rounding, and holds wherever all functions are within their domains. A bound that is not
+// finite is unknown, whatever its sign: a sum may overflow on its way to a total of the other sign.
+//
+// fastinv/_proofs takes the slopes that are chosen here, finds the best offsets for them, and allows for half as much
+// rounding. So its bounds are at least as tight, and it needs to know nothing of how the slopes were chosen.
 #pragma once
 
 #include "../simd/columns.hpp"
 #include "../simd/poll.hpp"
 #include "box_tuning.hpp"
+#include "recorder.hpp"
 
 namespace fastinv::FASTINV_ISA::bounds {
 
@@ -26,8 +30,8 @@ using Lanes = Mask<double>;
 constexpr size_t width = lanes<double>;
 constexpr double epsilon = Format<double>::epsilon;
 
-FASTINV_INLINE V lower_bound(V value) { return max(value, splat(-infinity)); }
-FASTINV_INLINE V upper_bound(V value) { return min(value, splat(infinity)); }
+FASTINV_INLINE V lower_bound(V value) { return is_finite(value) ? value : splat(-infinity); }
+FASTINV_INLINE V upper_bound(V value) { return is_finite(value) ? value : splat(infinity); }
 
 // Zero times infinity is zero here.
 FASTINV_INLINE V times(V factor, V value) { return factor == 0 ? V{} : factor * value; }
@@ -47,7 +51,7 @@ enum class Effort {
 struct Layout {
     size_t n_hints() const { return n_leans + n_slots; }
 
-    size_t n_features = 0, n_notes = 0, n_leans = 0, n_slots = 0, n_scratch = 0;
+    size_t n_features = 0, n_notes = 0, n_leans = 0, n_slots = 0, n_scratch = 0, n_choices = 0;
     size_t work = 0;  // of one pass, in operations on vectors
     double rounding;  // of any sum here, relative to the sum of its terms' sizes
 };
@@ -104,6 +108,7 @@ struct FeatureBounds {
     V *const leans, *const multipliers, *const pulls;  // the first two are the hints, and each has a pull
     V *const limits;                                   // for each slot, a lower and an upper one
     V *const scratch;
+    Recorder recorder;
     Lanes is_outside{};  // no point of the box is within every domain and all limits
 };
 
@@ -142,13 +147,16 @@ class Rule {
     virtual void lean(FeatureBounds &) const {}
     // Adds what its planes' gaps cost the first sum to `slack`, and each input's part in that to `shares`.
     virtual void blame(const FeatureBounds &, V &, V *) const {}
+    // Writes down the slopes of its forms; or those of the planes in use, as `below` and the kind after it.
+    virtual void record_forms(const FeatureBounds &) const {}
+    virtual void record_planes(const FeatureBounds &, Choice) const {}
     // Adds to its sources' influence, for each of its features that has any.
     virtual void add_influence(double *influence) const = 0;
 
     const size_t size;
-    size_t work, n_notes = 0, n_leans = 0, n_scratch = 0, n_terms = 0;
+    size_t work, n_notes = 0, n_leans = 0, n_scratch = 0, n_terms = 0, n_choices = 0;
     double floor = -infinity, ceiling = infinity;  // of its features, whatever the box
-    size_t first = 0, first_note = 0, first_lean = 0;
+    size_t first = 0, first_note = 0, first_lean = 0, first_choice = 0;
 };
 
 }  // namespace fastinv::FASTINV_ISA::bounds

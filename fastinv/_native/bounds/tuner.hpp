@@ -13,7 +13,7 @@
 
 namespace fastinv::FASTINV_ISA::bounds {
 
-// Leans and multipliers are kept in float32, so a proof's must be exactly those.
+// A box keeps its leans and multipliers in float32.
 FASTINV_INLINE V in_float32(V value) {
     typedef float Narrow __attribute__((vector_size(width * sizeof(float))));
     return __builtin_convertvector(__builtin_convertvector(value, Narrow), V);
@@ -63,7 +63,7 @@ class Tuner {
         V now = excess(), least = splat(infinity), boldness = splat(tuning::boldness);
         Lanes is_best{};
         for (int round = 0;; ++round) {
-            const V merit = upper_bound(is_priced ? now : now / length(direction));
+            const V merit = min(is_priced ? now : now / length(direction), splat(infinity));
             is_best = merit <= least;
             least = is_best ? merit : least;
             wanted &= (now >= goal) & is_finite(now);
@@ -156,7 +156,7 @@ class Tuner {
             const V miss = abs(miss_of(features_.means[source], V{}, low, high));
             const V per_width = 1 / max(high - low, tuning::misses_per_width * miss);
             const V rate = fma(typical, per_width, abs(coefficients[own])) * per_width * tuning::multiplier_rate;
-            rates_[slot] = rate < 1e30 ? rate : V{};
+            rates_[slot] = graph_.influence[source] > 0 ? (rate < 1e30 ? rate : V{}) : V{};
         });
     }
 

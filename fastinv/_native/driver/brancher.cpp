@@ -204,7 +204,7 @@ void Brancher::split_on_step(size_t row, const Box &box, double floor, double la
     for (size_t i = 0; i < n_; ++i)
         if (settings_.is_stepped(i) && allowed(row, i, box.start[i], box) != box.start[i]) inputs_[n_off++] = i;
     if (!n_off) return;
-    const auto size = [&](size_t i) { return std::fmax(Grid(settings_, i, 0).step() / settings_.scale[i], 0); };
+    const auto size = [&](size_t i) { return std::fmax(Grid(call_, i, 0).step() / settings_.scale[i], 0); };
     const size_t n_settled = n_off > tuning::settled_singly ? n_off / 8 : 1;
     std::partial_sort(inputs_, inputs_ + n_settled, inputs_ + n_off,
                       [&](size_t a, size_t b) { return size(a) > size(b) || (size(a) == size(b) && a < b); });
@@ -245,7 +245,7 @@ double Brancher::near(size_t row, size_t i) const {
 
 // The nearest value that the input may take in the box; or the one `moved` steps on, which may lie outside.
 double Brancher::allowed(size_t row, size_t i, double x, const Box &box, int moved) const {
-    if (settings_.is_stepped(i)) x = Grid(settings_, i, near(row, i)).nearest(x, moved, box.low[i], box.high[i]);
+    if (settings_.is_stepped(i)) x = Grid(call_, i, near(row, i)).nearest(x, moved, box.low[i], box.high[i]);
     return moved ? x : std::min(std::max(x, box.low[i]), box.high[i]);
 }
 

@@ -81,12 +81,6 @@ void Call::let_go() {
     if (!owns_memory_) memory_size_ += held_size_, held_size_ = 0;
 }
 
-void Call::note_proved_box(const fastinv_batch &batch) const {
-    if (!job.proved_box) return;
-    std::copy_n(batch.low.values ? batch.low.values : settings.low.data(), settings.n, job.proved_box);
-    std::copy_n(batch.high.values ? batch.high.values : settings.high.data(), settings.n, job.proved_box + settings.n);
-}
-
 void Call::run(const fastinv_stage *stage, fastinv_batch batch) {
     if (!stage) return;
     batch.interrupt = this, batch.context = this;

@@ -18,8 +18,6 @@ class Call final : public Source, private fastinv_interrupt {
     // Memory that stays as it is while stages run, until it is let go. NULL if there is none to be had.
     void *hold(size_t size);
     void let_go();
-    // Tells the job which box a proof is about.
-    void note_proved_box(const fastinv_batch &batch) const;
 
     std::optional<Fields> section(Section section, size_t index) override;
     void fail(fastinv_error error) override;

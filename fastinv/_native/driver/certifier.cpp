@@ -20,7 +20,7 @@ Certifier::Certifier(Call &call, Arena &arena)
       settings_(call.settings),
       is_used_(searches_boxes(call)),
       finder_(call, is_used_ * n_seeds, arena),
-      presolver_(settings_, 1, arena),
+      presolver_(call, 1, arena),
       reach_(call, arena),
       selection_(call, is_used_ * n_seeds, arena),
       found_(settings_, is_used_ * n_seeds, arena),
@@ -86,7 +86,7 @@ bool Certifier::seems_reachable() const {
 
 void Certifier::decide(const fastinv_prover &prover) {
     if (seems_reachable()) return;
-    if (!reach_.settles(row_at_hand())) search(prover, nullptr);
+    if (call_.job.errand || !reach_.settles(row_at_hand())) search(prover, nullptr);
     if (best_->status[0] == FASTINV_UNREACHABLE && settings_.has_gap()) best_->bound[0] = infinity;
 }
 
@@ -120,8 +120,12 @@ void Certifier::search(const fastinv_prover &prover, const fastinv_price *given)
     budget = budget_for(call_, prover, price);
     may_give_up = !settings_.has_gap() && !call_.job.errand;
     enough = price && call_.job.bound_proof ? call_.job.bound_to_prove : infinity;
-    for (size_t i = 0; settings_.has_grid() && i < settings_.n; ++i)
-        steps_[i] = Grid(settings_, i, 0).step(), categorical_[i] = settings_.is_categorical(i);
+    for (size_t i = 0; settings_.has_grid() && i < settings_.n; ++i) {
+        categorical_[i] = settings_.is_categorical(i);
+        // A fixed value need not lie on its input's step.
+        const bool is_held = problem_.low.values[i] == problem_.high.values[i];
+        steps_[i] = is_held && !categorical_[i] ? 0 : Grid(call_, i, 0).step();
+    }
     steps = settings_.has_grid() ? steps_ : nullptr, is_categorical = steps ? categorical_ : nullptr;
     next_level = [](const fastinv_quest *self, size_t input, double position, int way) {
         return static_cast<const Certifier *>(self)->settings_.categories.next_allowed(input, position, way);
@@ -131,15 +135,15 @@ void Certifier::search(const fastinv_prover &prover, const fastinv_price *given)
     };
 
     fastinv_batch batch = row_at_hand();
-    batch.proof = price ? call_.job.bound_proof : call_.job.proof;
+    if (price) batch.proof = call_.job.bound_proof;
     pursue(prover, batch);
-    if (batch.proof) call_.note_proved_box(batch);
 }
 
 fastinv_batch Certifier::row_at_hand() const {
     fastinv_batch batch{};
     batch.n_rows = 1, batch.targets = problem_.targets, batch.least = problem_.least, batch.most = problem_.most;
     batch.low = problem_.low, batch.high = problem_.high, batch.status = best_->status, batch.trace = best_->trace;
+    batch.near = problem_.near, batch.proof = call_.job.proof;
     presolver_.presolve(batch, false);
     return batch;
 }
@@ -156,9 +160,9 @@ bool Certifier::search_from(size_t n_points, const double *points, bool has_answ
         const bool is_held = has_answer && slot + 1 == count;
         selection_.rows[slot] = 0;
         for (size_t i = 0, k = slot * n; i < n; ++i, ++k) {
-            double x = std::clamp(points[is_held ? i : k], low[i], high[i]);
+            double x = as_answer(settings_, std::clamp(points[is_held ? i : k], low[i], high[i]), low[i], high[i]);
             if (settings_.is_stepped(i)) {
-                const Grid grid(settings_, i, problem_.near.values ? problem_.near.values[i] : not_a_number);
+                const Grid grid(call_, i, problem_.near.values ? problem_.near.values[i] : not_a_number);
                 x = std::clamp(grid.nearest(x, 0, low[i], high[i]), low[i], high[i]);
             }
             starts_[k] = x;

@@ -52,7 +52,7 @@ void FewChanges::enumerate() {
         if (had_none && list.picks.status[0] != FASTINV_APPROXIMATE) continue;
         // Branch and bound is local, and could do worse with three changes than this does with two.
         if (!had_none && count_ == 1 && settings_.max_changes > 3) continue;
-        const bool is_complete = enumerator_.enumerate(Origin(settings_, problem_, row), list);
+        const bool is_complete = enumerator_.enumerate(Origin(call_, problem_, row), list);
         for (size_t k = 0; k < list.size() && !is_complete; ++k)
             if (had_none) list.picks.trace[k].stop = FASTINV_MAX_ITER;
     }
@@ -66,7 +66,7 @@ void FewChanges::search(const Problem &part, size_t starts, bool is_first) {
         const size_t size = list.size();
         const bool is_cut_short = found_.is_cut_short[slot] || list.picks.is_cut_short[0];
         if (found_.is_solved(slot)) {
-            enumerator_.trimmer().trim(Origin(settings_, problem_, row), found_, slot);
+            enumerator_.trimmer().trim(Origin(call_, problem_, row), found_, slot);
             list.offer(found_, slot);
         } else if (is_first) {
             list.picks.hold_only(count_, found_, slot);
@@ -94,7 +94,7 @@ void FewChanges::search_for_others() {
 
 // An answer's smallest change is the cheapest to do without. After a failure, the next larger one is barred.
 bool FewChanges::bar_changes(size_t row, size_t slot) const {
-    const Origin origin(settings_, problem_, row);
+    const Origin origin(call_, problem_, row);
     const Shortlist list = shortlist(row);
     double *const low = low_ + slot * n_, *const high = high_ + slot * n_;
     std::copy_n(origin.low, n_, low), std::copy_n(origin.high, n_, high);

@@ -27,7 +27,7 @@ Finder::Finder(Call &call, size_t capacity, Arena &arena)
       settings_(call.settings),
       capacity_(capacity),
       objective_(call.objective(call.request.near.values || call.request.task == FASTINV_FOLLOW)),
-      presolver_(settings_, capacity, arena),
+      presolver_(call, capacity, arena),
       reach_(call, arena),
       orthants_(call, is_l1() * capacity, arena),
       points_(arena.take<double>(objective_ == Objective::none ? 0 : capacity * settings_.n)),
@@ -60,12 +60,11 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
     if (const Margin *margin = has_range_with_end(problem, settings_.m) ? call_.plan.margin(call_) : nullptr)
         batch.margin = {margin->base.data(), margin->origin.data()};
     presolver_.presolve(batch, how != How::early_or_closest);
-    call_.note_proved_box(batch);
 
     Schedule schedule(call_, batch);
     bool is_searched = true;
     if (call_.job.errand)
-        schedule.errand(call_.job.errand);
+        schedule.errand(call_.job.errand, reach_);
     else if (how <= How::whole)
         is_searched = schedule.whole(reach_);
     else

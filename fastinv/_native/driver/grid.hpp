@@ -1,7 +1,6 @@
 // The values that one input of one row may take, if it has a step.
 #pragma once
 
-#include "../plan/settings.hpp"
 #include "rounding.hpp"
 
 namespace fastinv {
@@ -9,12 +8,13 @@ namespace fastinv {
 class Grid {
   public:
     // `near` is NaN if there is none.
-    Grid(const Settings &settings, size_t i, double near)
-        : categories_(settings.categories),
+    Grid(const Call &call, size_t i, double near)
+        : categories_(call.settings.categories),
           i_(i),
-          numerator_(settings.numerators[i]),
-          denominator_(settings.denominators[i]),
-          near_(near) {}
+          numerator_(call.settings.numerators[i]),
+          denominator_(call.settings.denominators[i]),
+          near_(near),
+          is_float32_(has_float32_near(call)) {}
 
     double step() const { return numerator_ / denominator_; }
 
@@ -43,12 +43,13 @@ class Grid {
 
   private:
     bool stands_for(double given, double multiple) const {
-        return std::abs(given - multiple) < 1e-3 * step() && is_within_rounding(given, multiple, step());
+        return std::abs(given - multiple) < 1e-3 * step() && is_within_rounding(given, is_float32_, multiple, step());
     }
 
     const Categories &categories_;
     const size_t i_;
     const double numerator_, denominator_, near_;
+    const bool is_float32_;
 };
 
 }  // namespace fastinv

@@ -15,7 +15,8 @@ typedef enum {
     FASTINV_UP_TO_REPAIR = 2,
     FASTINV_EARLY_ATTEMPTS = 3,
     FASTINV_EASY_ATTEMPTS = 4,
-    FASTINV_ONLY_PROOF = 5
+    FASTINV_ONLY_PROOF = 5,
+    FASTINV_SHARED_PROOF = 6 /* that of the level which the row lies beyond; see reach.hpp */
 } fastinv_errand;
 
 /* Under a time limit, all rows get each effort before any gets the next. A row that an effort finishes has the bits
@@ -34,6 +35,9 @@ typedef struct {
     fastinv_request request;
     fastinv_answer answer;
     fastinv_per_row stated_low, stated_high; /* the ends of `low` and `high` that are not just the data's */
+    /* Whether `near`, and each fixed value, came as float32. Their rounding is then excused. The second may be NULL. */
+    int near_is_float32;
+    const uint8_t *fixed_are_float32;
     fastinv_errand errand;
     fastinv_effort first_effort, last_effort;
     size_t block_rows; /* 0 for the usual number */
@@ -43,7 +47,6 @@ typedef struct {
     size_t *n_done;                     /* counts the rows of paths */
     fastinv_proof *proof, *bound_proof; /* that the row is unreachable; and that no answer beats the next */
     double bound_to_prove;
-    double *proved_box;                     /* lower ends, then upper ends */
     size_t (*count_threads)(void *context); /* that one hard row may use */
     /* Supplies a section of the plan, or postpones one that would take too long. */
     fastinv_planning (*planner)(void *context, int section, size_t index, const fastinv_field **fields, size_t *count);

@@ -7,8 +7,9 @@
 namespace fastinv {
 
 struct Origin {
-    Origin(const Settings &settings, const Problem &whole, size_t row)
-        : settings(settings),
+    Origin(const Call &call, const Problem &whole, size_t row)
+        : call(call),
+          settings(call.settings),
           problem(whole.slice(row, 1)),
           near(problem.near.values),
           low(problem.low.values ? problem.low.values : settings.low.data()),
@@ -28,7 +29,7 @@ struct Origin {
 
     // The value nearest to x that an input may take.
     double allowed(size_t i, double x) const {
-        if (settings.is_stepped(i)) x = Grid(settings, i, near[i]).nearest(x, 0, low[i], high[i]);
+        if (settings.is_stepped(i)) x = Grid(call, i, near[i]).nearest(x, 0, low[i], high[i]);
         return std::min(std::max(x, low[i]), high[i]);
     }
     bool must_change(size_t i) const { return allowed(i, near[i]) != near[i]; }
@@ -50,6 +51,7 @@ struct Origin {
         return many;
     }
 
+    const Call &call;
     const Settings &settings;
     const Problem problem;
     const double *const near, *const low, *const high;

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "rounding.hpp"
 #include "schedule.hpp"
 
 namespace fastinv {
@@ -37,20 +38,19 @@ void Orthants::descend(const fastinv_stage *descent, const fastinv_batch &batch,
 
 bool Orthants::choose_sides(const fastinv_batch &batch, const Answers &answers, size_t row, size_t round) const {
     const bool is_first = !round;
-    const double *const near = row_of(batch.near, row);
     const double *const low = batch.low.values ? row_of(batch.low, row) : settings_.low.data();
     const double *const high = batch.high.values ? row_of(batch.high, row) : settings_.high.data();
-    const double cost = distance(answers, row, near);
+    const double cost = distance(answers, row, row_of(batch.near, row));
     const bool has_gained = is_first || cost < (1 - tuning::orthant_progress) * costs_[row];
     costs_[row] = cost;
     bool has_turned = false;
     for (size_t i = 0, at = row * n_; i < n_; ++i, ++at) {
-        const double x = answers.input(row, i);
-        const bool has_sides = low[i] < near[i] && near[i] < high[i];
-        const bool turns = has_sides && !is_first && is_trace(row, i, x, near[i]);
-        const bool rises = turns ? origins_[at] > near[i] : has_sides ? x >= near[i] : near[i] <= low[i];
-        low_[at] = has_sides && rises ? near[i] : low[i], high_[at] = has_sides && !rises ? near[i] : high[i];
-        origins_[at] = near[i] + (rises ? -1e-12 : 1e-12) * (settings_.scale[i] + std::abs(near[i]));
+        const double x = answers.input(row, i), near = home(batch, row, i);
+        const bool has_sides = low[i] < near && near < high[i];
+        const bool turns = has_sides && !is_first && is_trace(row, i, x, near);
+        const bool rises = turns ? origins_[at] > near : has_sides ? x >= near : near <= low[i];
+        low_[at] = has_sides && rises ? near : low[i], high_[at] = has_sides && !rises ? near : high[i];
+        origins_[at] = near + (rises ? -1e-12 : 1e-12) * (settings_.scale[i] + std::abs(near));
         has_turned |= turns;
     }
     // A descent that gained nothing only confirms the one before.
@@ -80,12 +80,18 @@ void Orthants::remove_traces(fastinv_batch batch, const Answers &answers) const 
 bool Orthants::hold_traces(const fastinv_batch &batch, const Answers &answers, size_t row) const {
     bool has_trace = false;
     for (size_t i = 0, at = row * n_; i < n_; ++i, ++at) {
-        const double x = origins_[at] = answers.input(row, i), near = row_of(batch.near, row)[i];
+        const double x = origins_[at] = answers.input(row, i), near = home(batch, row, i);
         if (near < low_[at] || near > high_[at] || !is_trace(row, i, x, near)) continue;
         low_[at] = high_[at] = origins_[at] = near;
-        has_trace |= x != (answers.is_float32() ? float(near) : near);
+        has_trace |= x != near;
     }
     return has_trace;
+}
+
+double Orthants::home(const fastinv_batch &batch, size_t row, size_t i) const {
+    const double *const low = batch.low.values ? row_of(batch.low, row) : settings_.low.data();
+    const double *const high = batch.high.values ? row_of(batch.high, row) : settings_.high.data();
+    return as_answer(settings_, row_of(batch.near, row)[i], low[i], high[i]);
 }
 
 double Orthants::distance(const Answers &answers, size_t row, const double *near) const {

@@ -22,6 +22,8 @@ class Orthants {
     bool hold_traces(const fastinv_batch &batch, const Answers &answers, size_t row) const;
     void remove_traces(fastinv_batch batch, const Answers &answers) const;
 
+    // `near`, as an answer can hold it.
+    double home(const fastinv_batch &batch, size_t row, size_t i) const;
     double distance(const Answers &answers, size_t row, const double *near) const;
     bool is_trace(size_t row, size_t i, double x, double near) const;
 

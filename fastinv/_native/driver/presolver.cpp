@@ -10,52 +10,37 @@ namespace {
 // Of the size of its terms: how nearly an answer meets an equality, in float32 and in float64.
 constexpr double coarse_equality = 1e-6, fine_equality = 1e-10;
 
-// One end of a sum's reach.
-struct SumEnd {
-    void add(double weight, double x, bool is_held) {
-        sum += weight * x, size += std::abs(weight * x), ++n_terms;
-        if (!is_held) return;
-        has_float32 |= may_be_rounded_float32(x);
-        has_float64 |= !may_be_rounded_float32(x) && x != std::floor(x);
-    }
-
-    bool is_coarse() const { return has_float32 && !has_float64; }
-    double rounding() const { return (n_terms + 1) * DBL_EPSILON * size; }
-
-    double allowed_miss(bool is_equality, double typical_size) const {
-        const double typed = rounding() + is_coarse() * FLT_EPSILON * size;
-        const double solved = (is_coarse() ? coarse_equality : fine_equality) * std::max(size, typical_size);
-        return typed + is_equality * solved;
-    }
-
-    double sum = 0, size = 0, n_terms = 0;
-    bool has_float32 = false, has_float64 = false;
-};
-
 }  // namespace
 
-Presolver::Presolver(const Settings &settings, size_t capacity, Arena &arena)
-    : settings_(settings),
-      n_(settings.n),
-      n_sums_(settings.n_constraints()),
+Presolver::Presolver(const Call &call, size_t capacity, Arena &arena)
+    : call_(call),
+      settings_(call.settings),
+      n_(settings_.n),
+      n_sums_(settings_.n_constraints()),
       low_(arena.take<double>(n_sums_ ? capacity * n_ : 0)),
       high_(arena.take<double>(n_sums_ ? capacity * n_ : 0)),
+      proof_low_(arena.take<double>(n_sums_ ? capacity * n_ : 0)),
+      proof_high_(arena.take<double>(n_sums_ ? capacity * n_ : 0)),
       least_(arena.take<double>(capacity * n_sums_)),
       most_(arena.take<double>(capacity * n_sums_)),
       broken_(arena.take<uint16_t>(n_sums_ ? capacity : 0)) {}
 
 void Presolver::presolve(fastinv_batch &batch, bool rejects) const {
     if (!n_sums_) return;
-    const bool has_box = batch.low.values, is_by_row = batch.low.stride || batch.high.stride;
+    const bool has_box = batch.low.values;
+    const bool is_by_row = batch.low.stride || batch.high.stride || batch.near.stride;
     bool has_changed = false;
     for (size_t row = 0; row < (is_by_row ? batch.n_rows : 1); ++row) {
-        std::copy_n(has_box ? row_of(batch.low, row) : settings_.low.data(), n_, low_ + row * n_);
-        std::copy_n(has_box ? row_of(batch.high, row) : settings_.high.data(), n_, high_ + row * n_);
-        has_changed |= presolve_row(row, rejects);
+        const double *const low = has_box ? row_of(batch.low, row) : settings_.low.data();
+        const double *const high = has_box ? row_of(batch.high, row) : settings_.high.data();
+        for (double *const lows : {low_, proof_low_}) std::copy_n(low, n_, lows + row * n_);
+        for (double *const highs : {high_, proof_high_}) std::copy_n(high, n_, highs + row * n_);
+        has_changed |= presolve_row(row, batch.near.values ? row_of(batch.near, row) : nullptr, rejects);
     }
     if (!is_by_row) std::fill_n(broken_ + 1, batch.n_rows - 1, broken_[0]);
     if (!has_changed) return;
     batch.low = {low_, is_by_row * n_}, batch.high = {high_, is_by_row * n_};
+    batch.proof_low = {proof_low_, is_by_row * n_}, batch.proof_high = {proof_high_, is_by_row * n_};
     batch.sum_least = {least_, is_by_row * n_sums_}, batch.sum_most = {most_, is_by_row * n_sums_};
 }
 
@@ -63,59 +48,90 @@ void Presolver::name_broken(const fastinv_batch &batch) const {
     for (size_t row = 0; n_sums_ && row < batch.n_rows; ++row) batch.trace[row].broken = broken_[row];
 }
 
-bool Presolver::presolve_row(size_t row, bool rejects) const {
+bool Presolver::presolve_row(size_t row, const double *near, bool rejects) const {
     double *const low = low_ + row * n_, *const high = high_ + row * n_;
     double *const least = least_ + row * n_sums_, *const most = most_ + row * n_sums_;
-    std::copy_n(settings_.least.data(), n_sums_, least), std::copy_n(settings_.most.data(), n_sums_, most);
+    std::copy_n(settings_.least.data(), n_sums_, least);
+    std::copy_n(settings_.most.data(), n_sums_, most);
     broken_[row] = 0;
     for (size_t i = 0; i < n_; ++i)
         if (!(low[i] <= high[i])) return false;
     bool has_changed = false;
     // Holding inputs for one constraint can take another's room.
     for (bool goes_on = true; std::exchange(goes_on, false);)
-        for (size_t k = 0; k < n_sums_; ++k) {
-            const Fit fit = least[k] == -infinity && most[k] == infinity ? Fit::loose : compare(k, low, high);
-            if (fit == Fit::broken && rejects) {
-                low[0] = not_a_number, broken_[row] = uint16_t(std::min<size_t>(k + 1, UINT16_MAX));
-                return true;
+        for (size_t k = 0; k < n_sums_; ++k)
+            for (const double way : {1, -1}) {
+                if (!std::isfinite(way > 0 ? least[k] : most[k])) continue;
+                const Corner corner = corner_of(k, way, low, high);
+                if (!std::isfinite(corner.room) || corner.room > corner.rounding) continue;
+                const double allowed = allowed_miss(k, corner, low, high, near);
+                if (-corner.room > allowed) {
+                    if (!rejects) continue;
+                    low[0] = not_a_number;
+                    broken_[row] = uint16_t(std::min<size_t>(k + 1, UINT16_MAX));
+                    return true;
+                }
+                keep_sliver(k, way, allowed, proof_low_ + row * n_, proof_high_ + row * n_);
+                hold_at_corner(k, way, low, high);
+                least[k] = -infinity, most[k] = infinity;
+                has_changed = goes_on = true;
             }
-            if (fit == Fit::loose || fit == Fit::broken) continue;
-            hold_at_corner(k, fit == Fit::forcing_up, low, high);
-            least[k] = -infinity, most[k] = infinity;
-            has_changed = goes_on = true;
-        }
     return has_changed;
 }
 
-Presolver::Fit Presolver::compare(size_t k, const double *low, const double *high) const {
-    SumEnd bottom, top;
+Presolver::Corner Presolver::corner_of(size_t k, double way, const double *low, const double *high) const {
+    double sum = 0, size = 0, n_terms = 0;
     for (size_t i = 0; i < n_; ++i)
-        if (const double weight = settings_.matrix[k * n_ + i]) {
-            bottom.add(weight, weight > 0 ? low[i] : high[i], low[i] == high[i]);
-            top.add(weight, weight > 0 ? high[i] : low[i], low[i] == high[i]);
+        if (const double weight = way * settings_.matrix[k * n_ + i]) {
+            const double term = weight * (weight > 0 ? high[i] : low[i]);
+            sum += term;
+            size += std::abs(term);
+            ++n_terms;
         }
-    const double least = settings_.least[k], most = settings_.most[k], size = settings_.sum_sizes[k];
-    const double short_by = least - top.sum, over_by = bottom.sum - most;
-    if (std::isfinite(short_by) && short_by >= -top.rounding())
-        return short_by <= top.allowed_miss(least == most, size) ? Fit::forcing_up : Fit::broken;
-    if (std::isfinite(over_by) && over_by >= -bottom.rounding())
-        return over_by <= bottom.allowed_miss(least == most, size) ? Fit::forcing_down : Fit::broken;
-    return Fit::loose;
+    const double needed = way > 0 ? settings_.least[k] : -settings_.most[k];
+    return {sum - needed, size, (n_terms + 1) * DBL_EPSILON * size};
 }
 
-void Presolver::hold_at_corner(size_t k, bool is_top, double *low, double *high) const {
+// Given values in float32 bring their own rounding, and may be an earlier answer in float32.
+double Presolver::allowed_miss(size_t k, const Corner &corner, const double *low, const double *high,
+                               const double *near) const {
+    double coarse_size = 0, typical_coarse_size = 0;
     for (size_t i = 0; i < n_; ++i) {
-        const double weight = settings_.matrix[k * n_ + i];
+        const double weight = std::abs(settings_.matrix[k * n_ + i]);
+        if (!weight || low[i] != high[i]) continue;
+        // A value that a search holds, such as a multiple of a step, was never rounded.
+        const bool is_rounded = is_fixed(call_, i) ? was_rounded(low[i], has_float32_fixed(call_, i))
+                                                   : near && near[i] == low[i] && was_rounded(low[i], has_float32_near(call_));
+        if (!is_rounded) continue;
+        coarse_size += weight * std::abs(low[i]);
+        typical_coarse_size += weight * (std::abs(settings_.centre[i]) + settings_.scale[i]);
+    }
+    const double typed = corner.rounding + FLT_EPSILON * coarse_size;
+    if (settings_.least[k] != settings_.most[k]) return typed;
+    const double share = settings_.dtype == FASTINV_FLOAT32 ? coarse_equality : fine_equality;
+    return typed + std::max(share * std::max(corner.size, settings_.sum_sizes[k]),
+                            coarse_equality * std::max(coarse_size, typical_coarse_size));
+}
+
+// An input with a small weight has room to move even within the rounding of a sum, so a proof must cover that.
+void Presolver::keep_sliver(size_t k, double way, double allowed_miss, double *low, double *high) const {
+    const Corner corner = corner_of(k, way, low, high);
+    const Values &tol = settings_.widest_tol.empty() ? settings_.tol : settings_.widest_tol;
+    const bool is_equality = settings_.least[k] == settings_.most[k];
+    const double room = std::max(corner.room, 0.0) + is_equality * tol[settings_.m + k];
+    const double slack = 2 * (room + allowed_miss) + 16 * corner.rounding;
+    for (size_t i = 0; std::isfinite(slack) && i < n_; ++i) {
+        const double weight = way * settings_.matrix[k * n_ + i];
+        if (weight > 0) low[i] = std::max(low[i], high[i] - slack / weight);
+        if (weight < 0) high[i] = std::min(high[i], low[i] - slack / weight);
+    }
+}
+
+void Presolver::hold_at_corner(size_t k, double way, double *low, double *high) const {
+    for (size_t i = 0; i < n_; ++i) {
+        const double weight = way * settings_.matrix[k * n_ + i];
         if (!weight) continue;
-        const bool is_high = (weight > 0) == is_top;
-        double end = is_high ? high[i] : low[i];
-        // Bounds hold exactly, so float32 takes the nearest value inside.
-        if (settings_.dtype == FASTINV_FLOAT32 && std::abs(end) <= FLT_MAX) {
-            float inside = float(end);
-            if (inside < low[i] || inside > high[i]) inside = std::nextafter(inside, is_high ? -FLT_MAX : FLT_MAX);
-            if (low[i] <= inside && inside <= high[i]) end = inside;
-        }
-        low[i] = high[i] = end;
+        low[i] = high[i] = as_answer(settings_, weight > 0 ? high[i] : low[i], low[i], high[i]);
     }
 }
 

@@ -2,7 +2,8 @@
 //
 // Where the box leaves no room, the constraint is a forcing one: its inputs can only sit at one corner. They are held
 // there and the constraint is dropped, since no search could mend a miss that is only rounding, as in
-// 0.33 + 0.56 + 0.11 <= 1. A larger miss means that the row breaks the constraint.
+// 0.33 + 0.56 + 0.11 <= 1. A larger miss means that the row breaks the constraint. Proofs keep a sliver of the box
+// around that corner.
 #pragma once
 
 #include "call.hpp"
@@ -11,7 +12,7 @@ namespace fastinv {
 
 class Presolver {
   public:
-    Presolver(const Settings &settings, size_t capacity, Arena &arena);
+    Presolver(const Call &call, size_t capacity, Arena &arena);
 
     // With `rejects`, a row that breaks a constraint gets an empty box. The changes last until the next call.
     void presolve(fastinv_batch &batch, bool rejects) const;
@@ -19,16 +20,24 @@ class Presolver {
     void name_broken(const fastinv_batch &batch) const;
 
   private:
-    enum class Fit { loose, forcing_up, forcing_down, broken };
+    // The corner of a box at which a sum, times `way`, is largest.
+    struct Corner {
+        double room;  // by which it passes the end that the sum must reach
+        double size, rounding;
+    };
 
-    Fit compare(size_t k, const double *low, const double *high) const;
-    void hold_at_corner(size_t k, bool is_top, double *low, double *high) const;
-    // Returns whether anything changed.
-    bool presolve_row(size_t row, bool rejects) const;
+    // Returns whether anything changed. `near` may be NULL.
+    bool presolve_row(size_t row, const double *near, bool rejects) const;
+    Corner corner_of(size_t k, double way, const double *low, const double *high) const;
+    double allowed_miss(size_t k, const Corner &corner, const double *low, const double *high,
+                        const double *near) const;
+    void keep_sliver(size_t k, double way, double allowed_miss, double *low, double *high) const;
+    void hold_at_corner(size_t k, double way, double *low, double *high) const;
 
+    const Call &call_;
     const Settings &settings_;
     const size_t n_, n_sums_;
-    double *const low_, *const high_, *const least_, *const most_;
+    double *const low_, *const high_, *const proof_low_, *const proof_high_, *const least_, *const most_;
     uint16_t *const broken_;
 };
 

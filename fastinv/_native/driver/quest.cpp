@@ -15,8 +15,7 @@ size_t Quest::budget_for(const Call &call, const fastinv_prover &prover, bool ha
     const double units = double(call.settings.proof_budget), few = tuning::quick_boxes;
     const double per_unit = std::max(1.0, (may_close ? tuning::gap_unit : tuning::proof_unit) / prover.work_per_box());
     const double growth = std::clamp(std::log(units / few) / std::log(tuning::full_units / few), 0.0, 1.0);
-    // A proof that is asked for afterwards may have been found another way, for many rows at once.
-    return size_t(std::min(1e15, units * std::pow(per_unit, growth) * (call.job.errand ? tuning::replay_budgets : 1)));
+    return size_t(std::min(1e15, units * std::pow(per_unit, growth)));
 }
 
 void Quest::pursue(const fastinv_prover &prover, fastinv_batch batch) {

@@ -5,14 +5,6 @@
 #include "schedule.hpp"
 
 namespace fastinv {
-namespace {
-
-void take_shared_proof(const fastinv_batch &batch, size_t row) {
-    batch.status[row] = FASTINV_UNREACHABLE;
-    batch.trace[row].stage = FASTINV_BY_PROVER, batch.trace[row].stop = FASTINV_PROVED;
-}
-
-}  // namespace
 
 Reach::Reach(Call &call, Arena &arena)
     : call_(call),
@@ -31,7 +23,7 @@ void Reach::rule_out(const fastinv_batch &batch, bool may_set_aside) const {
         const Extremes::Verdict nearer = verdict(*extremes, side, std::floor(level));
         const bool is_in_vain = may_set_aside && nearer == Extremes::given_up && limits_one_output(batch, row);
         if (nearer == Extremes::unreachable)
-            take_shared_proof(batch, row);
+            take_shared_proof(*extremes, side, std::floor(level), batch, row);
         else if (is_in_vain && extreme_point(*extremes, side))
             batch.status[row] = set_aside;
         else
@@ -45,25 +37,45 @@ void Reach::rule_out(const fastinv_batch &batch, bool may_set_aside) const {
 
 // Bisects for the level where proofs begin, until it knows on which side of it the row lies.
 bool Reach::settles(const fastinv_batch &batch) const {
-    if (call_.job.errand || batch.sum_least.values || !limits_one_output(batch, 0)) return false;
+    if (batch.sum_least.values || !limits_one_output(batch, 0)) return false;
     const Extremes *const extremes = call_.plan.extremes(call_);
     const auto [side, level] = extremes ? largest_excess(*extremes, batch, 0) : Excess{};
     if (level <= 0 || level >= Extremes::n_levels - 1) return false;
     double near = std::floor(level), far = near + 1;
     Extremes::Verdict at_near = verdict(*extremes, side, near);
-    if (at_near == Extremes::unreachable) return take_shared_proof(batch, 0), true;
+    if (at_near == Extremes::unreachable) {
+        take_shared_proof(*extremes, side, near, batch, 0);
+        return true;
+    }
     if (const Extremes::Verdict at_far = verdict(*extremes, side, far); at_far != Extremes::unreachable)
         return at_far != Extremes::reached;
     for (size_t halvings = 1; halvings <= Extremes::n_halvings && near <= level; ++halvings) {
         const double middle = (near + far) / 2;
         const Extremes::Verdict there = verdict(*extremes, side, middle, halvings);
         if (there == Extremes::unknown) return true;
-        if (there != Extremes::unreachable)
-            near = middle, at_near = there;
-        else if ((far = middle) <= level)
-            return take_shared_proof(batch, 0), true;
+        if (there != Extremes::unreachable) {
+            near = middle;
+            at_near = there;
+        } else if ((far = middle) <= level) {
+            take_shared_proof(*extremes, side, far, batch, 0);
+            return true;
+        }
     }
     return at_near == Extremes::given_up;
+}
+
+// Only the verdict was kept, so a row whose proof is wanted repeats the search that led to it.
+void Reach::take_shared_proof(const Extremes &extremes, size_t side, double level, const fastinv_batch &batch,
+                              size_t row) const {
+    if (batch.proof) decide(extremes, side, level, batch.proof);
+    batch.status[row] = FASTINV_UNREACHABLE;
+    batch.trace[row].stage = FASTINV_BY_PROVER, batch.trace[row].stop = FASTINV_PROVED;
+}
+
+void Reach::decide(const Extremes &extremes, size_t side, double level, fastinv_proof *proof) const {
+    fastinv_batch batch = half_space(side, extremes.value(side, std::pow(Extremes::level_ratio, level)));
+    batch.proof = proof;
+    Schedule(call_, batch).decide();
 }
 
 Reach::Excess Reach::largest_excess(const Extremes &extremes, const fastinv_batch &batch, size_t row) const {
@@ -106,7 +118,7 @@ bool Reach::limits_one_output(const fastinv_batch &batch, size_t row) const {
 // Unknown only if time ran out.
 Extremes::Verdict Reach::verdict(const Extremes &extremes, size_t side, double level, size_t halvings) const {
     if (const Extremes::Verdict known = extremes.verdict(side, size_t(level), halvings)) return known;
-    Schedule(call_, half_space(side, extremes.value(side, std::pow(Extremes::level_ratio, level)))).decide();
+    decide(extremes, side, level, nullptr);
     if (call_.lacked_time()) return Extremes::unknown;
     const Extremes::Verdict found = answer_.status[0] == FASTINV_UNREACHABLE ? Extremes::unreachable
                                     : answer_.is_solved(0)                   ? Extremes::reached

@@ -29,6 +29,10 @@ class Reach {
     // Whether the row asks for no more than its half-space does, as far as a proof can tell.
     bool limits_one_output(const fastinv_batch &batch, size_t row) const;
     Extremes::Verdict verdict(const Extremes &extremes, size_t side, double level, size_t halvings = 0) const;
+    void take_shared_proof(const Extremes &extremes, size_t side, double level, const fastinv_batch &batch,
+                           size_t row) const;
+    // Leaves the verdict on a level in `answer_`.
+    void decide(const Extremes &extremes, size_t side, double level, fastinv_proof *proof) const;
     const char *extreme_point(const Extremes &extremes, size_t side) const;
     // A batch of one row, which wants an output at `value` or beyond.
     fastinv_batch half_space(size_t side, double value) const;

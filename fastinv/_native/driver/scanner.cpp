@@ -84,11 +84,11 @@ bool Scanner::lay_out(const Change &change, size_t n_per_side, double radius, Ax
     if (change.is_level()) return axis.low = axis.high = axis.values[0] = change.level, true;
     const double near = origin_->near[i], reach = radius / settings_.gains[i], scale = settings_.scale[i];
     axis.low = std::max(origin_->low[i], near - reach), axis.high = std::min(origin_->high[i], near + reach);
-    if (settings_.is_stepped(i)) Grid(settings_, i, near).narrow(axis.low, axis.high);
+    if (settings_.is_stepped(i)) Grid(call_, i, near).narrow(axis.low, axis.high);
     if (!(axis.low <= axis.high) || (axis.low == near && axis.high == near)) return false;
 
     const double centre = std::clamp(origin_->allowed(i, near), axis.low, axis.high);
-    const double step = settings_.is_stepped(i) ? Grid(settings_, i, near).step() : 0;
+    const double step = settings_.is_stepped(i) ? Grid(call_, i, near).step() : 0;
     const auto add = [&](double value) {
         if (!axis.size || value > axis.values[axis.size - 1]) axis.values[axis.size++] = value;
     };

@@ -90,11 +90,16 @@ void Schedule::early(bool comes_closest) {
     if (comes_closest) come_closest(FASTINV_FROM_BEST, made);
 }
 
-void Schedule::errand(fastinv_errand errand) {
+void Schedule::errand(fastinv_errand errand, const Reach &reach) {
     if (errand == FASTINV_ONLY_CLOSED_FORM) return only_closed_form(!call_.job.answer.residual);
     screen(errand == FASTINV_UP_TO_REPAIR && closed_form(false));
     if (errand == FASTINV_UP_TO_REPAIR) return repair();
     if (errand == FASTINV_ONLY_PROOF) return prove(tuning::some_proof_boxes);
+    if (errand == FASTINV_SHARED_PROOF) {
+        reach.rule_out(batch_, false);
+        if (has_rows()) reach.settles(batch_);
+        return;
+    }
     const uint32_t made = early_attempts(first_attempt());
     if (errand == FASTINV_EASY_ATTEMPTS) later_attempts(made, tuning::easy_attempts);
 }

@@ -18,7 +18,7 @@ class Schedule {
     void from_x0();
     // The few attempts that solve nearly every row, and no proof.
     void early(bool comes_closest);
-    void errand(fastinv_errand errand);
+    void errand(fastinv_errand errand, const Reach &reach);
 
     static bool uses_closed_form(Call &call);
     // The most that any of these stages takes, for the largest batch of its kind.

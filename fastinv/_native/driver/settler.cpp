@@ -60,13 +60,16 @@ fastinv_per_row Settler::near_within_bounds(const Problem &problem) const {
             const double given = row_of(problem.near, row)[i];
             const double inside =
                 smaller(larger(given, row_of(problem.stated_low, row)[i]), row_of(problem.stated_high, row)[i]);
-            near_[row * n + i] = is_within_rounding(given, inside, settings_.scale[i]) ? inside : given;
+            near_[row * n + i] = is_within_rounding(given, has_float32_near(call_), inside, settings_.scale[i]) ? inside : given;
         }
     // A fixed value may itself lie that little outside, and is kept as it is.
     for (size_t k = 0; k < call_.n_fixed; ++k)
         for (size_t row = 0, i = call_.fixed_inputs[k]; row < problem.n_rows; ++row) {
             const double held = row_of(problem.fixed, row)[call_.fixes_at_a_point ? i : k];
-            if (is_within_rounding(row_of(problem.near, row)[i], held)) near_[row * n + i] = held;
+            const double given = row_of(problem.near, row)[i];
+            if (is_within_rounding(given, has_float32_near(call_), held) ||
+                is_within_rounding(held, has_float32_fixed(call_, i), given))
+                near_[row * n + i] = held;
         }
     return {near_, n};
 }
@@ -88,14 +91,16 @@ void Settler::settle_row(const Problem &problem, size_t row, double *low, double
         const double closest = smaller(larger(near, floor), ceiling);
         if (closest < low[i]) low[i] = larger(closest, floor);
         if (closest > high[i]) high[i] = closest;
-        if (settings_.is_stepped(i)) Grid(settings_, i, near).narrow(low[i], high[i]);
+        if (settings_.is_stepped(i)) Grid(call_, i, near).narrow(low[i], high[i]);
     }
     for (size_t k = 0; k < call_.n_fixed; ++k) {
         const size_t i = call_.fixed_inputs[k];
         const auto [floor, ceiling] = limits(problem, row, i);
         const double held = row_of(problem.fixed, row)[call_.fixes_at_a_point ? i : k];
         low[i] = larger(held, floor), high[i] = smaller(held, ceiling);
-        if (floor <= ceiling && is_within_rounding(held, held < floor ? floor : ceiling, settings_.scale[i]))
+        const bool is_outside = floor <= ceiling && (held < floor || held > ceiling);
+        if (is_outside &&
+            is_within_rounding(held, has_float32_fixed(call_, i), held < floor ? floor : ceiling, settings_.scale[i]))
             low[i] = high[i] = held;
         if (settings_.is_categorical(i) && !settings_.allows(i, held)) low[i] = not_a_number;
     }

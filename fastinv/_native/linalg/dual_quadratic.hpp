@@ -39,9 +39,9 @@ class DualQuadratic : private Program {
             if (poll_(3 * n)) return Lanes{};
             used_[n_used++] = r;
             for (size_t i = 0; i < n; ++i) work_[i] = rows[r][i] * give[i];
-            norms_[r] = dot(work_, rows[r], n);
+            norms_[r] = has_an_end(r) ? dot(work_, rows[r], n) : V{};
             if (r < n_hard) soft[r] = fma(norms_[r], splat(1e-13), splat(1e-100));
-            add_multiple(multipliers[r], rows[r], n, unclipped_);
+            add_row(multipliers[r], r, unclipped_);
         }
         for (size_t i = 0; i < n; ++i) unclipped_[i] *= -give[i];
         const Lanes wanted = running;
@@ -57,6 +57,12 @@ class DualQuadratic : private Program {
   private:
     static constexpr int most_rounds = 24, most_trials = 24;
 
+    // A row with no end in a lane is there only for other lanes. It may hold anything, so it is masked, never scaled.
+    void add_row(V factor, size_t r, V *sum) const {
+        const Lanes counts = has_an_end(r);
+        for (size_t i = 0; i < n; ++i) sum[i] = fma(factor, counts ? rows[r][i] : V{}, sum[i]);
+    }
+
     // Fills `change`, and the dual's gradient in `ascent_`.
     Lanes is_at_top(size_t n_used) {
         V energy{};
@@ -68,10 +74,12 @@ class DualQuadratic : private Program {
         for (size_t k = 0; k < n_used; ++k) {
             const size_t r = used_[k];
             const V held = multipliers[r], value = dot(rows[r], change, n) - soft[r] * held;
-            ascent_[r] = value - (held > 0 ? most[r] : held < 0 ? least[r] : clip(value, least[r], most[r]));
+            const V aim = held > 0 ? most[r] : held < 0 ? least[r] : clip(value, least[r], most[r]);
+            const Lanes is_free = ~has_an_end(r);
+            ascent_[r] = is_free ? V{} : value - aim;
             active_[r] = (held != 0) | (ascent_[r] != 0) | (least[r] == most[r]);
-            at_top &=
-                ascent_[r] * ascent_[r] <= norms_[r] * (1e-12 * energy + noise_ + 1e-28 * norms_[r] * held * held);
+            const V enough = norms_[r] * (1e-12 * energy + noise_ + 1e-28 * norms_[r] * held * held);
+            at_top &= is_free | (ascent_[r] * ascent_[r] <= enough);
         }
         return at_top;
     }
@@ -116,8 +124,8 @@ class DualQuadratic : private Program {
             const Lanes is_range = least[r] < most[r];
             step_[r] = is_range & (multipliers[r] == 0) & (step_[r] * ascent_[r] < 0) ? V{} : step_[r];
             longest = min(zero_at(r), longest);
-            slope = fma(step_[r], ascent_[r], slope), bend = fma(step_[r] * step_[r], soft[r], bend);
-            add_multiple(step_[r], rows[r], n, work_);
+            slope = fma(step_[r], ascent_[r], slope), bend = fma(step_[r] * step_[r], active_[r] ? soft[r] : V{}, bend);
+            add_row(step_[r], r, work_);
         }
         running &= slope > 0;
         const V share = search_line(slope, bend, longest, running);

@@ -62,8 +62,10 @@ class ProjectedStep {
         }
         for (size_t k = count; k-- > 1;)
             for (size_t j = 0; j < k; ++j) {
-                used_[j]->restoring = fma(-lower_[k][j], used_[k]->restoring, used_[j]->restoring);
-                used_[j]->resisting = fma(-lower_[k][j], used_[k]->resisting, used_[j]->resisting);
+                Row &earlier = *used_[j];
+                const Lanes is_active = earlier.side != 0;
+                earlier.restoring = is_active ? fma(-lower_[k][j], used_[k]->restoring, earlier.restoring) : V{};
+                earlier.resisting = is_active ? fma(-lower_[k][j], used_[k]->resisting, earlier.resisting) : V{};
             }
         squared_slope = dot(uphill_, uphill_, n_);
     }
@@ -102,19 +104,21 @@ class ProjectedStep {
     V squared_gap, squared_slope, price;
 
   private:
-    // A row that is idle in a lane adds exact zeros there, so skipping it when all are idle changes no bit.
+    // A row that is idle in a lane adds exact zeros there, even beside infinities, so skipping it when all are idle
+    // changes no bit.
     void add_row(size_t k, V longest, bool has_held_inputs) {
         Row &row = *used_[k];
         const Lanes is_active = row.side != 0;
         V *const own = basis_[k], miss = row.side > 0 ? -row.most : -row.least;
         for (size_t i = 0; i < n_; ++i) own[i] = is_active ? row.slopes[i] * free[i] : V{};
         for (size_t i = 0; has_held_inputs && i < n_; ++i)
-            miss = fma(row.slopes[i], free[i] > 0 ? V{} : change[i], miss);
+            miss = (free[i] > 0) | (change[i] == 0) ? miss : fma(row.slopes[i], change[i], miss);
         miss = is_active ? miss : V{};
         for (size_t j = 0; j < k; ++j) {
-            const V share = lower_[k][j] = dot(own, basis_[j], n_) * used_[j]->per_norm;
-            add_multiple(-share, basis_[j], n_, own);
-            miss = fma(-share, used_[j]->miss, miss);
+            const Lanes both = is_active & (used_[j]->side != 0);
+            const V share = lower_[k][j] = both ? dot(own, basis_[j], n_) * used_[j]->per_norm : V{};
+            for (size_t i = 0; i < n_; ++i) own[i] = both ? fma(-share, basis_[j][i], own[i]) : own[i];
+            miss = both ? fma(-share, used_[j]->miss, miss) : miss;
         }
         const V norm = dot(own, own, n_) + (is_active ? row.floor : splat(1.0f));
         row.miss = miss, row.per_norm = 1 / norm;
@@ -122,7 +126,7 @@ class ProjectedStep {
         row.restoring = miss * row.per_norm;
         if (any(squared_length > longest * longest))
             row.restoring *= squared_length > longest * longest ? longest / sqrt(squared_length) : splat(1.0f);
-        const V along = dot(own, uphill_, n_);
+        const V along = is_active ? dot(own, uphill_, n_) : V{};
         row.resisting = -along * row.per_norm;
         squared_gap += squared_length, price = fma(-along, row.restoring, price);
         for (size_t i = 0; i < n_; ++i)

@@ -200,9 +200,11 @@ class Sqp {
         if (!any(chosen)) return V{};
         for (size_t i = 0; i < n_; ++i)
             step_[i] = state.point[i] - state.seen_at[i], turn_[i] = gradient[i] - state.gradient[i];
-        for (size_t o = 0; o < m_ && !poll_(n_); ++o)
-            for (size_t i = 0; any(state.multipliers[o] != 0) && i < n_; ++i)
-                turn_[i] = fma(state.multipliers[o], jacobian[o * n_ + i] - state.jacobian[o * n_ + i], turn_[i]);
+        for (size_t o = 0; o < m_ && !poll_(n_); ++o) {
+            const Lanes counts = state.multipliers[o] != 0;
+            for (size_t i = 0, k = o * n_; any(counts) && i < n_; ++i, ++k)
+                turn_[i] = counts ? fma(state.multipliers[o], jacobian[k] - state.jacobian[k], turn_[i]) : turn_[i];
+        }
         const V least_ratio =
             state.progress.longest_gap < state.progress.length ? splat(1.0) : splat(tuning::least_curvature_ratio);
         return state.curvature.learn(cost_, step_, turn_, least_ratio, chosen, scratch_);

@@ -10,7 +10,7 @@ namespace fastinv::FASTINV_ISA::bounds {
 class RectifierRule final : public Rule {
   public:
     RectifierRule(size_t size, size_t source) : Rule(size), source_(source) {
-        work = 16 * size, n_leans = size, n_notes = size * sizeof(Lines) / sizeof(V);
+        work = 16 * size, n_leans = n_choices = size, n_notes = size * sizeof(Lines) / sizeof(V);
     }
 
     void enclose(FeatureBounds &bounds) const override {
@@ -89,6 +89,18 @@ class RectifierRule final : public Rule {
             slack += cost, bounds.gaps[first + j] = lines(bounds)[j].above / 2;
             if (any(lines(bounds)[j].per_radius > 0)) share_out(bounds, source_ + j, cost, shares);
         }
+    }
+
+    void record_forms(const FeatureBounds &bounds) const override {
+        const Lines *const own = lines(bounds);
+        for (size_t j = 0; j < size; ++j)
+            bounds.recorder.note(Choice::form, first_choice + j, own[j].chord, own[j].chord != 0);
+    }
+
+    void record_planes(const FeatureBounds &bounds, Choice kind_below) const override {
+        const Lines *const own = lines(bounds);
+        for (size_t j = 0; j < size; ++j)
+            bounds.recorder.note(kind_below, first_choice + j, own[j].under, own[j].under != own[j].chord);
     }
 
     void add_influence(double *influence) const override {

@@ -16,7 +16,7 @@ namespace fastinv::FASTINV_ISA::bounds {
 class LogSumExpRule final : public Rule {
   public:
     LogSumExpRule(size_t n_groups, size_t source, size_t group) : Rule(n_groups), source_(source), group_(group) {
-        n_notes = n_groups * (2 + group), work = 128 * n_groups * group;
+        n_notes = n_groups * (2 + group), n_choices = n_groups * group, work = 128 * n_groups * group;
     }
 
     void enclose(FeatureBounds &bounds) const override {
@@ -97,6 +97,9 @@ class LogSumExpRule final : public Rule {
         offset[below] = is_tame ? tangent - doubt : bounds.low[first + k];
         offset[above] = is_tame ? tangent + log(max(growth, splat(1.0))) + doubt : bounds.high[first + k];
         for (size_t j = 0; j < group_; ++j) shares[j] = is_tame ? shares[j] : V{};
+        // The point of the tangent stands for its slopes. Later rules may narrow these intervals.
+        for (size_t j = 0; bounds.recorder.is_on() && j < group_; ++j)
+            bounds.recorder.note(Choice::form, first_choice + k * group_ + j, middle[j], is_tame);
     }
 
     const size_t source_, group_;

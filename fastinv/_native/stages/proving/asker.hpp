@@ -58,10 +58,13 @@ class Asker {
     void ask_boxes(const Rows &rows, const size_t *own, const Question &question, bool needs_one) const {
         V *const low = question.low, *const high = question.high;
         const Scaling<double> &input = rows.goal.network.input;
+        const fastinv_per_row &lows = rows.batch.proof_low, &highs = rows.batch.proof_high;
+        const auto low_of = [&](size_t row) { return lows.values ? lows.values + row * lows.stride : rows.low(row); };
+        const auto high_of = [&](size_t row) { return highs.values ? highs.values + row * highs.stride : rows.high(row); };
         Lanes is_free = Lanes{} - 1;
         for (size_t i = 0; i < question.n; ++i) {
-            const V least = fill_lanes<double>(width, [&](size_t lane) { return rows.low(own[lane])[i]; });
-            const V most = fill_lanes<double>(width, [&](size_t lane) { return rows.high(own[lane])[i]; });
+            const V least = fill_lanes<double>(width, [&](size_t lane) { return low_of(own[lane])[i]; });
+            const V most = fill_lanes<double>(width, [&](size_t lane) { return high_of(own[lane])[i]; });
             is_free &= (least == -infinity) & (most == infinity);
             const V a = (least - input.offset[i]) * input.reciprocal[i],
                     b = (most - input.offset[i]) * input.reciprocal[i];

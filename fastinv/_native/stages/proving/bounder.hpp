@@ -37,12 +37,13 @@ class Bounder {
         return goal.network.output.scale[price.index] < 0 ? -price.sign : price.sign;
     }
 
-    void describe(fastinv_proved_box &box) const {
-        box.has_slopes = features_.n_slopes > 0, box.is_tuned = true, box.tightens = enclosure_.tightens;
-    }
+    bool has_slopes() const { return features_.n_slopes; }
 
     // A box closes if its floor passes `cutoff`. For the root, `whole` gets the ends that it started with.
-    void bound(const Rows &rows, size_t row, const Half *halves, size_t count, double cutoff, double *whole) {
+    // A proof's choices go to the drafts from `first_draft` on.
+    void bound(const Rows &rows, size_t row, const Half *halves, size_t count, double cutoff, double *whole,
+               size_t first_draft) {
+        features_.recorder = Recorder(rows.batch.proof, first_draft, (1u << count) - 1);
         const bool is_root = !halves[0].parent, is_priced = quest_.price;
         size_t own[width];
         for (size_t &each : own) each = row;
@@ -73,8 +74,9 @@ class Bounder {
         const double goal = is_priced ? -cutoff : 0;
         const int rounds = is_root ? tuning::rounds_in_root : tuning::rounds_in_box;
         const V excess = any(wanted) ? tuner_.tune(wanted, goal, is_priced, aims, rounds) : V{};
-        const V floor =
-            is_empty ? splat(infinity) : lower_bound(is_priced ? -excess : -excess / tuner_.length(tuner_.direction));
+        enclosure_.record_hints();
+        const V own_floor = is_priced ? -excess : -excess / tuner_.length(tuner_.direction);
+        const V floor = is_empty ? splat(infinity) : max(own_floor, splat(-infinity));
         const Lanes is_open = wanted & ~(excess < goal);
         const Lanes is_spent = any(is_open) ? is_open & shrink(excess - goal, cutoff, aims) : Lanes{};
         const V miss = any(is_open) && !is_priced ? sampler_.improve(rows, row, halves, count, whole, candidate_)
@@ -244,8 +246,8 @@ class Bounder {
     void store(Box *box, size_t lane) const {
         unload(question_.low, lane, 2 * n_, arrays_.ends(box));
         unload(tuner_.direction, lane, m_ + n_, arrays_.direction(box));
-        unload(features_.leans, lane, arrays_.n_hints, arrays_.hints(box));
         if (box->is_closed) return;
+        unload(features_.leans, lane, arrays_.n_hints, arrays_.hints(box));
         unload(candidate_, lane, n_, arrays_.candidate(box));
         unload(enclosure_.cuts.given, lane, n_cut_, arrays_.cut(box));
         unload(features_.limits, lane, arrays_.n_limits, arrays_.limits(box));

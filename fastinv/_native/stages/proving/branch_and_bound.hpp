@@ -64,7 +64,7 @@ class BranchAndBound {
         Arena arena(workspace, interrupt);
         const size_t first = column * width, count = min(width, self.n_halves_ - first);
         Bounder(self.plan_, self.quest_, arena)
-            .bound(*self.rows_, self.row_, self.halves_ + first, count, self.cutoff_, self.whole_);
+            .bound(*self.rows_, self.row_, self.halves_ + first, count, self.cutoff_, self.whole_, first);
     }
 
     // Returns false if it was interrupted.
@@ -170,13 +170,15 @@ class BranchAndBound {
         Box *const box = half.box;
         fastinv_proved_box proved = plan_.proved_box(half.parent ? half.parent->number : -1, half.is_upper);
         Arena unused;
-        Bounder(plan_, quest_, unused).describe(proved);
+        proved.has_slopes = Bounder(plan_, quest_, unused).has_slopes();
+        static_assert(2 * tuning::most_splits <= FASTINV_MOST_DRAFTS);
+        proved.draft = &half - halves_;
         if (half.parent) proved.split = int64_t(half.split().place), proved.point = half.split().point;
-        proved.cutoff = cutoff_, proved.is_priced = box->is_priced,
+        proved.is_priced = box->is_priced;
         proved.bound = bound_at(quest_.price ? box->own_floor : box->is_closed);
         proved.whole = whole_, proved.shrunk = arrays_.ends(box);
         proved.direction = arrays_.direction(box), proved.anchor = proved.direction + arrays_.m;
-        proved.n_hints = arrays_.n_hints, proved.hints = arrays_.hints(box);
+        if (proved.has_slopes && !box->is_closed) proved.cut = arrays_.cut(box);
         box->number = int64_t(rows_->batch.proof->add(rows_->batch.proof, &proved));
     }
 

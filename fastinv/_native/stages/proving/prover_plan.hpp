@@ -22,10 +22,10 @@ struct ProverPlan {
         }
     }
 
-    // A leaf that needs no hints.
+    // A leaf with no choices.
     fastinv_proved_box proved_box(int64_t parent, bool is_upper) const {
         fastinv_proved_box box{};
-        box.parent = parent, box.is_upper = is_upper, box.split = -1, box.bound = infinity;
+        box.parent = parent, box.is_upper = is_upper, box.split = box.draft = -1, box.bound = infinity;
         box.n_inputs = goal.n, box.n_directed = goal.n_values;
         return box;
     }

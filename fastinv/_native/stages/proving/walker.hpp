@@ -32,6 +32,7 @@ class Walker {
         while (!rows.interrupted()) {
             for (size_t lane = 0; lane < width; ++lane)
                 if (!(walking >> lane & 1) && next_walk(rows, lane, walking)) walking |= 1u << lane;
+            enclosure_.features.recorder = Recorder(rows.batch.proof, 0, walking);
             if (!walking || !enclosure_.enclose(boxes_.low, boxes_.high)) return;
             const Lanes refuted = separator_.separate(lanes_in(walking), rows.have_ranges || boxes_.m > plan_.goal.m);
             if (walking & ~lane_bits(refuted)) choose_inputs();
@@ -168,8 +169,9 @@ class Walker {
         fastinv_proved_box proved = plan_.proved_box(last ? last->number : -1, last && last->in_upper);
         for (size_t k = 0; k < 2 * n_; ++k) recorded_[k] = box.low[k][lane];
         for (size_t o = 0; o < box.m; ++o) recorded_[2 * n_ + o] = direction[o][lane];
-        proved.whole = proved.shrunk = proved.anchor = recorded_, proved.direction = recorded_ + 2 * n_;
+        proved.whole = proved.shrunk = recorded_, proved.direction = recorded_ + 2 * n_;
         proved.has_slopes = walk && enclosure_.features.n_slopes > 0;
+        if (walk) proved.draft = int64_t(lane);
         if (last) proved.split = int64_t(last->input), proved.point = (last->low + last->high) / 2;
         if (!is_closed) proved.bound = -infinity;
         return int64_t(rows.batch.proof->add(rows.batch.proof, &proved));
