@@ -60,7 +60,7 @@ class DualQuadratic : private Program {
     // A row with no end in a lane is there only for other lanes. It may hold anything, so it is masked, never scaled.
     void add_row(V factor, size_t r, V *sum) const {
         const Lanes counts = has_an_end(r);
-        for (size_t i = 0; i < n; ++i) sum[i] = fma(factor, counts ? rows[r][i] : V{}, sum[i]);
+        for (size_t i = 0; i < n; ++i) sum[i] = counts ? fma(factor, rows[r][i], sum[i]) : sum[i];
     }
 
     // Fills `change`, and the dual's gradient in `ascent_`.
@@ -77,7 +77,7 @@ class DualQuadratic : private Program {
             const V aim = held > 0 ? most[r] : held < 0 ? least[r] : clip(value, least[r], most[r]);
             const Lanes is_free = ~has_an_end(r);
             ascent_[r] = is_free ? V{} : value - aim;
-            active_[r] = (held != 0) | (ascent_[r] != 0) | (least[r] == most[r]);
+            active_[r] = ~is_free & ((held != 0) | (ascent_[r] != 0) | (least[r] == most[r]));
             const V enough = norms_[r] * (1e-12 * energy + noise_ + 1e-28 * norms_[r] * held * held);
             at_top &= is_free | (ascent_[r] * ascent_[r] <= enough);
         }
@@ -102,14 +102,14 @@ class DualQuadratic : private Program {
                 if (j == k) {
                     own[k] = 1 / sqrt(active_[r] ? max(entry, V{}) + soft[r] : splat(1.0));
                 } else {
-                    own[j] = entry * lower_[j][j];
+                    own[j] = both ? entry * lower_[j][j] : V{};
                     step_[r] = fma(-own[j], step_[used_[j]], step_[r]);
                 }
             }
-            step_[r] *= own[k];
+            step_[r] = active_[r] ? step_[r] * own[k] : V{};
         }
         for (size_t k = n_used; k-- > 0;) {
-            const V solved = step_[used_[k]] *= lower_[k][k];
+            const V solved = step_[used_[k]] = active_[used_[k]] ? step_[used_[k]] * lower_[k][k] : V{};
             for (size_t j = 0; j < k; ++j) step_[used_[j]] = fma(-lower_[k][j], solved, step_[used_[j]]);
         }
     }

@@ -166,7 +166,8 @@ class Bundle {
                 turn_[i] = weight != 0 ? fma(weight, slopes[i] - state.jacobian[o][i], turn_[i]) : turn_[i];
             excess += weight != 0 ? weight * (values[o] - state.values[o] - dot(state.jacobian[o], step_, n_)) : V{};
         }
-        return price * state.cuts.learn(step_, state.length_of(cost_, step_), turn_, excess, chosen, moves);
+        const V added = state.cuts.learn(step_, state.length_of(cost_, step_), turn_, excess, chosen, moves);
+        return chosen ? price * added : V{};
     }
 
     // A cost with kinks pays the lift itself. Otherwise the lift shifts the outputs that have kinks, so its price
