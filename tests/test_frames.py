@@ -14,11 +14,11 @@ each_library = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 
 @each_library
 def test_columns_match_by_name_and_the_rest_is_carried(frame):
-    targets = frame({"id": list("vwxyz"), "COST ": Y[:, 1], "a": range(5), "heat": Y[:, 0]})
+    targets = frame({"id": list("vwxyz"), "COST ": Y[:, 1], "a": np.arange(5) / 9, "heat": Y[:, 0]})
     table = fi.invert(NET, targets).to_frame()
     assert type(table) is frame
     assert list(table.columns) == ["id", "COST ", "a_given", "heat", "a", "b", "c", "status", "residual"]
-    np.testing.assert_array_equal(table[["a", "b", "c"]].to_numpy(), fi.invert(NET, Y).x)
+    np.testing.assert_array_equal(table[["a", "b", "c"]].to_numpy(), fi.invert(NET, Y, fixed={"a": np.arange(5) / 9}).x)
     assert list(table["status"]) == ["SOLVED"] * 5
 
 
@@ -58,12 +58,12 @@ def test_an_unnamed_network_takes_the_names_of_its_data(frame, tmp_path):
     for net in (MODEL.net.with_data(frame(columns)), fi.load(tmp_path / "net.npz")):
         assert net.input_names == ("p", "q", "r")
         np.testing.assert_array_equal(net(frame({name: columns[name] for name in "rpq"})), net(x))
-        # What worked without the names still does.
-        np.testing.assert_array_equal(net(frame(dict(zip("uvw", x.T, strict=True)))), net(x))
-        np.testing.assert_array_equal(net(frame({"p": x[:, 0], "other": x[:, 1], "r": x[:, 2]})), net(x))
+        np.testing.assert_array_equal(net(frame(x)), net(x))
+        np.testing.assert_array_equal(net(frame({f"x{i}": x[:, i] for i in (2, 0, 1)})), net(x))
         assert np.all(fi.invert(net, Y, fixed={"x1": 0.25, "R": 0.5}).x[:, 1:] == [0.25, 0.5])
-        with pytest.raises(ValueError, match="found no 'q'"):
-            net(frame({"r": x[:, 2], "other": x[:, 1], "p": x[:, 0]}))
+        for labels in ("uvw", "pvr", "rvp"):
+            with pytest.raises(ValueError, match=r"found no .*'q'"):
+                net(frame(dict(zip(labels, x.T, strict=True))))
     assert MODEL.net.with_data(frame(x)).input_names is None
     assert NET.with_data(frame(dict(zip("cba", x.T, strict=True)))).input_names == ("a", "b", "c")
 
@@ -97,7 +97,7 @@ def test_options_in_a_series_go_by_their_labels(net):
     assert np.array_equal(net.with_scaling(output_scale=backwards)(np.ones(3)), net(np.ones(3)) * [0.25, 0.5])
 
 
-@pytest.mark.parametrize("labels", [list("vwxyz"), range(5), [3, 1, 4, 1, 5]])
+@pytest.mark.parametrize("labels", [list("vwxyz"), range(5), [3, 1, 4, 9, 5]])
 def test_rows_are_paired_by_their_labels(labels):
     x, order = MODEL.inputs(5, 0.5, seed=7), [4, 1, 0, 2, 3]
     targets, rows = pd.DataFrame(Y, labels, ["heat", "cost"]), pd.DataFrame(x, labels, list("abc"))
@@ -116,8 +116,7 @@ def test_rows_are_paired_by_their_labels(labels):
             assert list(result.to_frame().index) == list(labels)
     fits = [fi.fit(NET, targets, noise=0.1, fixed={"a": given["a"]}).x for given in (rows, mixed)]
     assert np.array_equal(fits[0], fits[1]) and np.array_equal(fits[1][:, 0], x[:, 0])
-    # Other labels say nothing about the pairs.
-    assert same_rows(fi.invert(NET, targets, near=rows.set_axis(range(10, 15))), fi.invert(NET, Y, near=x))
+    assert same_rows(fi.invert(NET, targets, near=rows.reset_index(drop=True)), fi.invert(NET, Y, near=x))
 
 
 def test_a_table_keeps_the_index_of_near():

@@ -30,6 +30,7 @@ from .._planning._standardise import standard_layers
 from .._proofs._curves import slope
 from .._proofs._enclosure import Enclosure
 from .._support._arrays import Floats, per_column
+from .._support._frames import in_order
 from .._support._text_table import Report, Table
 from ._sweep import centre_and_origin
 
@@ -130,12 +131,14 @@ class ContractionBound(Report):
     witness: float
     assumptions: Table
     _layers: list[Layer]
+    _input_names: tuple[str, ...] | None = None
 
     def chain(self, direction: ArrayLike, beta: float) -> Table:
         """The terms of the bound chain for one direction, and whether each is at least the one before."""
         if len(self._layers) != 2 or self._layers[0].activation.name != "tanh":
             raise ValueError("the bound chain is about one hidden tanh layer and a linear output")
-        ray = per_column(direction, self._layers[0].weights.shape[1], "direction", "inputs")
+        width = self._layers[0].weights.shape[1]
+        ray = per_column(in_order(direction, self._input_names, width, "direction"), width, "direction", "inputs")
         if not ray.any():
             raise ValueError("the direction is zero, so it points nowhere")
         y = self._layers[0].weights @ (ray := ray / np.linalg.norm(ray))
@@ -197,4 +200,4 @@ def contraction_bound(net: Network, *, centre: ArrayLike | None = None) -> Contr
             and all(layer.activation.name != "softmax" for layer in layers)
         ):
             beta, witness = _by_boxes(layers, outer)
-    return ContractionBound(beta, outer, witness, _assumptions(layers), layers)
+    return ContractionBound(beta, outer, witness, _assumptions(layers), layers, net.input_names)

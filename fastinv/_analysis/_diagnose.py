@@ -20,7 +20,8 @@ from .._planning._rehearsal import Errand
 from .._planning._svd import Factors, svd
 from .._problem._box import Bounds, data_box
 from .._problem._status import Stage, Status
-from .._support._arrays import FLOAT64, Floats, as_rows
+from .._problem._target_table import output_rows
+from .._support._arrays import FLOAT64, Floats
 from .._support._text_table import Report, Table
 from ._domain_walk import Walk
 
@@ -267,7 +268,7 @@ def diagnose(
     result = default(own)
     solved_share, y = float(result.success.mean()), own
     if targets is not None:
-        y = as_rows(targets, net.n_outputs, "targets", "outputs", net.output_names)[0].astype(np.float64)
+        y = output_rows(targets, net, "targets")[0].astype(np.float64)
         if not len(y):
             raise ValueError("targets is empty; leave it out to look at the network's own outputs")
         result = default(y)

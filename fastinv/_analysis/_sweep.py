@@ -24,6 +24,7 @@ from .._support._arrays import (
     whole_number,
     working_dtype,
 )
+from .._support._frames import in_order
 from .._support._tensors import as_numpy
 from .._support._text_table import Report, Table
 from .._support._threads import checked_threads, run_chunks
@@ -37,7 +38,7 @@ def centre_and_origin(net: Network, centre: ArrayLike | None) -> tuple[Floats, F
     """Outputs are measured from the centre if they lie in its space, and otherwise from the output there."""
     if centre is None:
         return np.zeros(net.n_inputs), np.zeros(net.n_outputs)
-    point = per_column(centre, net.n_inputs, "centre", "inputs")
+    point = per_column(in_order(centre, net.input_names, net.n_inputs, "centre"), net.n_inputs, "centre", "inputs")
     origin = point if net.n_inputs == net.n_outputs else net(point)
     if np.isnan(origin).any():
         raise ValueError("the network has no output at the centre, which lies outside a function's domain")

@@ -9,17 +9,20 @@ import numpy as np
 
 from .._graph._network import Network
 from .._planning._sections import Section
+from .._problem._alignment import aligned
 from .._problem._box import per_row
 from .._problem._status import Status
 from .._runtime._engine import Engine
 from .._support._arrays import Array, DType, Floats
+from .._support._containers import is_xarray
 from ._result import outcome_of, outputs_at
 
 _FIELDS = ("status", "residual", "stage", "steps", "stop", "cost", "bound")
 
 
 def is_lazy(values: object) -> bool:
-    return hasattr(values, "__dask_graph__")
+    """xarray's objects have the attribute even where they are in memory."""
+    return hasattr(values, "__dask_graph__") and not is_xarray(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +91,7 @@ def invert_lazily(engine: Engine, worker: Callable[..., Any], targets: Any, **gi
     targets = (targets[:, None] if targets.ndim == 1 and engine.network.n_outputs == 1 else targets).rechunk({-1: -1})
     if targets.ndim != 2:
         raise ValueError(f"a Dask array of targets needs a row for each, but has shape {targets.shape}")
+    given["near"], given["x0"] = aligned(engine.network, near=given["near"], x0=given["x0"])
     for name in ("x0", "near"):
         if given[name] is not None:
             given[name] = _points(given[name], engine.network, targets, name)

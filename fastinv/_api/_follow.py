@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._graph._network import Network
-from .._problem._alignment import aligned
+from .._problem._alignment import in_row_order, own_targets
 from .._problem._box import Bounds
 from .._runtime._engine import Engine
 from .._runtime._paths import run_paths
@@ -18,8 +18,9 @@ from ._result import Result
 
 def follow_with(engine: Engine, setpoints: Any, path: ArrayLike | None, watch: Watch, **per_row: Any) -> Result:
     require_cpu(engine, "following a path")
+    setpoints = own_targets(engine.network, setpoints)
     planner, problem, shape = engine.pose(setpoints, needs_search=True, follows=True, **per_row)
-    path, n_rows = aligned(setpoints, path)[1], problem.n_rows
+    n_rows, path = problem.n_rows, None if path is None else in_row_order(problem.index, path, "path")
     if path is not None and np.shape(path) != (n_rows,):
         raise ValueError(f"path has shape {np.shape(path)}; give one label for each of the {n_rows} set-points")
     paths = np.zeros(n_rows, int) if path is None else np.unique(path, return_inverse=True)[1]

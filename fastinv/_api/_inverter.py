@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._cuda._gpu import checked_device
 from .._graph._network import Network, require_network
 from .._planning._factors import restore_factors, stored_factors
+from .._problem._alignment import own_targets
 from .._problem._box import Bounds, Box, has_one_row, parse_bounds
 from .._problem._change import parse_change
 from .._problem._constraints import parse_constraints
@@ -55,7 +56,8 @@ class Inverter:
         threads: The most threads to use. By default, every CPU that the process may use.
         seed: Picks the starting points.
         progress: Draws a bar on standard error.
-        fixed: Inputs to hold: names or positions, which keep their values in `near` or `x0`; or a dict of values.
+        fixed: Inputs to hold: names or positions, which keep their values in the targets' frame, `near` or `x0`; or a
+            dict of values.
         metric: For the distance to `near`: a weight for each input's squared, standardised change; "mahalanobis";
             or "l1", the sum of the changes in median absolute deviations, which tends to change few inputs.
         change: Limits on `x - near`: a dict of pairs such as `{"age": (0, None)}`, or one pair for all inputs.
@@ -117,7 +119,7 @@ class Inverter:
         require_network(net)
         options = Options(
             method=method,
-            tol=checked_tol(in_order(tol, net.output_names, net.n_outputs), net.n_outputs),
+            tol=checked_tol(in_order(tol, net.output_names, net.n_outputs, "tol", "yx"), net.n_outputs),
             ridge=ridge,
             verify=bool(verify),
             max_iter=max_iter,
@@ -158,7 +160,8 @@ class Inverter:
 
         Args:
             targets: Rows of outputs, or one vector; a range, such as `at_least(y)`; a dict of values or ranges for
-                some of the outputs; or None. A Dask array of rows gives a result of Dask arrays.
+                some of the outputs; or None. A Dask array of rows gives a result of Dask arrays. A frame's column
+                that is named like an input holds that input, unless the frame has every input.
             x0: The first start. It is moved into the bounds.
             bounds, fixed, time_limit: They replace the inverter's for this call.
             near: Asks for the inverse nearest to this point, unless the inverter has another cost.
@@ -168,7 +171,7 @@ class Inverter:
         """
         engine = self._engine
         is_quick = type(targets) is np.ndarray and out is None and time_limit is None and not engine.progress
-        if is_quick and self._quick and engine.planners:
+        if is_quick and self._quick and engine.planners and targets.dtype.names is None:
             known = engine.fixed if fixed is None else fixed
             if x0 is near is known is bounds is None:
                 outcome = self._quick.plain(targets)
@@ -235,6 +238,7 @@ def _inverted(inverter: Inverter, targets: Any, watch: Watch, out: Result | None
         return cast(Result, invert_lazily(engine, _for_workers(inverter), targets, **per_row))
     if out is not None and not isinstance(out, Result):
         raise TypeError(f"out must be an earlier Result, not {type(out).__name__}")
+    targets = own_targets(engine.network, targets)
     if engine.device:
         return inverted_on_gpu(engine, partial(_inverted_on_cpu, engine), targets, watch, out, **per_row)
     return _inverted_on_cpu(engine, targets, watch, out, **per_row)

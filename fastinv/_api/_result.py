@@ -182,7 +182,7 @@ class Result:
         return Table.of({name: values[changed] for name, values in columns.items()})
 
     def to_frame(self) -> Any:
-        """A table of x, status and residual. If the targets were a frame, it is of that kind and begins with them.
+        """A table of x, status and residual. It begins with a frame of targets, and is of Polars if that was.
 
         It keeps the pandas index of the targets, or else of `near` or another argument given by row.
 

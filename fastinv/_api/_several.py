@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._graph._network import Network
 from .._kernels import Call
+from .._problem._alignment import own_targets
 from .._problem._box import Bounds
 from .._runtime._engine import Engine
 from .._runtime._outcome import Outcome
@@ -24,6 +25,7 @@ def invert_several(engine: Engine, targets: Any, count: int, apart: float, watch
     count = whole_number(count, "count", 1, 1000)
     if not 0 < apart < np.inf:
         raise ValueError(f"apart must be positive, but is {apart}")
+    targets = own_targets(engine.network, targets)
     planner, problem, shape = engine.pose(targets, needs_search=True, **per_row)
     outcome = Outcome.empty(planner, problem, targets, (*shape, count), watch.is_timed)
 

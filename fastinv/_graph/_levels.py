@@ -1,6 +1,7 @@
 """The levels of one categorical input, and how a cell is matched to one."""
 
 import math
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from .._support._tensors import as_numpy
 MAX_LEVELS = 4096
 # None is the level of a missing value.
 Label = str | int | float | bool | None
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)?")
 
 
 def is_missing(cell: Any) -> bool:
@@ -38,6 +40,9 @@ def _spelling(label: Label) -> Label:
         return label
     if (text := label.strip()).lower() in ("true", "false"):
         return text.lower() == "true"
+    # NumPy, pandas and Python each write a date in their own way.
+    if moment := _MOMENT.fullmatch(text):
+        return f"{moment[1]} {moment[2]}{(moment[3] or '').rstrip('0').rstrip('.')}".removesuffix(" 00:00:00")
     try:
         return number if math.isfinite(number := float(text)) and "_" not in text else text
     except ValueError:
@@ -69,7 +74,9 @@ class Levels:
 
     def positions(self, cells: Any, unknown: Counter[Label] | None = None) -> Floats:
         """Of one label or an array of them. `unknown` counts those that are no level."""
-        array = np.asarray(as_numpy(cells), object)
+        # As objects, NumPy's finest dates would be integers.
+        is_date = isinstance(cells, np.ndarray) and cells.dtype.kind == "M"
+        array = np.asarray(cells.astype("M8[us]") if is_date else as_numpy(cells), object)
         flat = array.ravel().tolist()
         try:
             known = {cell: self.position(cell) for cell in set(flat)}

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._support._arrays import Array, Floats, numbers, whole_number
-from .._support._frames import Reader, by_name, is_frame, is_keyed
+from .._support._containers import in_memory
+from .._support._frames import Reader, by_name
 from .._support._names import listing
 from .._support._tensors import as_numpy
 from ._levels import Label, Levels, is_missing
@@ -30,6 +31,8 @@ def _number(cell: Any, fill: float, otherwise: float) -> float:
 def _filled(cells: Any, fill: float, otherwise: float = np.nan) -> Array:
     """A cell that holds something other than a number is not missing, and becomes `otherwise`."""
     array = np.asarray(as_numpy(cells))
+    if array.dtype.kind in "mM":
+        return np.where(np.isnat(array), fill, otherwise)
     if array.dtype.kind in "fiub":
         return np.where(np.isnan(array), fill, array) if np.isnan(array).any() else array
     return np.reshape([_number(cell, fill, otherwise) for cell in array.ravel().tolist()], array.shape)
@@ -60,13 +63,12 @@ class Schema:
         self, values: Any, names: Sequence[str] | None, width: int, what: str, unknown: Unknown | None = None
     ) -> Any:
         """Frames, dicts and arrays of objects hold labels. An array of numbers holds positions, and is left alone."""
-        if not self or (type(values) is np.ndarray and values.dtype.kind in "fiub"):
-            return values if type(values) is np.ndarray else by_name(values, names, width, what)
-        readers = self.readers(unknown)
-        if is_frame(values) or is_keyed(values):
-            if (read := by_name(values, names, width, what, readers)) is not values:
-                return read
-            values = list(values.values()) if isinstance(values, Mapping) else values
+        if type(values) is np.ndarray and values.dtype.kind in "fiub":
+            return values
+        values, readers = in_memory(values, what, names, width), self.readers(unknown)
+        if (read := by_name(values, names, width, what, readers)) is not values or not self:
+            return read
+        values = list(values.values()) if isinstance(values, Mapping) else values
         try:
             cells = np.asarray(as_numpy(values))
         except ValueError:

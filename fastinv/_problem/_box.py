@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of
 from .._graph._units import data_statistics
 from .._support._arrays import Array, Floats, frozen, numbers
-from .._support._frames import by_name, is_series
+from .._support._containers import in_memory, is_keyed, is_plain, is_series, items_of
+from .._support._frame_kinds import frame_of
+from .._support._frames import by_name
 from .._support._names import column_index, listing, loose
 from .._support._tensors import as_numpy
+from ._alignment import aligned
 
 _Ends = tuple[ArrayLike | None, ArrayLike | None]
 Bounds = _Ends | Mapping[Any, Any]
@@ -69,11 +72,44 @@ def per_row(values: ArrayLike, network: Network, n_rows: int | None, what: str) 
     )
 
 
+def by_input(values: Any, network: Network, what: str) -> Any:
+    """In memory, and as a dict if it is one row whose labels all name inputs."""
+    values = in_memory(values, what, network.input_names, network.n_inputs)
+    if is_plain(values) or isinstance(values, Mapping) or not (items := items_of(values)):
+        return values
+    labels = [str(label) for label, _ in items]
+    if not set(map(loose, labels)) <= set(map(loose, input_labels(network))):
+        return values
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"{what}: an input is given twice, among {listing(labels)}")
+    return dict(items)
+
+
+def shared_by_input(values: Any, network: Network, what: str) -> Any:
+    """What all rows share, as a dict, or else in the network's order."""
+    if isinstance(values := by_input(values, network, what), Mapping):
+        return values
+    ordered = by_name(values, network.input_names, network.n_inputs, what)
+    return ordered[0] if frame_of(values) and len(ordered) == 1 else ordered
+
+
+def coefficient_rows(values: Any, ends: Any, network: Network, what: str) -> tuple[Floats, Any]:
+    """A matrix from one row or several, each as `per_input` takes it; and the pair of ends in the order of its rows."""
+    values, *ends = aligned(network, coefficients=by_input(values, network, what), least=ends[0], most=ends[1])
+    if frame := frame_of(values):
+        columns = [frame.numbers(place, what) for place in range(len(frame.labels))]
+        if set(map(loose, map(str, frame.labels))) < set(map(loose, input_labels(network))):
+            values = [dict(zip(map(str, frame.labels), row, strict=True)) for row in np.transpose(columns)]
+        else:
+            values = by_name(values, network.input_names, network.n_inputs, what)
+    elif np.ndim(values) != 2:
+        values = [values]
+    return np.array([per_input(row, network, what, 0.0) for row in values]), ends
+
+
 def per_input(values: Any, network: Network, what: str, otherwise: float) -> Floats:
     """One number for each input, from a number, a vector, or a dict that may leave some out."""
-    if is_series(values) and set(map(loose, map(str, values.index))) <= set(map(loose, input_labels(network))):
-        values = dict(values.items())
-    if isinstance(values, Mapping):
+    if isinstance(values := by_input(values, network, what), Mapping):
         given = {column_index(key, network.input_names, network.n_inputs, what, "x"): values[key] for key in values}
         values = [given.get(i, otherwise) for i in range(network.n_inputs)]
     values = numbers(by_name(values, network.input_names, network.n_inputs, what), what)
@@ -151,6 +187,10 @@ def _from_names(bounds: Mapping[Any, Any], network: Network, default: Box) -> tu
 
 
 def parse_bounds(bounds: Any, network: Network, n_rows: int | None) -> Box:
+    bounds = by_input(bounds, network, "bounds")
+    if frame_of(bounds) or (is_series(bounds) and is_keyed(bounds) and bounds.dtype.kind == "O"):
+        raise ValueError("bounds: cannot tell the ends in one table; pass a pair (lower, upper), or a dict of pairs")
+    [bounds] = aligned(network, bounds=bounds)
     if isinstance(bounds, Mapping):
         bounds, barred = _with_ends_for_levels(bounds, network)
         stated = parse_bounds(_from_names(bounds, network, Box.open(network.n_inputs)), network, n_rows)
@@ -165,10 +205,11 @@ def parse_bounds(bounds: Any, network: Network, n_rows: int | None) -> Box:
         raise ValueError("bounds must be a pair (lower, upper), not one pair per input; use None for no bound")
     sides = []
     for side, end, name in zip(bounds, (-np.inf, np.inf), ("lower", "upper"), strict=True):
-        if isinstance(side, list | tuple):
+        if type(side) in (list, tuple):
             side = [end if value is None else value for value in side]
         values = per_row(end if side is None else side, network, n_rows, f"the {name} bound")
-        values = _within_levels(values, network, end, is_one_number=np.size(side) == 1 < network.n_inputs)
+        is_one_number = not frame_of(side) and np.size(side) == 1 < network.n_inputs
+        values = _within_levels(values, network, end, is_one_number=is_one_number)
         sides.append(frozen(values) if values.ndim == 1 else values)
     box = Box(sides[0], sides[1])
     if box.is_shared:

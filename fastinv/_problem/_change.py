@@ -7,15 +7,16 @@ import numpy as np
 
 from .._graph._network import Network, input_labels, levels_of
 from .._support._arrays import frozen, numbers
+from .._support._frame_kinds import frame_of
 from .._support._names import column_index
-from ._box import Box, per_input
+from ._box import Box, by_input, per_input, shared_by_input
 from ._targets import Range
 
 
 def _ends(limit: Any, what: str) -> tuple[Any, Any]:
     if isinstance(limit, Range):
         return limit.least, limit.most
-    if isinstance(limit, tuple | list | np.ndarray) and np.shape(np.asarray(limit, object))[:1] == (2,):
+    if isinstance(limit, tuple | list | np.ndarray) and not frame_of(limit) and np.iterable(limit) and len(limit) == 2:
         return limit[0], limit[1]
     size = numbers(limit, what) if np.isscalar(limit) else np.nan
     if not size >= 0:
@@ -24,7 +25,7 @@ def _ends(limit: Any, what: str) -> tuple[Any, Any]:
 
 
 def _side(ends: Any, network: Network, otherwise: float) -> Any:
-    if isinstance(ends, list | tuple):
+    if isinstance(ends := shared_by_input(ends, network, "change"), list | tuple):
         ends = [otherwise if end is None else end for end in ends]
     if any(np.ndim(end) for end in ([] if np.ndim(np.asarray(ends, object)) == 0 else ends)):
         raise ValueError("change holds limits that all rows share; for a row's own, pass bounds with a row for each")
@@ -35,7 +36,7 @@ def parse_change(change: Any, network: Network) -> Box | None:
     """The least and the most of `x - near`."""
     if change is None:
         return None
-    if isinstance(change, Mapping):
+    if isinstance(change := by_input(change, network, "change"), Mapping):
         pairs: list[tuple[Any, Any]] = [(None, None)] * network.n_inputs
         for key, limit in change.items():
             i = column_index(key, network.input_names, network.n_inputs, "change", "x")

@@ -1,22 +1,25 @@
 """Turns a call's arguments into a problem, and refuses one that contradicts itself in every row."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._graph._levels import plain_label
-from .._graph._network import Network, described_unknown, input_labels, input_values, output_labels, schema_of
+from .._graph._network import Network, described_unknown, input_values, schema_of
 from .._graph._schema import Unknown
-from .._support._arrays import Array
-from .._support._frames import in_order, is_keyed, is_series
+from .._support._arrays import Array, private
+from .._support._containers import in_memory, is_keyed, is_series
+from .._support._frame_kinds import frame_of
+from .._support._frames import in_order
 from .._support._names import column_index
 from ._alignment import aligned, row_index
 from ._box import parse_bounds, per_row
 from ._problem import Problem
-from ._targets import Ranges, are_ranges, column_of, parse_ranges, points_of, target_rows
+from ._target_table import InputColumns, with_held
+from ._targets import Range, Ranges, are_ranges, column_of, parse_ranges, points_of, target_rows
 
 
 @dataclass(frozen=True)
@@ -33,43 +36,73 @@ def _holds_values(series: Any, network: Network) -> bool:
     return series.dtype.kind == "f" or (is_keyed(series) and (may_hold_text or not has_text))
 
 
-def parse_fixed(fixed: Any, network: Network, source: Array | None, unknown: Unknown | None = None) -> dict[int, Array]:
-    """`source` has the values of the inputs that are only named."""
+def _fixed_values(fixed: Any, network: Network, unknown: Unknown | None) -> dict[int, Array | None]:
+    """None for an input that is only named."""
+    schema, names, width = schema_of(network), network.input_names, network.n_inputs
+    readers = schema.readers(unknown)
 
     def index(key: Any) -> int:
-        return column_index(key, network.input_names, network.n_inputs, "fixed", "x")
+        return column_index(key, names, width, "fixed", "x")
 
-    def column(key: Any) -> Array:
-        i, schema, cells = index(key), schema_of(network), fixed[key]
+    def column(key: Any, cells: Any) -> Array:
+        i, what = index(key), f"the fixed value of {key!r}"
         if isinstance(cells, AsRead):
-            return column_of(cells.values, f"the fixed value of {key!r}")
+            return column_of(cells.values, what)
         if i in schema.levels and np.ndim(cells) == 0 and np.isnan(schema.levels[i].position(cells)):
             raise ValueError(
                 f"the fixed value of {next(iter(described_unknown(network, {i: Counter([plain_label(cells)])})))}"
             )
-        reader = schema.readers(unknown).get(i)
-        return column_of(reader(cells) if reader else cells, f"the fixed value of {key!r}")
+        return column_of(readers[i](cells) if i in readers else cells, what)
 
-    if is_series(fixed) and fixed.dtype.kind == "b" and len(fixed) == network.n_inputs:
-        fixed = list(np.asarray(in_order(fixed, network.input_names, network.n_inputs)))
+    fixed = in_memory(fixed, "fixed", names, width)
+    if is_series(fixed) and fixed.dtype.kind == "b" and len(fixed) == width:
+        fixed = list(np.asarray(in_order(fixed, names, width, "fixed"), bool))
     elif is_series(fixed) and _holds_values(fixed, network):
         fixed = dict(fixed.items())
-    if isinstance(fixed, Mapping) or hasattr(fixed, "columns"):
-        keys = fixed if isinstance(fixed, Mapping) else fixed.columns
-        return {index(key): column(key) for key in keys}
+    elif frame := frame_of(fixed):
+        if len(set(map(index, frame.labels))) < len(frame.labels):
+            raise ValueError("fixed: one input has two columns")
+        labelled = enumerate(frame.labels)
+        fixed = {key: frame.cells(k) if index(key) in readers else frame.numbers(k, "fixed") for k, key in labelled}
+    if isinstance(fixed, Mapping):
+        return {index(key): column(key, cells) for key, cells in fixed.items()}
     keys = [] if fixed is None else [fixed] if np.ndim(fixed) == 0 and not isinstance(fixed, set) else list(fixed)
-    if len(keys) == network.n_inputs and all(isinstance(key, bool | np.bool) for key in keys):
+    if len(keys) == width and all(isinstance(key, bool | np.bool) for key in keys):
         keys = list(np.flatnonzero(keys))
-    if keys and source is None:
-        raise ValueError("fixed inputs take their values from near or x0; pass one, or give fixed={name: values}")
-    return {(i := index(key)): np.asarray(source)[..., i : i + 1] for key in keys}
+    return dict.fromkeys(map(index, keys))
+
+
+def parse_fixed(
+    fixed: Any,
+    network: Network,
+    source: Array | None,
+    unknown: Unknown | None = None,
+    tables: Sequence[InputColumns] = (),
+) -> dict[int, Array]:
+    """The columns of the targets' `tables` hold inputs too. `source` has the values of others that are only named."""
+    given = {} if fixed is None else _fixed_values(fixed, network, unknown)
+    named, held = [i for i, values in given.items() if values is None], dict[int, Array]()
+    for table in tables:
+        held = with_held(held, table.held(named if source is None else (), unknown), network, "the range's other end")
+    held = with_held({i: values for i, values in given.items() if values is not None}, held, network, "fixed")
+    if (named := [i for i in named if i not in held]) and source is None:
+        raise ValueError(
+            "fixed inputs take their values from near or x0, or from a column of the targets; "
+            "pass one, or give fixed={name: values}"
+        )
+    return held | {i: np.asarray(source)[..., i : i + 1] for i in named}
 
 
 def pose(
-    network: Network, targets: Any, *, x0: Any, bounds: Any, near: Any, fixed: Any
+    network: Network, targets: Any, *, x0: Any, bounds: Any, near: Any, fixed: Any, table: Any = None
 ) -> tuple[Problem, tuple[int, ...]]:
-    """Also returns the shape of the result's status: () if nothing was given by row."""
-    given = targets, near, x0, fixed, bounds = aligned(targets, near, x0, fixed, bounds)
+    """Also returns the shape of the result's status: () if nothing was given by row.
+
+    `table` is where the targets came from, if they have been read from it already.
+    """
+    given = {"targets": targets, "near": near, "x0": x0, "fixed": fixed, "bounds": bounds}
+    given = dict(zip(given, aligned(network, **given), strict=True))
+    targets, near, x0, fixed, bounds = given.values()
     unknown: Unknown = {}
     if schema_of(network):
         x0 = None if x0 is None else input_values(network, x0, "x0", unknown)
@@ -84,25 +117,29 @@ def pose(
         wanted, single = target_rows(targets, network)
         counts = [] if single else [len(wanted)]
 
+    sources = [targets.least, targets.most] if isinstance(targets, Range) else [targets if table is None else table]
+    tables = InputColumns.of(sources, network)
+
     def with_rows(n_rows: int | None) -> Problem:
         box = None if bounds is None else parse_bounds(bounds, network, n_rows)
         starts = None if x0 is None else per_row(x0, network, n_rows, "x0")
-        origin = None if near is None else per_row(near, network, n_rows, "near")
+        # The result measures its changes from there, perhaps after the caller has reused the array.
+        origin = None if near is None else private(per_row(near, network, n_rows, "near"))
         source = starts if origin is None else origin
         strange = {i: counts.copy() for i, counts in unknown.items()}
-        held = parse_fixed(fixed, network, source, strange)
+        held = parse_fixed(fixed, network, source, strange, tables)
         return Problem(1, wanted, box, starts, origin, held, unknown=described_unknown(network, strange))
 
     problem = with_rows(counts[0] if counts else None)
     counts += [len(array) for array in problem.arrays() if array.ndim == 2 and array is not wanted]
     # A matrix with one row gives a result with one row.
-    if not counts and (counts := [1 for values in (x0, near) if np.ndim(values) == 2]):
+    if not counts and (counts := [1 for values in (x0, near) if frame_of(values) or np.ndim(values) == 2]):
         problem = with_rows(1)
     if len(set(counts)) > 1:
         raise ValueError(f"the targets and the values given by row differ in length: {sorted(set(counts))}")
     problem.n_rows = counts[0] if counts else 1
     if counts:
-        problem.index = row_index(given, problem.n_rows, [*input_labels(network), *output_labels(network)])
+        problem.index = row_index(network, problem.n_rows, **given)
     if not isinstance(wanted, Ranges) and len(wanted) != problem.n_rows:
         problem.wanted = np.broadcast_to(wanted, (problem.n_rows, network.n_outputs))
     return problem, tuple(counts[:1])

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from .._graph._heads import gives_probability, link_of, own_output_count, with_probabilities
 from .._graph._network import Network, formulas_of, output_labels
-from .._support._arrays import FLOAT32, FLOAT64, Array, DType, Floats, as_rows, numbers, working_dtype
+from .._support._arrays import FLOAT32, FLOAT64, Array, DType, Floats, numbers, working_dtype
+from .._support._frame_kinds import frame_of
 from .._support._names import column_index, listing
+from ._target_table import output_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +127,7 @@ def column_of(values: Any, what: str) -> Array:
 def target_rows(values: Any, network: Network) -> tuple[Array, bool]:
     """A value for every output in each row, and whether the user gave one vector."""
     try:
-        return as_rows(values, network.n_outputs, "targets", "outputs", network.output_names)
+        return output_rows(values, network, "targets")
     except ValueError as error:
         if not (formulas := formulas_of(network)):
             raise
@@ -134,7 +136,7 @@ def target_rows(values: Any, network: Network) -> tuple[Array, bool]:
 
 
 def _all_outputs(values: Any, network: Network) -> Array:
-    if np.ndim(values) == 0 and not isinstance(values, Mapping):
+    if not (frame_of(values) or isinstance(values, Mapping | np.void)) and np.ndim(values) == 0:
         return np.broadcast_to(numbers(values, "targets"), network.n_outputs)
     rows, single = target_rows(values, network)
     return rows[0] if single else rows

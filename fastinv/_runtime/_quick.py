@@ -19,8 +19,8 @@ from ._outcome import Outcome
 _MOST_SETS_OF_NAMES = 256
 
 
-def _posed(engine: Engine, targets: Array, **per_row: Any) -> Problem:
-    return engine.pose(targets, **per_row)[1]
+def _posed(engine: Engine, targets: Array, near: bytes | None, **per_row: Any) -> Problem:
+    return engine.pose(targets, near=near and np.frombuffer(near), **per_row)[1]
 
 
 class QuickCalls:
@@ -67,7 +67,9 @@ class QuickCalls:
         answers.keep(True, True, near is not None)
         call.set_points(rows)
         call.run(answers, 0)
-        asked = partial(_posed, self._engine, targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
+        # A loop reuses its array, and the result's changes are measured from it. Bytes are the quickest copy.
+        origin = None if near is None else near.tobytes()
+        asked = partial(_posed, self._engine, targets, origin, x0=x0, bounds=bounds, fixed=fixed)
         return Outcome(answers, planner, asked() if answers.status[0] else asked, None, () if single else (1,))
 
     def _is_point(self, values: Any) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._frames import by_name
+from ._containers import in_memory, is_series
+from ._frame_kinds import frame_of
+from ._frames import by_name, series_numbers
 from ._tensors import as_numpy
 
 Array = NDArray[Any]
@@ -17,10 +19,20 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 
+def _without_labels(values: Any, what: str) -> Any:
+    if is_series(values) and not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"):
+        return series_numbers(values, what)
+    if frame := frame_of(values):
+        return np.column_stack([frame.numbers(place, what) for place in range(len(frame.labels))])
+    return values
+
+
 def numbers(values: ArrayLike, what: str) -> Array:
     """An array of real numbers in its own dtype. Masked entries and None become NaN."""
     if type(values) is np.ndarray and values.dtype.kind == "f":
         return values
+    if not isinstance(values, list | tuple | float | int):
+        values = _without_labels(in_memory(values, what), what)
     try:
         array = np.asarray(as_numpy(values))
         if array.dtype.kind == "O":
@@ -40,7 +52,9 @@ def working_dtype(array: Array) -> DType:
 
 def as_rows(values: Any, width: int, what: str, side: str, names: Sequence[str] | None = None) -> tuple[Array, bool]:
     """A 2-D view, and whether the user gave one vector. `side` is "inputs" or "outputs"."""
-    array = numbers(values if type(values) is np.ndarray else by_name(values, names, width, what), what)
+    array = values
+    if not (type(values) is np.ndarray and values.dtype.kind == "f"):
+        array = numbers(by_name(values, names, width, what, letters="xy" if side == "inputs" else "yx"), what)
     if array.ndim == 1 and len(array) == width:
         return array[None], True
     if array.ndim == 2 and array.shape[1] == width:
@@ -58,6 +72,12 @@ def frozen(values: ArrayLike) -> Floats:
     array = np.array(values, np.float64, order="C")
     array.flags.writeable = False
     return array
+
+
+def private(view: Array) -> Array:
+    """A copy in which what was broadcast is still stored once."""
+    stored = view[tuple(slice(None if stride else 1) for stride in view.strides)]
+    return np.broadcast_to(stored.copy(), view.shape)
 
 
 def require_finite(array: Array, what: str) -> None:

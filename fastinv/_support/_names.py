@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 
 class InferredNames(tuple[str, ...]):
-    """Names taken from the data and not from the model. Whatever does not use them is read as if there were none."""
+    """Names taken from the data and not from the model. The columns also answer to x0, x1 and so on."""
 
 
 def loose(name: str) -> str:
@@ -34,18 +34,12 @@ def find_columns(available: Sequence[str], wanted: Sequence[str], where: str) ->
     return [places[0] for places in found]
 
 
-def names_for(labels: Sequence[str], names: Sequence[str] | None, width: int) -> Sequence[str] | None:
-    """The names by which to match columns with these labels, or None to match them by position."""
+def names_for(labels: Sequence[str], names: Sequence[str] | None, width: int, letters: str) -> Sequence[str] | None:
+    """The names by which to match columns with these labels, or None if the network has none."""
     if names and not isinstance(names, InferredNames):
         return names
-    given = list(map(loose, labels))
-    for candidate in (names, numbered("x", width), numbered("y", width)):
-        if candidate and set(map(loose, candidate)) <= set(given):
-            return candidate
-    # A known name out of its place shows that positions are wrong; matching by name then says what is missing.
-    places = {loose(name): place for place, name in enumerate(names or ())}
-    is_misplaced = len(given) == width and any(places.get(label, k) != k for k, label in enumerate(given))
-    return names if is_misplaced else None
+    given, candidates = set(map(loose, labels)), [names, *(numbered(letter, width) for letter in letters)]
+    return next((own for own in candidates if own and set(map(loose, own)) <= given), names)
 
 
 def column_index(key: object, names: Sequence[str] | None, width: int, where: str, letter: str) -> int:

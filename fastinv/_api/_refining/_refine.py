@@ -11,6 +11,7 @@ from ..._graph._network import Network, output_scaling
 from ..._kernels import Answers
 from ..._planning._domain import spread_of
 from ..._planning._planner import Planner
+from ..._problem._alignment import own_targets
 from ..._problem._box import Bounds
 from ..._problem._problem import Problem
 from ..._problem._status import Status, Stop
@@ -146,6 +147,7 @@ def refine(
     _require_no_claim_on_the_network(options)
     if is_lazy(targets):
         raise TypeError("refine calls the simulator on all open rows at once; pass the targets in memory")
+    targets = own_targets(net, targets)
     inverter, bounds = for_one_call(net, bounds, options, row_counter(net, targets, x0=x0, near=near, fixed=fixed))
     engine, checked = engine_of(inverter), Simulator(simulator, net)
     require_cpu(engine, "refine")

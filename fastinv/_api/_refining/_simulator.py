@@ -12,6 +12,8 @@ from ..._graph._heads import heads_with_outputs, link_of, own_output_count
 from ..._graph._network import Network, formulas_of, input_labels, output_labels, schema_of, unsimplified, with_schema
 from ..._graph._nodes import Graph, Head, Span
 from ..._support._arrays import Array, Floats, as_rows
+from ..._support._containers import in_memory
+from ..._support._frame_kinds import frame_of
 from ..._support._names import listing, made_unique
 
 
@@ -24,7 +26,9 @@ class Simulator:
     def __call__(self, x: Array) -> Floats:
         """The outputs, formulas included. The function gets a copy, which it may keep or overwrite."""
         network, returned = self._network, self._function(x.astype(np.float64))
-        has_formulas = np.shape(returned)[1:] == (network.n_outputs,) and network.n_outputs > self._n_own
+        returned = in_memory(returned, "what the simulator returns", network.output_names, self._n_own)
+        shape = (len(frame.labels),) if (frame := frame_of(returned)) else np.shape(returned)[1:]
+        has_formulas = shape == (network.n_outputs,) and network.n_outputs > self._n_own
         width = network.n_outputs if has_formulas else self._n_own
         names = network.output_names and network.output_names[:width]
         y = as_rows(returned, width, "what the simulator returns", "outputs", names)[0].astype(np.float64)

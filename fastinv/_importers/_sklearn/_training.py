@@ -11,7 +11,10 @@ from ..._graph._levels import Levels
 from ..._graph._network import Network, blending, described_unknown, input_rows, input_units, schema_of, with_schema
 from ..._graph._schema import Schema, Unknown
 from ..._support._arrays import Array, Floats, numbers
-from ..._support._frames import cells_of, column_places, is_frame
+from ..._support._containers import in_memory
+from ..._support._frame_kinds import frame_of
+from ..._support._frames import column_places, is_unlabelled
+from ..._support._names import numbered
 from .. import _symbolic as sym
 from ._columns import RawColumns
 
@@ -27,17 +30,18 @@ def _is_numbers(cells: Array) -> bool:
 
 
 def _cells(data: Any, names: Any, width: int, k: int) -> Array:
-    if is_frame(data):
-        return cells_of(data, column_places(data, names, width, "data")[k])
+    if frame := frame_of(data):
+        return frame.cells(column_places(frame, names, width, "data")[k])
     return np.asarray(data, object).reshape(-1, width)[:, k]
 
 
 def holds_text(data: Any, names: Any, width: int, k: int) -> bool:
     """Or dates, or whatever else is no number. So does a column that the data leaves out."""
-    if is_frame(data) and names is not None:
-        labels = list(map(str, data.columns))
-        return names[k] not in labels or not _is_numbers(cells_of(data, labels.index(names[k])))
-    is_table = is_frame(data) or np.shape(data)[1:] == (width,)
+    frame = frame_of(data := in_memory(data, "data", None if names is None else list(names), width))
+    if frame and names is not None:
+        labels = list(map(str, frame.labels))
+        return names[k] not in labels or not _is_numbers(frame.cells(labels.index(names[k])))
+    is_table = bool(frame) or np.shape(data)[1:] == (width,)
     return is_table and not _is_numbers(_cells(data, None, width, k))
 
 
@@ -127,8 +131,13 @@ def training_rows(network: Network, raw: RawColumns, data: Any) -> Any:
     schema, width = schema_of(network), len(raw.names)
     if not (schema or raw.takes_gaps or len(raw.kept) < width):
         return data
-    is_named = is_frame(data) and set(network.input_names or [None]) <= set(map(str, data.columns))
-    if not is_named and np.shape(data)[1:] == (width,) and (schema.levels or len(raw.kept) < width):
+    frame = frame_of(data := in_memory(data, "data", raw.names, width))
+    # The labels of a model that was fitted on an array are only positions, and say nothing of a frame's.
+    has_names = bool(network.input_names) and raw.names != numbered("x", width)
+    labels = set(map(str, frame.labels)) if frame and not is_unlabelled(frame.labels) else set()
+    is_named = bool(labels) and (has_names or set(network.input_names or [None]) <= labels)
+    shape = (len(frame.labels),) if frame else np.shape(data)[1:]
+    if not is_named and shape == (width,) and (schema.levels or len(raw.kept) < width):
         data = np.column_stack([_cells(data, None, width, k).astype(object) for k in raw.kept])
     unknown: Unknown = {}
     rows = schema.with_gaps_filled(input_rows(network, data, "data", unknown)[0])
