@@ -208,10 +208,11 @@ def test_a_carried_duration_keeps_its_unit():
 
 
 @pytest.mark.parametrize("command", ["invert named.npz", "fit named.npz --noise 1"])
-def test_a_column_named_like_an_input_is_pointed_out(command, capsys):
-    run(command, "duty,purity,B\n1,2,2\n")
-    assert "'b' is named like an input, but was ignored; to keep such values, add --fixed b" in capsys.readouterr().err
-    run(f"{command} --json", "duty,purity,B\n1,2,2\n")
-    assert "--fixed b" in json.loads(capsys.readouterr().out)["remarks"][0]
-    run(f"{command} --fixed b", "duty,purity,B\n1,2,2\n")
-    assert "ignored" not in capsys.readouterr().err
+def test_a_record_of_runs_is_only_copied_and_the_summary_says_so(command, capsys):
+    record = "duty,purity,B,a\n1,2,7,1\n"
+    assert solved(run(command, record)).round(3).tolist() == [[1, 2]]
+    assert "'a', 'b' are named like inputs, but were only copied" in capsys.readouterr().err
+    run(f"{command} --json", record)
+    assert "--fixed a,b" in json.loads(capsys.readouterr().out)["remarks"][0]
+    assert solved(run(f"{command} --fixed a", record)).round(3).tolist() == [[1, 2]]
+    assert run(f"{command} --fixed b", record, code=3)["b"][0] == 7

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from .._config import __version__
 from .._cuda._gpu import NoGpuError
+from .._support._atomic import all_or_none
 from . import _demo, _diagnose, _embed, _fit, _inspect, _invert, _predict, _sweep
 from ._exit import EXIT_CODES, Exit
 from ._signals import signals_as_interruptions
@@ -28,8 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     own = commands.choices.get(words[0]) if words else None
     arguments = own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words)
     try:
-        with signals_as_interruptions():
-            return int(arguments.run(arguments))
+        with signals_as_interruptions() as stop_listening, all_or_none():
+            code = int(arguments.run(arguments))
+            # A summary that cannot be printed is an error, and must show before the files do.
+            print(end="", flush=True)
+            stop_listening()
+        return code
     except (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError, NoGpuError) as error:
         print(f"fastinv: error: {' '.join(str(error).splitlines()) or 'out of memory'}", file=sys.stderr)
         return Exit.BAD_INPUT

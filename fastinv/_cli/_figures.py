@@ -21,4 +21,9 @@ def figure_writer(path: Path | None, inputs: list[Path | None]) -> Iterator[Call
     needed("matplotlib", "plotting")
     require_no_input(path, map(file_of, inputs))
     with atomic_write(path) as file:
-        yield lambda make: make().savefig(file, format=kind, dpi=130)
+
+        def draw(make: Callable[[], Any]) -> None:
+            make().savefig(file, format=kind, dpi=130)
+            file.flush()
+
+        yield draw

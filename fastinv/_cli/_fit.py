@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
     add_noise_arguments(group).add_argument("--noise-columns", metavar="SUFFIX", help=about)
     add = group.add_argument
     add("--covariance", action="store_true", help="write the covariance of x too, to .npz")
-    add("--fixed", metavar="LIST", help="inputs that keep the table's values")
+    add("--fixed", metavar="LIST", help="inputs that keep the table's values, even if it has a column for every input")
     _parser.add_search(add, "16", "for the whole table")
     _parser.add_device(parser)
     parser.set_defaults(run=run)
@@ -55,7 +55,7 @@ def noise_options(arguments: argparse.Namespace, model: _model.LoadedModel) -> d
     net, options = model.network, _parser.given(arguments, "noise", "skip_nan", "robust")
     model.files = [*model.files, arguments.noise_covariance, arguments.validation]
     if arguments.noise_covariance:
-        options["noise"] = model.read_whole(arguments.noise_covariance, _wanted.outputs(net))
+        options["noise"] = model.read_covariance(arguments.noise_covariance, _wanted.outputs(net))
     if arguments.validation:
         both = model.read_whole(arguments.validation, _wanted.inputs_and_outputs(net))
         options["validation"] = both[:, : net.n_inputs], both[:, net.n_inputs :]
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> Exit:
     def answer(block: Block, progress: Progress | None, own: Watch) -> Output:
         fitter.engine.progress = progress or False
         y, deviations, values = np.split(block.values, [width, width + len(noisy)], axis=1)
-        held = dict(zip(fixed, map(AsRead, values.T), strict=True))
+        held = dict(zip([*fixed, *block.held], map(AsRead, values.T), strict=True))
         found = fitter(y, own, fixed=held, deviations=deviations if noisy else None)
         tally[:] += fit_tally(found)
         division.add(fit_handover(found), len(found))
@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> Exit:
         answer_width=net.n_inputs**2,
     )
     wanted = _wanted.with_inputs(wanted, net, fixed, wanted.width - len(fixed))
-    account = _stream.stream(arguments, model, wanted, answer, watch=watch)
+    account = _stream.stream(arguments, model, wanted, answer, watch=watch, inputs=fixed)
     counts = {verdict.name: int(tally[verdict]) for verdict in Verdict}
     lines = summary_lines(tally, fitter.measurement.has_validation) + division.lines()
     account.close(arguments, lines, {"verdicts": counts})

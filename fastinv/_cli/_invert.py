@@ -68,7 +68,9 @@ def run(arguments: argparse.Namespace) -> Exit:
         )
 
     with figure_writer(arguments.plot, [*model.files, arguments.table]) as draw:
-        account = _stream.stream(arguments, model, wishes.wanted(), answer, arguments.several or 1, watch)
-        draw(drawn[0].plot)
+        lines, wanted = arguments.several or 1, wishes.wanted()
+        account = _stream.stream(
+            arguments, model, wanted, answer, lines, watch, wishes.inputs, finish=lambda: draw(drawn[0].plot)
+        )
     account.close(arguments, summary.lines(as_flags=True), summary.fields())
     return Exit.SOME_ROWS_FAILED if any(failures) else Exit.DONE

@@ -4,6 +4,7 @@ import argparse
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from .._graph._layers import checked_names
 from .._graph._network import MAX_DATA_VALUES, Network, with_inferred_names
 from .._importers import load
 from .._support._arrays import Array
-from .._support._names import find_columns, listing
+from .._support._names import find_columns, listing, loose
 from . import _categories, _keys, _parser, _training
-from ._tables import Block, Layout, Wanted, file_of, open_reader
+from ._tables import Block, Layout, Wanted, file_of, open_table
 
 _SIDES = ("input", "output")
 _SETTINGS = {f"{side}_{part}" for side in _SIDES for part in ("labels", "scaler")} | {"input_bounds"}
@@ -33,8 +34,8 @@ class LoadedModel:
 
     def _read(self, path: Path, wanted: Wanted) -> Block:
         blocks, notes, n_rows, has_totals = [], dict[int, str](), 0, False
-        with open_reader(path, wanted, self.layout) as reader:
-            for block in reader:
+        with open_table(path, self.layout) as read:
+            for block in (reader := read(wanted)):
                 blocks.append(block.values)
                 has_totals = block.ends_with_totals() if len(block.values) else has_totals
                 notes |= {n_rows + row: note for row, note in block.notes.items()}
@@ -57,6 +58,22 @@ class LoadedModel:
         """A table that is needed at once. Rows that cannot be read are left out, with a remark."""
         table = self._read(path, wanted)
         return self._readable(path, table.values, table.notes)
+
+    def read_covariance(self, path: Path, wanted: Wanted) -> Array:
+        """Its rows go by a column of their names, or else are in the order of the file's columns."""
+        with open_table(path, self.layout) as read:
+            blocks = list(islice(reader := read(wanted), wanted.width + 1))
+        self.remarks += reader.remarks
+        if faults := [note for block in blocks for note in block.notes.values()]:
+            raise ValueError(f"{path}: {faults[0]}")
+        matrix, names = np.concatenate([block.values for block in blocks]), blocks[0].labels
+        if len(matrix) != wanted.width:
+            raise ValueError(f"{path}: a covariance needs one row for each of the {wanted.width} outputs")
+        for k in range(len(blocks[0].carried)):
+            labels = [str(cell) for block in blocks for cell in block.carried[k][1].tolist()]
+            if set(map(loose, labels)) == set(map(loose, names)):
+                return matrix[find_columns(labels, names, str(path))]
+        return matrix[np.argsort(np.argsort(reader.choice.places))]
 
     def attach_data(self, path: Path) -> None:
         net = self.network

@@ -1,7 +1,7 @@
 """Turns the signals that end a job into an interruption, so that its partial output is removed."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # From a keyboard, a closed terminal, `kill`, a limit on CPU time, and the warnings of batch schedulers.
@@ -9,8 +9,11 @@ _ENDING = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM", "SIGXCPU", "SIGALRM", "SIGU
 
 
 @contextmanager
-def signals_as_interruptions() -> Iterator[None]:
-    """A signal that is ignored, as under nohup, or that has a handler of its own, is left as it is."""
+def signals_as_interruptions() -> Iterator[Callable[[], None]]:
+    """A signal that is ignored, as under nohup, or that has a handler of its own, is left as it is.
+
+    Gives a function after which the job runs to its end, whatever signals come.
+    """
     handlers = {number: signal.getsignal(number) for number in (signal.Signals[name] for name in _ENDING)}
     taken = [number for number in handlers if handlers[number] in (signal.SIG_DFL, signal.default_int_handler)]
     is_ending = False
@@ -22,10 +25,14 @@ def signals_as_interruptions() -> Iterator[None]:
             is_ending = True
             raise KeyboardInterrupt
 
+    def stop_listening() -> None:
+        nonlocal is_ending
+        is_ending = True
+
     try:
         for number in taken:
             signal.signal(number, interrupt)
-        yield
+        yield stop_listening
     finally:
         for number in taken:
             signal.signal(number, handlers[number])

@@ -5,7 +5,7 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +16,9 @@ from .._graph._network import input_labels
 from .._runtime._progress import Progress
 from .._support._names import listing, loose
 from .._support._watch import Watch
-from . import _keys, _parser
+from . import _keys, _parser, _wanted
 from ._model import LoadedModel
-from ._tables import STANDARD, Block, Layout, Output, Wanted, open_reader, open_writer, require_fit
+from ._tables import STANDARD, Block, Layout, Output, Wanted, open_table, open_writer, require_fit
 from ._time_shares import TimeShares
 
 _FAULTS_SHOWN = 5
@@ -92,7 +92,7 @@ def _unused_inputs(block: Block, model: LoadedModel) -> list[str]:
     if len(names) == 1:
         columns = f"column {names[0]!r} is named like an input, but was"
     fixed = shlex.quote(",".join(names[:12]))
-    return [f"the {columns} ignored; to keep such values, add --fixed {fixed}"]
+    return [f"the {columns} only copied, as the table holds every input; to keep such values, add --fixed {fixed}"]
 
 
 def stream(
@@ -102,8 +102,18 @@ def stream(
     answer: Callable[[Block, Progress | None, Watch], Output],
     lines_per_row: int = 1,
     watch: Watch | None = None,
+    inputs: Sequence[int] | None = None,
+    finish: Callable[[], None] = lambda: None,
 ) -> Account:
-    """`answer` advances the progress bar that it is given, and keeps to its share of the time."""
+    """`answer` advances the progress bar that it is given, and keeps to its share of the time.
+
+    For a table of targets, `inputs` are those among the wanted columns; columns of others then come in `Block.held`.
+    `finish` runs before anything goes to standard output, which cannot be taken back.
+    """
+    if arguments.table is None and wanted.width:
+        raise ValueError(f"give a table of {listing(wanted.labels)}")
+    if arguments.table is not None and not wanted.width:
+        raise ValueError(f"no column of {arguments.table} is used; leave it out, or name its inputs with --fixed")
     if arguments.json and arguments.output == STANDARD:
         raise ValueError("--json and -o - both write to standard output; write the rows to a file")
     wanted = replace(wanted, flag="--columns")
@@ -115,17 +125,24 @@ def stream(
     layout = Layout(arguments.separator, arguments.decimal, arguments.header, arguments.encoding)
     started, shows_bar = time.perf_counter(), sys.stderr.isatty() if arguments.progress is None else arguments.progress
     with (
-        open_reader(arguments.table, wanted, layout) as reader,
+        open_table(arguments.table, layout) as read,
         open_writer(arguments.output, [*model.files, arguments.table]) as write,
     ):
+        reader = read(wanted)
+        held = {} if inputs is None else _wanted.inputs_among(reader.choice.names, wanted, model.network, inputs)
+        reader = read(_wanted.with_held(wanted, model.network, held)) if held else reader
         require_fit(arguments.output, reader, lines_per_row)
         account = Account([])
         shares = TimeShares(watch or Watch(), reader)
         with Progress(reader.count_rows()) if shows_bar else nullcontext() as progress:
             for block in reader:
+                block.held = dict(zip(held, block.values.T[wanted.width :], strict=True))
                 write(shares.spend(block, partial(answer, block, progress)))
                 account.add(block)
-    account.remarks = model.remarks + reader.remarks + _unused_inputs(block, model) * ("fixed" in arguments)
+        finish()
+    account.remarks = model.remarks + reader.remarks + ([] if inputs is None else _unused_inputs(block, model))
+    if held:
+        account.remarks.append(f"held {listing(held.values())} at the table's values")
     if account.ends_with_totals:
         account.remarks.append(f"{arguments.table}: the last row seems to hold totals, but was taken like the others")
     if not account.n_rows:

@@ -64,6 +64,8 @@ def run(arguments: argparse.Namespace) -> Exit:
             Output(Block(np.empty((len(sweep.betas), 0)), []), lambda: columns, arrays, np.ones(len(sweep.betas), bool))
         )
         draw(sweep.plot)
-    bound = contraction_bound(net, centre=arguments.centre) if is_chain(net) else "Only a chain gets a proved bound."
+        bound = (
+            contraction_bound(net, centre=arguments.centre) if is_chain(net) else "Only a chain gets a proved bound."
+        )
     print(sweep, bound, *model.remarks, sep="\n", file=sys.stderr)
     return Exit.DONE

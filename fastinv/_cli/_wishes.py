@@ -101,7 +101,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--probability", metavar="CLASS=P", help=about)
     add("--logits", action="store_true", help="for --probability: the model ends in logits or a log-softmax")
     add("--near", action="store_true", help="stay nearest to the inputs that the table holds")
-    add_choices(add, "inputs that keep the table's values")
+    add_choices(add, "inputs that keep the table's values, even if it has a column for every input")
     add("--several", type=int, metavar="N", help="up to N distinct inverses, on N lines for each target")
     add("--follow", action="store_true", help="the rows are a path of set-points: solve each from the one before")
     add("--x0", type=_parser.numbers, metavar="LIST", help="the first start, or where the path begins")
@@ -124,8 +124,8 @@ class Wishes:
         if self._has_points and arguments.formula:
             raise ValueError("say what each output and formula should be with --want; those not named are free")
         ends = [end for _, pair in [*wants, *filter(None, [self._probability])] for end in pair]
-        self._given = [i for i in range(net.n_inputs) if arguments.near or i in self._fixed]
-        inputs = [input_labels(net)[i] for i in self._given]
+        self.inputs = [i for i in range(net.n_inputs) if arguments.near or i in self._fixed]
+        inputs = [input_labels(net)[i] for i in self.inputs]
         names = [*(output_labels(net) if self._has_points else []), *(end for end in ends if isinstance(end, str))]
         if set(names) & set(inputs):
             raise ValueError(f"{min(set(names) & set(inputs))!r} names an input and a target; rename one")
@@ -137,14 +137,14 @@ class Wishes:
             outputs,
             labels=self._columns,
             by_position=outputs.by_position if self._has_points else (),
-            inferred=_wanted.inferred_names(net, self._given),
+            inferred=_wanted.inferred_names(net, self.inputs),
             answer_width=(self._arguments.several or 1) * (net.n_inputs + net.n_outputs),
         )
-        return _wanted.with_inputs(wanted, net, self._given, wanted.width - len(self._given))
+        return _wanted.with_inputs(wanted, net, self.inputs, wanted.width - len(self.inputs))
 
     def of(self, block: Block) -> tuple[Any, dict[str, Any]]:
         """The targets of a block's rows, and the other arguments of the call."""
-        net, columns = self._net, dict(zip(self._columns, block.values.T, strict=True))
+        net, columns = self._net, dict(zip(self._columns, block.values.T[: len(self._columns)], strict=True))
 
         def value(end: float | str | None) -> Any:
             return columns[end] if isinstance(end, str) else end
@@ -164,6 +164,7 @@ class Wishes:
             targets[0] = Range(np.broadcast_to(least, len(block.values)), most)
         near = np.column_stack([columns[name] for name in input_labels(net)]) if self._arguments.near else None
         fixed = {i: AsRead(columns[input_labels(net)[i]]) for i in self._fixed}
+        fixed |= {i: AsRead(values) for i, values in block.held.items()}
         return targets, {"near": near, "fixed": fixed or None, "x0": self._arguments.x0, "bounds": None}
 
     def _classes(self, name: str, block: Block) -> tuple[Any, Any]:

@@ -4,13 +4,13 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 from ..._support._atomic import atomic_write, require_no_input
-from ..._support._names import listing
 from ._npy import NpyReader, npy_writer, npz_writer
 from ._rows import MAX_SHEET_ROWS, Block, Layout, NoTable, Output, Reader, Wanted, Writer
 
@@ -22,7 +22,7 @@ __all__ = [
     "Reader",
     "Wanted",
     "file_of",
-    "open_reader",
+    "open_table",
     "open_writer",
     "require_fit",
 ]
@@ -43,14 +43,31 @@ def file_of(path: Path | None) -> Path | None:
     return path and _file_and_sheet(path)[0]
 
 
+def _reader(path: Path, name: str, sheet: str | None, layout: Layout, stack: ExitStack, wanted: Wanted) -> Reader:
+    with path.open("rb") as file:
+        magic = file.read(6)
+    if magic == b"\x93NUMPY" or path.suffix.lower() == ".npy":
+        return NpyReader(path, name, wanted)
+    if magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+        from ._parquet import ParquetReader
+
+        return ParquetReader(path, name, wanted)
+    if magic.startswith(b"PK\x03\x04"):
+        from ._workbook import WorkbookReader
+
+        return WorkbookReader(stack.enter_context(path.open("rb")), name, sheet, wanted, layout)
+    if kind := next((kind for start, kind in _NOT_TEXT.items() if magic.startswith(start)), None):
+        raise ValueError(f"{name} is {kind}; give the rows as CSV, TSV, .xlsx, .npy or Parquet")
+    from ._text import TextReader
+
+    return TextReader(path, name, wanted, layout)
+
+
 @contextmanager
-def open_reader(path: Path | None, wanted: Wanted, layout: Layout) -> Iterator[Reader]:
-    if (path is None) != (wanted.width == 0):
-        raise ValueError(
-            f"no column of {path} is used; leave it out" if path else f"give a table of {listing(wanted.labels)}"
-        )
+def open_table(path: Path | None, layout: Layout) -> Iterator[Callable[[Wanted], Reader]]:
+    """Gives a reader for whichever columns are wanted, as often as it is asked."""
     if path is None:
-        yield NoTable()
+        yield lambda _: NoTable()
         return
     with ExitStack() as stack:
         path, sheet = _file_and_sheet(path)
@@ -61,24 +78,7 @@ def open_reader(path: Path | None, wanted: Wanted, layout: Layout) -> Iterator[R
             shutil.copyfileobj(sys.stdin.buffer if path == STANDARD else stack.enter_context(path.open("rb")), spool)
             spool.flush()
             path = Path(spool.name)
-        with path.open("rb") as file:
-            magic = file.read(6)
-        if magic == b"\x93NUMPY" or path.suffix.lower() == ".npy":
-            yield NpyReader(path, name, wanted)
-        elif magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-            from ._parquet import ParquetReader
-
-            yield ParquetReader(path, name, wanted)
-        elif magic.startswith(b"PK\x03\x04"):
-            from ._workbook import WorkbookReader
-
-            yield WorkbookReader(stack.enter_context(path.open("rb")), name, sheet, wanted, layout)
-        elif kind := next((kind for start, kind in _NOT_TEXT.items() if magic.startswith(start)), None):
-            raise ValueError(f"{name} is {kind}; give the rows as CSV, TSV, .xlsx, .npy or Parquet")
-        else:
-            from ._text import TextReader
-
-            yield TextReader(path, name, wanted, layout)
+        yield partial(_reader, path, name, sheet, layout, stack)
 
 
 def require_fit(path: Path, reader: Reader, lines_per_row: int) -> None:

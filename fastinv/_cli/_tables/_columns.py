@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..._support._names import find_columns, listing, loose
 from ._numbers import is_gap, is_number, is_quantity
-from ._rows import Wanted
+from ._rows import Choice, Wanted
 
 _SAVED_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
 _ID = re.compile(r"(.*[ _.-])?(id|no|nr)\.?|index|idx|level_0|row|run|sample|case|#")
@@ -28,18 +27,6 @@ _DOUBTS = {
     Kind.QUANTITIES: "{} holds amounts that are not plain numbers",
     Kind.EMPTY: "{} holds nothing",
 }
-
-
-@dataclass(frozen=True)
-class Choice:
-    places: list[int]
-    names: list[str]  # of all the table's columns
-    labels: list[str]  # of the chosen ones
-    remarks: list[str]
-
-    @property
-    def carried(self) -> list[int]:
-        return sorted(set(range(len(self.names))) - set(self.places))
 
 
 def kind_of(name: str, cells: Sequence[str]) -> Kind:
@@ -66,9 +53,6 @@ def _keys(wanted: Wanted, names: list[str], is_labelled: bool) -> list[str | Non
     keys, free = list(wanted.labels), set(wanted.by_position)
     if not all(has(list(wanted.inferred))) and all(has(list(wanted.inferred.values()))):
         keys = [wanted.inferred.get(key, key) for key in keys]
-        free -= set(wanted.inferred)
-    elif all(has(list(wanted.inferred))):
-        free -= set(wanted.inferred)
     if all(has(keys)):
         return list(keys)
     return [None if key in free or not is_labelled else key for key in keys]
@@ -127,10 +111,6 @@ def choose_columns(wanted: Wanted, header: list[str], kinds: list[Kind], where: 
         raise ValueError(f"{where}: cannot tell which columns are the {wanted.side}: {found}; {advice}")
     of_names, of_positions = iter(named), iter(found)
     places = [next(of_positions if key is None else of_names) for key in keys] + list(of_positions)
-    inferred, at = set(map(loose, wanted.inferred)), dict(zip(places, map(loose, wanted.labels), strict=False))
-    if found and any(loose(names[k]) in inferred and loose(names[k]) != at.get(k) for k in left):
-        # A known name out of its place shows that positions are wrong; matching by name then says what is missing.
-        by_name(list(wanted.labels))
     fallbacks = wanted.labels if len(places) == wanted.width else [names[k] for k in places]
     labels = [header[k] or label for k, label in zip(places, fallbacks, strict=True)]
     role = listing(label for label, key in zip(wanted.labels, keys, strict=True) if key is None)

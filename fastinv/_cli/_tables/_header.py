@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from ..._support._names import loose
-from ._columns import Choice, choose_columns, kind_of
+from ._columns import choose_columns, kind_of
 from ._numbers import is_gap, is_number, is_quantity
-from ._rows import Wanted
+from ._rows import Choice, Wanted
 
 MAX_COLUMNS = 2**14
 SNIFFED_LINES = 200

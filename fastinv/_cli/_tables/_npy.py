@@ -20,8 +20,8 @@ class NpyReader:
     def __init__(self, path: Path, name: str, wanted: Wanted) -> None:
         self._path, self._name, self._wanted = path, name, wanted
         self._n_rows, width = self._rows().shape
-        self._choice = choose_columns(wanted, [""] * width, [Kind.NUMBERS] * width, name)
-        self.remarks = self._choice.remarks
+        self.choice = choose_columns(wanted, [""] * width, [Kind.NUMBERS] * width, name)
+        self.remarks = self.choice.remarks
 
     def _rows(self) -> Array:
         try:
@@ -39,7 +39,7 @@ class NpyReader:
         for start in range(0, max(1, self._n_rows), self._wanted.rows_per_block):
             # Mapped anew each time, so that the pages already read leave the process.
             rows = self._rows()[start : start + self._wanted.rows_per_block]
-            choice = self._choice
+            choice = self.choice
             values = np.take(rows, choice.places, axis=1).astype(working_dtype(rows), copy=False)
             for k, levels in self._wanted.levels.items():
                 values[~levels.are_positions(values[:, k]), k] = np.nan

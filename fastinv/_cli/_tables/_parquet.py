@@ -64,9 +64,9 @@ class ParquetReader:
             first = next(self._batches(SNIFFED_LINES))
             index = (schema.pandas_metadata or {}).get("index_columns", [])
             kinds = [Kind.INDEX if field.name in index else _kind(field, first[k]) for k, field in enumerate(schema)]
-        self._choice = choose_columns(wanted, schema.names, kinds, name)
-        self.remarks = self._choice.remarks
-        amounts = [schema.field(place) for k, place in enumerate(self._choice.places) if k not in wanted.levels]
+        self.choice = choose_columns(wanted, schema.names, kinds, name)
+        self.remarks = self.choice.remarks
+        amounts = [schema.field(place) for k, place in enumerate(self.choice.places) if k not in wanted.levels]
         if field := next(filter(_is_time, amounts), None):
             raise ValueError(
                 f"{name}: column {field.name!r} holds times ({field.type}), and the model's unit for them is unknown; "
@@ -98,7 +98,7 @@ class ParquetReader:
                 start += len(batch)
 
     def _block(self, batch: Any, start: int) -> Block:
-        choice, places = self._choice, self._choice.places
+        choice, places = self.choice, self.choice.places
         carried = [(choice.names[k], batch.column(k)) for k in choice.carried]
         block = Block(np.column_stack([_numbers(batch.column(k)) for k in places]), choice.labels, carried)
         read_labels(block, self._wanted, lambda k: batch.column(places[k]))

@@ -48,6 +48,18 @@ class Layout:
     encoding: str = "utf-8"
 
 
+@dataclass(frozen=True)
+class Choice:
+    places: list[int]
+    names: list[str]  # of all the table's columns
+    labels: list[str]  # of the chosen ones
+    remarks: list[str]
+
+    @property
+    def carried(self) -> list[int]:
+        return sorted(set(range(len(self.names))) - set(self.places))
+
+
 def cell_text(value: object) -> str | None:
     return None if value is None else str(value)
 
@@ -62,6 +74,7 @@ class Block:
     numbers: Array = field(default_factory=lambda: np.ones(1, int))
     levels: Mapping[int, Levels] = field(default_factory=dict)  # `values` has their positions
     cells: dict[int, Any] = field(default_factory=dict)  # those columns as the file has them
+    held: dict[int, Array] = field(default_factory=dict)  # the last columns of `values`, by the input that each holds
 
     def note(self, row: int, fault: str) -> None:
         self.notes.setdefault(row, f"{self.unit} {self.numbers[row]}: {fault}")
@@ -112,6 +125,7 @@ class NoTable:
 
     def __init__(self) -> None:
         self.remarks: list[str] = []
+        self.choice = Choice([], [], [], [])
 
     def count_rows(self) -> int:
         return 1
@@ -124,6 +138,9 @@ class Reader(Protocol):
     @property
     def remarks(self) -> list[str]:
         """What was assumed about the file, or skipped in it so far."""
+
+    @property
+    def choice(self) -> Choice: ...
 
     def count_rows(self) -> int: ...
 

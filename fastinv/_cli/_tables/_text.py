@@ -24,6 +24,8 @@ from ._sniff import sniff
 
 MAX_LINE = 2**20
 _FROM_COMMENT = re.compile(COMMENT.pattern + ".*", re.MULTILINE)
+# A header that was written here has an apostrophe before a name that a spreadsheet would run.
+_INERT_NAME = re.compile(r""""'(?=[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
 class TextReader:
@@ -38,13 +40,15 @@ class TextReader:
                 lines.append(line)
                 if not (n_left := n_left - (not COMMENT.match(line))):
                     break
+        lines[:1] = [_INERT_NAME.sub('"', line) for line in lines[:1]]
         self._separator, self._shape = sniff(lines, wanted, layout, name)
-        self._places, self._n_comments = self._shape.choice.places, 0
+        self.choice = self._shape.choice
+        self._places, self._n_comments = self.choice.places, 0
 
     @property
     def remarks(self) -> list[str]:
         comments = f"{self._name}: skipped {self._n_comments:,} line{'s' * (self._n_comments > 1)} of comments"
-        return self._shape.choice.remarks + [comments] * bool(self._n_comments)
+        return self.choice.remarks + [comments] * bool(self._n_comments)
 
     def _is_comment(self, line: str) -> bool:
         return is_comment(line, self._separator, len(self._shape.header), 0 not in self._places)
@@ -165,7 +169,7 @@ class TextReader:
                 )
         values = np.column_stack([parse_numbers(column, self._mark or ".") for column in cells])
         notes = {int(np.searchsorted(lines, line)): fault for line, fault in faults.items()}
-        choice = self._shape.choice
+        choice = self.choice
         block = Block(values, choice.labels, [(choice.names[k], columns[k]) for k in choice.carried], notes)
         # The cells of such a row may have slipped into the wrong columns.
         read_labels(block, self._wanted, cells.__getitem__).values[list(notes)] = np.nan

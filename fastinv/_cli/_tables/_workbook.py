@@ -107,7 +107,8 @@ class WorkbookReader:
             titles = [title for title in titles if self._book.sheets[title].sheet_state == "visible"]
         self._table = self._only_table(titles)
         self.remarks = [f"{name}: read the sheet {self._table.sheet!r}"] * (len(titles) > 1)
-        self.remarks += self._table.shape.choice.remarks
+        self.choice = self._table.shape.choice
+        self.remarks += self.choice.remarks
 
     def _only_table(self, titles: list[str]) -> _Table:
         tables, faults = [], []
