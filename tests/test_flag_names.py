@@ -71,17 +71,18 @@ def mix():
 
 @pytest.mark.parametrize("model", ["mix.npz --data data.csv", "saved.npz"])
 @pytest.mark.parametrize(
-    "text", ["age,sand,water\n3,1,2\n", "p,q,r\n1,2,3\n", "x2,x0,x1\n3,1,2\n", "1,2,3\n", "Age,n,SAND,water\n3,9,1,2\n"]
+    "text", ["age,sand,water\n3,1,2\n", "x2,x0,x1\n3,1,2\n", "1,2,3\n", "Age,n,SAND,water\n3,9,1,2\n"]
 )
 def test_the_datas_names_match_later_tables(mix, model, text):
     MIX.with_data(TRAINING).save("saved.npz")
     assert run(f"predict {model}", text)["y0"].tolist() == [17]
 
 
-def test_a_table_with_only_some_of_the_datas_names_must_keep_their_places(mix, capsys):
-    assert run("predict mix.npz --data data.csv", "sand,wet,age\n1,2,3\n")["y0"].tolist() == [17]
-    run("predict mix.npz --data data.csv", "age,sand,wet\n3,1,2\n", code=2)
-    assert "found no 'water'" in capsys.readouterr().err
+@pytest.mark.parametrize("header", ["sand,wet,age", "age,sand,wet", "p,q,r"])
+def test_a_table_that_lacks_the_datas_names_is_refused(mix, header, capsys):
+    run("predict mix.npz --data data.csv", f"{header}\n1,2,3\n", code=2)
+    assert "'water'" in capsys.readouterr().err
+    assert run(f"predict mix.npz --data data.csv --columns {header}", f"{header}\n1,2,3\n")["y0"].tolist() == [17]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,8 @@ def test_a_table_with_only_some_of_the_datas_names_must_keep_their_places(mix, c
         ("--fixed 2 --constraint x0=1", "17,3\n"),
         ("--near", "age,water,strength,sand\n3,2,17,1\n"),
         ("--near", "x2,x1,y0,x0\n3,2,17,1\n"),
-        ("--bound age=3 --constraint x0-water=-1", "age,strength\n50,17\n"),
+        ("--bound age=3 --constraint x0-water=-1", "strength\n17\n"),
+        ("--constraint x0-water=-1", "x2,strength\n3,17\n"),
     ],
 )
 def test_flags_take_the_datas_names_and_the_numbers(mix, flags, text):

@@ -9,7 +9,7 @@ from .._graph._activations import IDENTITY
 from .._graph._layers import Layer, Scaling
 from .._graph._network import Network
 from .._support._arrays import DType, Floats, frozen, numbers, require_finite
-from ._box import Box, per_input, require_no_category
+from ._box import Box, coefficient_rows, require_no_category
 from ._targets import ends_of
 
 # Of the size of a sum's terms, by item size.
@@ -59,9 +59,7 @@ def _rows(entry: Any, network: Network, what: str) -> Floats:
         coefficients, ends = entry[0], ends_of(entry[1])
     else:
         raise ValueError(f"{what} must be a pair (coefficients, a number or a range), or SciPy's LinearConstraint")
-    matrix = np.array(
-        [per_input(row, network, what, 0.0) for row in (coefficients if np.ndim(coefficients) == 2 else [coefficients])]
-    )
+    matrix, ends = coefficient_rows(coefficients, ends, network, what)
     require_finite(matrix, what)
     require_no_category(matrix, network, what)
     least, most = (numbers(end, what).reshape(-1) for end in ends)

@@ -12,9 +12,10 @@ from .._graph._layers import Layer, Scaling
 from .._graph._network import Network, graph_of, input_rows, is_chain, layers_of, output_scaling, with_body
 from .._graph._nodes import Affine, Dense, Head
 from .._graph._structure import Builder, output_spans
-from .._support._arrays import Array, Floats, as_rows, frozen, numbers, require_finite
-from .._support._frames import by_name
+from .._support._arrays import Array, Floats, frozen, numbers, require_finite
+from .._support._frames import by_name, rows_like_columns
 from ._alignment import aligned
+from ._target_table import output_rows
 
 # Patterns of the network's error that are fitted in each row. The rest count as independent.
 _MOST_PATTERNS = 24
@@ -69,9 +70,10 @@ def _measurement_noise(noise: Any, network: Network, n_rows: int | None) -> Nois
     none = Noise(None, np.zeros(width), np.empty((width, 0)))
     if noise is None:
         return none
-    given = numbers(by_name(noise, network.output_names, width, "noise"), "noise")
-    if given.shape == (width, width) and width > 1 and _is_covariance(given := given.astype(np.float64)):
-        values, vectors = _patterns(given)
+    given = numbers(by_name(noise, network.output_names, width, "noise", letters="yx"), "noise")
+    rows = rows_like_columns(noise, network.output_names, width, "noise")
+    if given.shape == (width, width) and width > 1 and _is_covariance(given[rows].astype(np.float64)):
+        values, vectors = _patterns(given := given[rows].astype(np.float64))
         factors = (vectors * np.sqrt(values - values[0]))[:, values > (1 + 1e-9) * values[0]]
         return replace(none, deviations=np.sqrt(values[0] * np.diag(given)), factors=factors)
     if given.shape in ((), (1,), (width,)) or (given.shape == (1, width) and n_rows != 1):
@@ -91,9 +93,9 @@ def _errors_of(network: Network, validation: Any) -> Floats:
         raise ValueError(
             "validation must be a pair (inputs, true outputs), of points that the network was not trained on"
         )
-    validation = aligned(*validation)
+    validation = aligned(network, inputs=validation[0], outputs=validation[1])
     x = input_rows(network, validation[0], "the validation inputs")[0]
-    y = as_rows(validation[1], network.n_outputs, "the validation outputs", "outputs", network.output_names)[0]
+    y = output_rows(validation[1], network, "the validation outputs")[0]
     if len(x) != len(y) or len(x) < 10:
         raise ValueError(f"validation has {len(x)} inputs and {len(y)} outputs; give the same number, 10 or more")
     errors = y - network(x.astype(np.float64))

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._graph._network import Network, input_labels, levels_of, members_of
 from .._support._arrays import Array, Floats
-from .._support._frames import is_keyed, is_series
-from ._box import per_input
+from .._support._containers import is_keyed, is_series
+from ._box import per_input, shared_by_input
 from ._cost import Cost, Extreme
 from ._targets import Ranges
 
@@ -70,6 +70,7 @@ def _part(given: Any, is_share: bool) -> Any:
 def _parse_input_error(given: Any, network: Network) -> InputError | None:
     if given is None:
         return None
+    given = shared_by_input(given, network, "input_error")
     amounts, shares = parts = [
         per_input(_part(given, is_share), network, "input_error", 0.0) for is_share in (False, True)
     ]

@@ -13,13 +13,14 @@ from ..._graph._network import Network, is_chain, require_network
 from ..._kernels import Call
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
-from ..._problem._alignment import aligned
+from ..._problem._alignment import aligned, own_targets
 from ..._problem._box import Bounds
 from ..._problem._noise import Measurement, parse_measurement
 from ..._problem._pose import pose
 from ..._problem._problem import Problem
+from ..._problem._target_table import output_rows
 from ..._runtime._engine import Engine
-from ..._support._arrays import FLOAT64, Array, as_rows
+from ..._support._arrays import FLOAT64, Array
 from ..._support._watch import Watch, checked_time_limit
 from .._inverter import engine_of, for_one_call
 from ._levels import keep_better, with_each_assignment
@@ -72,8 +73,9 @@ class Fitter:
     ) -> Fit:
         """`deviations`, one row for each measurement, replace the noise. `foreign` knows any stand-ins."""
         net = self._network
-        given, single = as_rows(measurements, net.n_outputs, "measurements", "outputs", net.output_names)
-        problem, shape = pose(net, given[0] if single else given, x0=x0, bounds=self._bounds, near=None, fixed=fixed)
+        given, single = output_rows(measurements, net, "measurements")
+        wanted = given[0] if single else given
+        problem, shape = pose(net, wanted, x0=x0, bounds=self._bounds, near=None, fixed=fixed, table=measurements)
         self._planner.contradictions.require_none(problem)
         by_row = self.measurement.noise.deviations if deviations is None else deviations
         shown = partial(
@@ -155,8 +157,10 @@ def fit(
     if foreign := Foreign(device, net, (measurements, noise, bounds, x0, fixed)) if checked_device(device) else None:
         measurements, noise, x0, fixed = map(foreign.with_stand_ins, (measurements, noise, x0, fixed))
         bounds = foreign.with_stand_ins(bounds, is_pair=True)
-    measurements, noise, bounds, x0, fixed = aligned(measurements, noise, bounds, x0, fixed)
-    n_rows = len(as_rows(measurements, net.n_outputs, "measurements", "outputs", net.output_names)[0])
+    measurements, noise, bounds, x0, fixed = aligned(
+        net, measurements=own_targets(net, measurements, "measurements"), noise=noise, bounds=bounds, x0=x0, fixed=fixed
+    )
+    n_rows = len(output_rows(measurements, net, "measurements")[0])
     how = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
     options = {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
     fitter = Fitter(net, n_rows, noise=noise, bounds=bounds, device=device, **how, **options)  # type: ignore[arg-type]
