@@ -32,8 +32,8 @@ class Region(NamedTuple):
 
 
 class Enclosure:
-    """The last axis of every array runs over the boxes, which may be unbounded. Expect warnings about infinities, unless
-    they are off. With a `region`, bounds hold only there. With none, the planes follow the chords.
+    """The last axis of every array runs over the boxes, which may be unbounded. Expect warnings about infinities,
+    unless they are off. With a `region`, bounds hold only there. With none, the planes follow the chords.
     """
 
     def __init__(self, graph: LoweredGraph, low: Floats, high: Floats, region: Region | None = None) -> None:

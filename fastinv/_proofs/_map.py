@@ -1,8 +1,8 @@
 """Bounds on a function of each feature, at the points within its domain.
 
 Between its bends a function is convex or concave, and so is the function less any line. On such a piece that is largest
-at an end, or else where its slope changes sign. Bracketing finds that place, and the tangents at the bracket's ends bound
-what lies between them.
+at an end, or else where its slope changes sign. Bracketing finds that place, and the tangents at the bracket's ends
+bound what lies between them.
 """
 
 from itertools import pairwise

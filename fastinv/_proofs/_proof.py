@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._graph._network import Network, graph_of, input_scaling, is_chain, layers_of, output_scaling
+from .._graph._network import Network, graph_of, input_scaling, is_chain, layers_of
 from .._problem._cost import Extreme
 from .._support._arrays import Floats
 from ._checker import Checker
@@ -31,10 +31,10 @@ class Proof:
     cost. Fetch one with `Result.proof`.
 
     The `boxes` cover the bounds. Let z be what the output activations take (for softmax, the logarithms of the
-    probabilities), followed by what safeguards add and by the sums of any linear constraints. On box k, `directions[k] @ z` stays below what any
-    answer would need, or else no point of the box is within the domain of the network's functions, or on the steps.
-    Where a hidden unit was split, boxes overlap, and each direction holds on its own side of that split. With a
-    `bound`, the directions are the multipliers of the targets and constraints.
+    probabilities), followed by what safeguards add and by the sums of any linear constraints. On box k,
+    `directions[k] @ z` stays below what any answer would need, or else no point of the box is within the domain of the
+    network's functions, or on the steps. Where a hidden unit was split, boxes overlap, and each direction holds on its
+    own side of that split. With a `bound`, the directions are the multipliers of the targets and constraints.
 
     A zero direction stands for a target outside an output activation's range. For ranges, `target` has a row of
     lower ends and a row of upper ends, and `tol` is zero where they differ.

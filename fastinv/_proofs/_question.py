@@ -63,7 +63,8 @@ def target_and_tol(planner: Planner, problem: Problem) -> tuple[Floats, Floats]:
 def _changed_by(near: Floats, change: Floats, inward: float) -> Floats:
     """The outermost x for which x - near, as computed, keeps to this end."""
     end = near + change
-    return np.where(np.sign(inward) * (change - (end - near)) > 0, np.nextafter(end, inward), end)
+    is_past = end - near < change if inward > 0 else end - near > change
+    return np.where(is_past, np.nextafter(end, inward), end)
 
 
 def _box(box: Box, change: Box | None, near: Floats | None, fixed: dict[int, float]) -> Floats:

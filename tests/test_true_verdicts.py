@@ -1,0 +1,111 @@
+"""Corners in which a verdict can go wrong: fixed values off their steps, overflow, categories and rounding."""
+
+import numpy as np
+import pytest
+
+import fastinv as fi
+
+UNREACHABLE = fi.Status.UNREACHABLE
+
+
+def spike(name, place, width=1e-4):
+    return f"relu(1 - abs({name} - {place}) / {width})"
+
+
+def with_output(text, n_inputs=2):
+    return fi.Network.from_arrays([np.eye(1, n_inputs)], activations="identity").with_formulas({"f": text})
+
+
+@pytest.mark.parametrize("held", [0.37, -0.5, 1e-9])
+def test_a_fixed_input_need_not_lie_on_its_step(held):
+    net = with_output(f"relu(x0) + 7 * {spike('x0', -0.62)} + 0 * x1")
+    options = {"step": {"x1": 1}, "fixed": {"x1": held}, "bounds": (-1, 1)}
+    assert fi.invert(net, {"f": fi.at_least(6)}, **options).success
+    best = fi.invert(net, maximize="f", gap=0.01, **options)
+    assert 7 <= best.bound <= 7.02 and best.proof().check()
+
+
+@pytest.mark.parametrize("height", [8, 12, 40, 300])
+def test_a_slope_whose_square_overflows_narrows_nothing(height):
+    # As plain ReLUs, whose intervals are loose by the spike's steepness.
+    tent = " + ".join(f"{gain} * relu(x0 - {0.4 + shift})" for gain, shift in [(1, -1e-4), (-2, 0), (1, 1e-4)])
+    net = with_output(f"exp(relu(-x0) + {height}e4 * ({tent})) - x0", 1)
+    top = net([0.4])[1]
+    assert fi.invert(net, {"f": fi.at_least(top / 10)}, bounds=(-1, 1)).status != UNREACHABLE
+    best = fi.invert(net, maximize="f", bounds=(-1, 1), gap=top / 100)
+    assert best.bound >= top and best.proof().check()
+
+
+@pytest.mark.parametrize("metric", [None, "mahalanobis"])
+@pytest.mark.parametrize("level", [1, 2, 4])
+def test_any_other_level_is_one_away(metric, level):
+    net = fi.Network.from_arrays([np.eye(1, 6)], activations="identity").with_names(inputs=["x", *"abcde"])
+    net = net.with_categories({"kind": list("abcde")})
+    net = net.with_formulas({"f": f"relu(x - 2) + {spike('x', 0.25, 1e-3)} + `kind={'abcde'[level]}`"})
+    data = np.column_stack([np.linspace(-4, 4, 50), np.arange(50) % 5])
+    best = fi.invert(net.with_data(data), {"f": fi.at_least(1.5)}, near=[0.0, 0], metric=metric, gap=0.005)
+    least = np.hypot(1, 0.2495 / data[:, 0].std())
+    assert least - 0.006 <= best.bound <= least and best.proof().check()
+
+
+def test_a_constant_logarithm_is_reached_far_from_the_data():
+    net = fi.Network.from_arrays([[[2, -1]], [[0]]], [[0], [3.0]], ["cos", "log"])
+    net = net.with_data(np.random.default_rng(0).normal(size=(40, 2)))
+    assert fi.invert(net, [np.log(3)], fixed={"x0": 9}, within_data=0.9).status == fi.Status.APPROXIMATE
+
+
+@pytest.mark.parametrize("half", [500000.5, 4096.25, 0.5])
+def test_a_float64_that_fits_float32_is_not_excused(half):
+    net = fi.Network.from_arrays([[[1.0, -1.0, 1.0]]], activations="identity")
+    short = float(np.spacing(np.float32(half)))
+    options = {"constraints": ([1, 1, 0], fi.at_least(2 * half + short)), "bounds": (-1e6, 1e6)}
+    fixed = {0: np.array([half, half + short]), 1: half}
+    assert fi.invert(net, [0.0], fixed=fixed, **options).success.tolist() == [False, True]
+
+
+def test_steps_excuse_no_sum():
+    net = fi.Network.from_arrays([[[1.0, -1.0]]], activations="identity").with_scaling(input_offset=2e6)
+    options = {"step": 0.25, "bounds": (2e6 - 5, 2e6 + 5), "constraints": ([1, 1], 4e6)}
+    assert fi.invert(net, [[0.25], [0.5]], **options).success.tolist() == [False, True]
+
+
+def test_a_constraint_that_holds_inputs_leaves_them_the_room_of_its_tol():
+    net = with_output("x1")
+    options = {"bounds": (0, 1), "constraints": ([1, 1e-13], 0)}
+    result = fi.invert(net, {"f": fi.at_least(0.5)}, **options)
+    assert result.status != UNREACHABLE
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_verdict_on_all_members_has_a_proof(seed):
+    random = np.random.default_rng(seed)
+    first, last = random.normal(size=(6, 3)), random.normal(size=(2, 6))
+    members = [[first + random.normal(0, 0.1, first.shape), last] for _ in range(3)]
+    net = fi.load([fi.Network.from_arrays(each, None, ["tanh", "identity"]) for each in members])
+    tops = net(random.uniform(-1, 1, (2000, 3))).max(axis=0)
+    result = fi.invert(net, fi.at_least(tops * np.linspace(0.5, 1.5, 12)[:, None]), members="all", bounds=(-1, 1))
+    proved = np.flatnonzero(result.status == UNREACHABLE)
+    assert len(proved) and all(result.proof(row).check() for row in proved)
+    assert fi.invert(net, maximize=1, members="all", bounds=(-1, 1), gap=0.02).proof().check()
+
+
+def test_the_check_reads_what_was_asked():
+    net = with_output("x0 + x1")
+    wanted = {"f": fi.at_least(3)}
+    proof = fi.invert(net, wanted, bounds=(0, 1), step=0.5, fixed={"x1": 0.7}).proof()
+    assert proof.check() and np.array_equal(proof.bounds, [[0, 0.7], [1, 0.7]])
+    assert proof.target[:, 1].tolist() == [3, np.inf]
+
+
+@pytest.mark.parametrize(
+    "text", ["exp(700 * x0 * x1 + y0)", pytest.param("exp(400 * x1)**2 - x0", marks=pytest.mark.slow)]
+)
+def test_a_row_that_overflows_changes_no_other(text):
+    net, held = with_output(text, 3).with_formulas({"g": "f * sin(x2)"}), np.linspace(-1, 1.5, 6)
+
+    def solve(values, threads=1):
+        return fi.several(net, None, 2, maximize="g", fixed={"x1": values}, bounds=(-2, 2), threads=threads).x
+
+    together = solve(held)
+    assert np.array_equal(together, solve(held, 2), equal_nan=True)
+    assert np.array_equal(together, np.concatenate([solve(held[k : k + 1]) for k in range(6)]), equal_nan=True)
