@@ -74,7 +74,7 @@ class Result:
 
     @property
     def tol(self) -> Floats:
-        """The miss allowed on each output. Within loose bounds it depends on the target, and this is the largest."""
+        """The miss allowed on each output. Where that follows the target, this is the largest among the rows."""
         tolerance, problem = self._outcome.planner.tolerance, self._outcome.problem
         return tolerance.largest(*problem.ends()) if tolerance.growth else tolerance.widest
 

@@ -20,6 +20,8 @@ from .._graph._network import (
 from .._graph._nodes import Graph
 from .._graph._structure import operation_of, sources_of, weight_count, width_of
 from .._planning._domain import domain_of
+from .._planning._output_sizes import OutputSizes
+from .._planning._tolerance import default_tol
 from .._problem._box import parse_bounds
 from .._support._arrays import FLOAT64
 from .._support._names import listing
@@ -75,7 +77,7 @@ def run(arguments: argparse.Namespace) -> Exit:
                 scale=output_scaling(net).scale,
                 sampled_least=domain.outputs.min(axis=0),
                 sampled_most=domain.outputs.max(axis=0),
-                default_tol=domain.default_tol(FLOAT64),
+                default_tol=default_tol(OutputSizes(domain, net), FLOAT64)[0],
             )
         ),
     }

@@ -100,8 +100,10 @@ class DevicePlan:
         domain = self.planner.domain
         no_sums = self.planner.options.constraints.as_layer(domain.units)
         model = _comparison.root_model(domain, _comparison.compared_values(domain), no_sums)
-        margin, origin = float32_margin(domain)
-        return self._search("Solver", model, margin=margin, margin_origin=origin, **self._tolerance())
+        margin = zip(
+            ("margin", "margin_origin", "margin_share"), float32_margin(self.planner.output_sizes), strict=True
+        )
+        return self._search("Solver", model, **dict(margin), **self._tolerance())
 
     def fitter(self) -> Kernel:
         domain, how = self.planner.domain, self.planner.measurement

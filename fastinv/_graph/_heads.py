@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._support._arrays import frozen
+from .._support._arrays import Array, frozen
 from ._activations import IDENTITY, Activation
 from ._chains import SOFTMAX
 from ._layers import Scaling
@@ -65,6 +65,17 @@ def _log_softmax_input(graph: Graph, head: Head) -> Span | None:
     node = graph.nodes[number - 1] if number and head.link == IDENTITY else None
     is_group = isinstance(node, Softmax) and node.is_logarithm and size == node.group and start % size == 0
     return part(node.source, start, size) if isinstance(node, Softmax) and is_group else None
+
+
+def is_class_score(net: Network) -> Array:
+    """Of each output, whether it is a probability or the logarithm of one."""
+    if members := members_of(net):
+        return np.asarray(np.all([is_class_score(member) for member in members], axis=0))
+    graph = graph_of(net)
+    of_heads = [
+        head.link.name in ("softmax", "sigmoid") or bool(_log_softmax_input(graph, head)) for head in graph.heads
+    ]
+    return np.repeat(of_heads, [head.source.size for head in graph.heads])
 
 
 def _of_all_outputs(net: Network, own: list[Head], link: Activation) -> Network:

@@ -204,10 +204,10 @@ typedef struct {
     const double *share, *origin, *widest;
 } fastinv_growth;
 
-/* Searches aim further inside a range's ends by `base`, plus float32's rounding of the end's distance from `origin`.
- * No verdict depends on it. One value per output, in the user's units; both NULL for no margin. */
+/* Searches aim further inside a range's ends by `base`, plus `share` of the end's distance from `origin`.
+ * No verdict depends on it. One value per output, in the user's units; all NULL for no margin. */
 typedef struct {
-    const double *base, *origin;
+    const double *base, *origin, *share;
 } fastinv_margin;
 
 /* What every stage is held to. */

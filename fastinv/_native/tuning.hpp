@@ -111,11 +111,6 @@ constexpr double first_proof_backoff = 0.02, proof_backoff_growth = 2.5;
 constexpr int most_proof_retries = 7;
 constexpr size_t doubts_at_once = 256;
 
-// ---- Aims ----
-
-// A range's margin grows by this share of the end's distance from the typical outputs: 8 times float32's epsilon.
-constexpr double margin_share = 0x1p-20;
-
 // ---- The prover. These decide which proofs are found, and never whether one holds. ----
 
 // Up to this many boxes, each row walks in a lane of its own. With more, its boxes are tuned and fill all lanes.

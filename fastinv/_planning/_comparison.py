@@ -10,7 +10,10 @@ from .._graph._heads import before_links, heads_with_outputs, is_undone
 from .._graph._layers import Layer
 from .._graph._network import Network, graph_of, output_scaling
 from .._support._arrays import Floats
-from ._domain import Domain, spread_of
+from ._domain import Domain, mean_of, spread_of
+
+# Float32 must hold its square.
+_LEAST_WEIGHT = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ def compared_values(domain: Domain, x: Floats | None = None) -> Floats:
 
 def root_model(domain: Domain, values: Floats, constraints: Layer) -> Comparison:
     """For finding inverses: every residual has unit spread."""
-    after_activation, centre = compares_outputs(domain.network), np.nan_to_num(values, posinf=0, neginf=0).mean(axis=0)
+    after_activation, centre = compares_outputs(domain.network), mean_of(values)
     weights = 1 / spread_of(values, 1.0)
     weights[domain.network.n_outputs :] = 1 / np.linalg.norm(constraints.weights, axis=1)
     return Comparison(after_activation, weights, centre)
@@ -57,7 +60,7 @@ def root_model(domain: Domain, values: Floats, constraints: Layer) -> Comparison
 def output_model(domain: Domain) -> Comparison:
     """For fitting: the values are the outputs, in the network's units."""
     values = np.nan_to_num(output_scaling(domain.network).inner(domain.outputs), posinf=0, neginf=0)
-    return Comparison(True, 1 / spread_of(values, 1.0), values.mean(axis=0))
+    return Comparison(True, 1 / spread_of(values, 1.0), mean_of(values))
 
 
 def closest_model(domain: Domain, tol: Floats) -> Comparison:
@@ -66,4 +69,4 @@ def closest_model(domain: Domain, tol: Floats) -> Comparison:
         np.concatenate([np.abs(output_scaling(domain.network).scale), np.ones(len(tol) - domain.network.n_outputs)])
         / tol
     )
-    return Comparison(True, weights / weights.max(), 0 * weights)
+    return Comparison(True, np.maximum(weights / weights.max(), _LEAST_WEIGHT), 0 * weights)

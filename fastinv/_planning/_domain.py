@@ -13,15 +13,13 @@ from .._graph._network import (
     graph_of,
     input_units,
     is_chain,
-    output_scaling,
     pass_cost,
     per_network,
 )
 from .._graph._units import standard_units
 from .._problem._box import Box, data_box
-from .._support._arrays import FLOAT32, Array, DType, Floats, frozen
+from .._support._arrays import FLOAT32, Array, Floats, frozen
 
-_RELATIVE_TOL = {4: 1e-4, 8: 1e-6}
 # A box this many times wider than the network's own scaling is a loose limit, not its training range.
 _LOOSE = 16
 # The same without scaling, against the move that changes the first layer's sums by 1, or against 1 if that is more.
@@ -35,8 +33,16 @@ _MOST_DRAWS, _HALVINGS = 16, 3
 def spread_of(values: Floats, otherwise: Floats | float) -> Floats:
     """Each column's deviation, unless it never moved or overflowed."""
     with np.errstate(all="ignore"):
-        spread = values.std(axis=0)
-        return np.where(np.isfinite(spread) & (spread > 1e-14 * np.abs(values).max(axis=0)), spread, otherwise)
+        size = np.abs(values).max(axis=0)
+        # Squares would leave the range of floats long before the values do.
+        unit = np.where((size > 1e100) | (size < 1e-100), size, 1)
+        spread = unit * (values if np.all(unit == 1) else values / unit).std(axis=0)
+        return np.where(np.isfinite(spread) & (spread > np.maximum(1e-14 * size, 1e-290)), spread, otherwise)
+
+
+def mean_of(values: Floats) -> Floats:
+    """Of each column, without overflow. What is not finite counts as zero."""
+    return np.asarray((np.nan_to_num(values, posinf=0, neginf=0) / len(values)).sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +83,7 @@ class Domain:
 
     @cached_property
     def whole(self) -> "Domain":
-        return replace(self, trusts_box=True)
+        return replace(self, trusts_box=True) if self.has_loose_input else self
 
     @property
     def units_are_guessed(self) -> bool:
@@ -180,12 +186,6 @@ class Domain:
         is_known = np.isfinite(low) & np.isfinite(high) & (low < high)
         low, high = np.where(is_known, low, 0), np.where(is_known, high, 0)
         return low + high, np.where(is_known, high - low, np.inf)
-
-    def default_tol(self, dtype: DType) -> Floats:
-        spread = spread_of(self.outputs, np.abs(output_scaling(self.network).scale))
-        # A target cannot be stated more finely than its dtype resolves it.
-        size = np.nan_to_num(np.abs(self.outputs).max(axis=0), posinf=0)
-        return frozen(np.maximum(_RELATIVE_TOL[dtype.itemsize] * spread, np.finfo(dtype).eps * size))
 
 
 @per_network

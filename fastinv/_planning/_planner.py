@@ -41,6 +41,7 @@ from ._atlas import atlas_fields
 from ._domain import domain_of, spread_of
 from ._factors import layer_factors
 from ._linear_reach import linear_reach
+from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
 from ._rehearsal import Errand, Failures, Rehearsal, rehearse
 from ._safeguarded import safeguarded
@@ -97,9 +98,8 @@ class Planner:
         )
         self.network, self.options, self.dtype, self.measurement = network, options, dtype, measurement
         self.domain = domain_of(network, bounds)
-        self.tolerance = plan_tolerance(
-            self.domain, options.tol, options.constraints, dtype, resolution, self.asked.n_outputs
-        )
+        self.output_sizes = OutputSizes(self.domain, self.asked)
+        self.tolerance = plan_tolerance(self.output_sizes, options.tol, options.constraints, dtype, resolution)
         # The closed form cannot steer, so the data's range would only spoil its answers.
         self.box = self.domain.box if options.searches or bounds else Box.open(network.n_inputs)
         passes = 3 * (1 + min(network.n_inputs, network.n_outputs)) if options.searches else 1
@@ -154,7 +154,7 @@ class Planner:
             *(len(sums), self.tolerance.finest),
             *(optional(growth.share, growth.origin, growth.widest) if growth else optional()),
             *(self.box.low, self.box.high, *(optional(stated.low, stated.high) if stated else optional())),
-            *(units.offset, units.scale, sums.matrix, sums.least, sums.most, sums.sizes(units)),
+            *(units.offset, units.scale, sums.matrix, sums.least, sums.most, self.tolerance.sum_sizes),
             *(optional(grid.is_stepped * grid.numerators, grid.denominators) if grid else optional()),
             *category_fields(self.network, self.box.barred),
             *(options.distance.gains, options.distance.is_l1),
@@ -209,7 +209,7 @@ class Planner:
             case Section.EXTREMES:
                 return [*domain.typical_outputs()]
             case Section.MARGIN:
-                return [*float32_margin(domain)]
+                return [*float32_margin(self.output_sizes)]
             case Section.COST:
                 return cost_fields(options.cost or options.distance, network, domain.units)
             case Section.STARTS:

@@ -38,6 +38,7 @@ from .._problem._options import Options
 from .._problem._safeguards import InputError
 from .._support._arrays import Array, Floats, frozen
 from ._data_distance import data_spacing, distinct_rows
+from ._recent import reused
 from ._sections import Fields, optional
 
 _LEAF_ROWS = 64
@@ -172,7 +173,6 @@ class _Extended:
         return with_outputs(self._net, graph, Scaling(frozen(np.hstack(offsets)), frozen(np.hstack(scales))))
 
 
-@per_network
 def _extended(
     net: Network,
     all_members: bool,
@@ -200,4 +200,5 @@ def safeguarded(net: Network, options: Options) -> Safeguarded:
     if not (guards and (guards.all_members or guards.within_data or erring)):
         return Safeguarded(net, net)
     extreme = (cost.output, cost.sign) if guards.all_members and isinstance(cost, Extreme) else None
-    return _extended(net, guards.all_members, extreme, tuple(map(tuple, erring)), guards.within_data)
+    choices = guards.all_members, extreme, tuple(map(tuple, erring)), guards.within_data
+    return reused(net, "safeguards", repr(choices).encode(), lambda: _extended(net, *choices))

@@ -11,7 +11,7 @@ from .._graph._network import pass_cost
 from .._support._arrays import FLOAT32, Floats
 from .._support._watch import Watch
 from ._comparison import Comparison
-from ._domain import Domain, spread_of
+from ._domain import Domain, mean_of, spread_of
 from ._svd import svd
 
 _MOST_KEYS = 8
@@ -38,9 +38,10 @@ def _size(domain: Domain, budget: tuple[float, int], least: int, most: int) -> i
 
 def table_keys(values: Floats, model: Comparison) -> Layer:
     """The leading principal components, whitened: outputs that move together should count once."""
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    centre = values.mean(axis=0)
-    _, singular, directions = svd((values - centre) * model.weights / len(values) ** 0.5)
+    centre = mean_of(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        deviations = np.nan_to_num((values - centre) * model.weights, posinf=0, neginf=0).clip(-1e100, 1e100)
+    _, singular, directions = svd(deviations / len(values) ** 0.5)
     gains = 1 / np.hypot(singular, 0.03 * max(singular[0], 1))
     weights = np.ascontiguousarray((directions * gains[:, None] * model.weights)[:_MOST_KEYS])
     return Layer(weights, -weights @ centre, IDENTITY, 0)

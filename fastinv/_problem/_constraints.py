@@ -16,6 +16,10 @@ from ._targets import ends_of
 _RELATIVE_TOL = {4: 1e-6, 8: 1e-10}
 
 
+def equality_tol(sizes: Floats, dtype: DType) -> Floats:
+    return _RELATIVE_TOL[dtype.itemsize] * sizes
+
+
 @dataclass(frozen=True, eq=False)
 class Constraints:
     """least <= matrix @ x <= most"""
@@ -31,16 +35,13 @@ class Constraints:
         """Of each sum's terms, typically."""
         return np.asarray(np.abs(self.matrix) @ (np.abs(units.offset) + units.scale))
 
-    def tol(self, units: Scaling, dtype: DType) -> Floats:
-        return _RELATIVE_TOL[dtype.itemsize] * self.sizes(units)
-
     def described(self, k: int, names: list[str]) -> str:
         terms = (f"{a:g}*{names[i]}".removeprefix("1*") for i, a in enumerate(self.matrix[k]) if a)
         return f"constraint {k}: {_described(' + '.join(terms), self.least[k], self.most[k])}"
 
     def tol_at_ends(self, dtype: DType) -> Floats:
         """The terms of a sum are at least as large as the allowed value that is nearest to zero."""
-        return np.asarray(_RELATIVE_TOL[dtype.itemsize] * np.abs(np.clip(0, self.least, self.most)))
+        return equality_tol(np.abs(np.clip(0, self.least, self.most)), dtype)
 
     def widened(self, tol: Floats) -> "Constraints":
         """What they allow, given that an equality is met within tol."""

@@ -56,7 +56,7 @@ FASTINV_API void fastinv_plan_free(fastinv_plan *plan);
 FASTINV_API size_t fastinv_plan_inputs(const fastinv_plan *plan);
 FASTINV_API size_t fastinv_plan_outputs(const fastinv_plan *plan);
 FASTINV_API fastinv_dtype fastinv_plan_dtype(const fastinv_plan *plan);
-/* The miss allowed on each output. */
+/* The miss allowed on each output; where that follows the target, the largest. */
 FASTINV_API const double *fastinv_plan_tol(const fastinv_plan *plan);
 /* In bytes, for any number of rows, and any of the next three functions. */
 FASTINV_API size_t fastinv_plan_workspace_size(const fastinv_plan *plan);

@@ -33,7 +33,7 @@ struct Job {
     // What the rows ask for. A point is a range with equal ends.
     long n_rows;
     Matrix least, most, low, high, inputs;
-    const double *tol, *tol_share, *tol_origin, *widest_tol, *margin, *margin_origin;
+    const double *tol, *tol_share, *tol_origin, *widest_tol, *margin, *margin_origin, *margin_share;
 
     // A search.
     const T *output_weights, *typical_outputs, *planes, *entries;

@@ -48,7 +48,7 @@ struct Solver : Search {
                 const double least = job.least(row, o), most = job.most(row, o), scale = job.output_scale[o];
                 const double from = scale < 0 ? most : least, to = scale < 0 ? least : most;
                 const auto margin = [&](double end) {
-                    const double size = job.margin[o] + tuning::margin_share * abs(end - job.margin_origin[o]);
+                    const double size = job.margin[o] + job.margin_share[o] * abs(end - job.margin_origin[o]);
                     return is_finite(end) ? T(size / abs(scale)) : 0;
                 };
                 const T tol = tol_of(job, least, most, o) / abs(scale), lowest = inner_output(job, from, o);

@@ -58,7 +58,7 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
     batch.x = answers.x, batch.status = answers.status, batch.residual = answers.residual, batch.layer = answers.layer;
     batch.trace = answers.trace, batch.distance = answers.distance, batch.proof = call_.job.proof;
     if (const Margin *margin = has_range_with_end(problem, settings_.m) ? call_.plan.margin(call_) : nullptr)
-        batch.margin = {margin->base.data(), margin->origin.data()};
+        batch.margin = {margin->base.data(), margin->origin.data(), margin->share.data()};
     presolver_.presolve(batch, how != How::early_or_closest);
 
     Schedule schedule(call_, batch);

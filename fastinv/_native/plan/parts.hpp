@@ -25,7 +25,7 @@ struct Shortcut {
 };
 
 struct Margin {
-    Values base, origin;
+    Values base, origin, share;
 };
 
 struct OptionalStage {

@@ -166,7 +166,11 @@ const Extremes *Plan::extremes(Source &source) const {
 
 const Margin *Plan::margin(Source &source) const {
     return build(margin_, source, Section::margin, 0, [&](Fields &fields) {
-        return std::make_unique<Margin>(Margin{read_values(fields, settings.m), read_values(fields, settings.m)});
+        auto margin = std::make_unique<Margin>();
+        for (Values *each : {&margin->base, &margin->origin}) *each = read_values(fields, settings.m);
+        // Files of version 2 have one share for all outputs, which they do not hold.
+        margin->share = fields.is_done() ? Values(settings.m, 0x1p-20) : read_values(fields, settings.m);
+        return margin;
     });
 }
 

@@ -107,7 +107,7 @@ class Rows {
     double inner_margin(double end, size_t o) const {
         if (!__builtin_isfinite(end)) return 0;
         return goal.inner_length(batch.margin.base[o], o) +
-               tuning::margin_share * __builtin_fabs(end - inner(batch.margin.origin[o], o));
+               batch.margin.share[o] * __builtin_fabs(end - inner(batch.margin.origin[o], o));
     }
 
     // How many times the goal's tol a search may leave this row from its target, and yet be about to solve it.
