@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,23 @@ def _weights_reader(path: Path) -> Callable[[Path], Any] | None:
 
 
 def _is_from_keras(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "model.weights.h5").is_file()
     with path.open("rb") as file:
         start, suffix = file.read(8), path.suffix.lower()
-    is_json = suffix == ".json" and not start.startswith(b"PK")
-    return is_json or suffix in (".keras", ".h5", ".hdf5") or start == b"\x89HDF\r\n\x1a\n"
+    if suffix in (".keras", ".h5", ".hdf5") or start == b"\x89HDF\r\n\x1a\n":
+        return True
+    if not start.startswith(b"PK"):
+        return suffix == ".json"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "model.weights.h5" in archive.namelist()
+    except (zipfile.BadZipFile, OSError, NotImplementedError):
+        return False
 
 
 def _from_file(path: Path, data: Any, activations: Activations | None) -> Network:
     suffix = path.suffix.lower()
-    if path.is_dir():
-        raise ValueError("it is a folder; save the model as one .keras or .onnx file")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"it has {size:,} bytes, past the limit of {MAX_BYTES:,}")
     if _is_from_keras(path):
@@ -39,6 +47,8 @@ def _from_file(path: Path, data: Any, activations: Activations | None) -> Networ
         from ._keras._files import read_keras
 
         return read_keras(path, data)
+    if path.is_dir():
+        raise ValueError("it is a folder; save the model as one .keras or .onnx file")
     if read_weights := _weights_reader(path):
         return from_state_dict(read_weights(path), activations)
     if suffix in (".pkl", ".pickle", ".joblib"):

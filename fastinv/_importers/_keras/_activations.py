@@ -6,56 +6,53 @@ from typing import Any
 import numpy as np
 
 from .. import _symbolic as sym
-from ._layer import KerasLayer, Step, array_of, is_keras_own
+from ._functions import FUNCTIONS, within_rows
+from ._layer import KerasLayer, Step, array_of
+from ._stored import is_keras_own
 
-F = sym.FUNCTIONS
-_SAME_NAME = "tanh sigmoid relu softplus softsign gelu silu mish hard_swish log_sigmoid tanh_shrink"
+Activation = Callable[[sym.Value], sym.Value]
 
-
-def _gated(x: sym.Value) -> sym.Value:
-    half = x.shape[-1] // 2
-    return x[..., :half] * F["sigmoid"](x[..., half:])
-
-
-NAMED: dict[str, Callable[[sym.Value], sym.Value]] = {
-    **{name: F[name] for name in _SAME_NAME.split()},
+# These of `keras.activations` and `tf.nn` have the defaults of their namesakes in `keras.ops`.
+_AS_IN_OPS = """
+    tanh sigmoid log_sigmoid relu relu6 leaky_relu elu celu selu softplus softsign silu swish mish hard_swish hard_silu
+    hard_sigmoid hard_tanh tanh_shrink soft_shrink squareplus glu softmax log_softmax
+"""
+_NAMED: dict[str, Activation] = {
+    **{name: FUNCTIONS[name] for name in _AS_IN_OPS.split()},
     "linear": lambda x: x,
-    "swish": F["silu"],
-    "hard_silu": F["hard_swish"],
-    "exponential": F["exp"],
-    "elu": sym.elu,
-    "celu": sym.elu,
-    "selu": lambda x: sym.activate(x, "selu"),
-    "softmax": sym.softmax,
-    "softmax_v2": sym.softmax,
-    "log_softmax": lambda x: sym.softmax(x, log=True),
-    # The function's default slope differs from the layer's.
-    "leaky_relu": lambda x: sym.leak(x, 0.2),
-    "relu6": lambda x: sym.clip(x, 0, 6),
-    "hard_tanh": lambda x: sym.clip(x, -1, 1),
-    "soft_shrink": lambda x: x - sym.clip(x, -0.5, 0.5),
-    "squareplus": lambda x: (x + F["sqrt"](x * x + 4)) / 2,
-    "glu": _gated,
+    "exponential": FUNCTIONS["exp"],
+    "softmax_v2": FUNCTIONS["softmax"],
+    "log_softmax_v2": FUNCTIONS["log_softmax"],
+    "gelu": sym.FUNCTIONS["gelu"],
 }
 
 
-def activation_of(layer: KerasLayer, setting: str = "activation") -> Callable[[sym.Value], sym.Value]:
-    name = layer[setting] or "linear"
-    if isinstance(name, dict):
-        if not is_keras_own(name):
-            own = name["config"] if name["class_name"] == "function" else name["class_name"]
-            raise ValueError(f"its activation {own!r} is custom code, which is never run")
-        if name["class_name"] in ACTIVATIONS:
-            inner = layer.inner(name, [])
-            return lambda x: inner.run(ACTIVATIONS[inner.kind], x)
-        name = name["config"] if name["class_name"] == "function" else name["class_name"]
-    if name == "gelu" and layer.version < (2, 4):
+def _function(name: str, module: str, version: tuple[int, ...]) -> Activation:
+    package, *path = module.split(".")
+    if package.startswith("keras") and "ops" in path and "backend" not in path and name in FUNCTIONS:
+        return FUNCTIONS[name]
+    if name in ("gelu", "hard_sigmoid") and "backend" in path:
+        raise ValueError(f"its activation {name!r} is a back end's own, and those differ; use keras.activations")
+    if name == "gelu" and version < (2, 4):
         raise ValueError("its activation 'gelu' is custom code: Keras had none before 2.4")
-    if name == "hard_sigmoid":
-        return lambda x: sym.clip(sym.scale(x, 1 / 6 if layer.version >= (3,) else 0.2, 0.5), 0, 1)
-    if name not in NAMED:
+    if name == "hard_sigmoid" and version < (3,):
+        return lambda x: sym.clip(sym.scale(x, 0.2, 0.5), 0, 1)
+    if name not in _NAMED:
         raise ValueError(f"fastinv does not know its activation {name!r}")
-    return NAMED[name]
+    return _NAMED[name]
+
+
+def activation_of(layer: KerasLayer, setting: str = "activation") -> Activation:
+    given = layer[setting] or "linear"
+    if not isinstance(given, dict):
+        return _function(given, "", layer.version)
+    name = given["config"] if given["class_name"] == "function" else given["class_name"]
+    if not is_keras_own(given):
+        raise ValueError(f"its activation {name!r} is custom code, which is never run")
+    if name not in ACTIVATIONS:
+        return _function(name, given.get("module") or "", layer.version)
+    inner = layer.inner(setting)
+    return lambda x: inner.run(ACTIVATIONS[name], x)
 
 
 def _number(layer: KerasLayer, name: str, default: Any) -> float:
@@ -64,15 +61,26 @@ def _number(layer: KerasLayer, name: str, default: Any) -> float:
 
 
 def _relu(layer: KerasLayer, x: sym.Value) -> sym.Value:
-    if threshold := _number(layer, "threshold", 0):
-        raise ValueError(f"its threshold of {threshold} makes a jump")
     slope, most = _number(layer, "negative_slope", 0), _number(layer, "max_value", np.inf)
-    return sym.clip(sym.leak(x, slope), high=most) if slope else sym.clip(x, 0, most)
+    return FUNCTIONS["relu"](x, slope, most, _number(layer, "threshold", 0))
 
 
 def _prelu(layer: KerasLayer, x: sym.Value) -> sym.Value:
     layer.ignore("shared_axes")
-    return sym.leak(x, *layer.take(True))
+    stored = layer.stored
+    # Keras 3 builds a layer that serves as an activation only when the model first runs.
+    is_unbuilt = layer.version >= (3,) and stored.role == "activation" and "build_config" not in stored.entry
+    if not is_unbuilt or stored.arrays:
+        return sym.leak(x, *layer.take(True))
+    start = layer["alpha_initializer"]
+    if start["class_name"] not in ("Zeros", "Constant") or not is_keras_own(start):
+        raise ValueError("its PReLU has no weights yet; run the model once")
+    return sym.leak(x, array_of(start["config"].get("value", 0.0)))
+
+
+def _softmax(layer: KerasLayer, x: sym.Value) -> sym.Value:
+    layer.ignore("robust_masking")
+    return sym.softmax(x, within_rows(x, layer.get("axis", -1)))
 
 
 ACTIVATIONS: dict[str, Step] = {
@@ -81,5 +89,5 @@ ACTIVATIONS: dict[str, Step] = {
     "PReLU": _prelu,
     "LeakyReLU": lambda layer, x: sym.leak(x, _number(layer, "negative_slope", _number(layer, "alpha", 0.3))),
     "ELU": lambda layer, x: sym.elu(x, _number(layer, "alpha", 1)),
-    "Softmax": lambda layer, x: sym.softmax(x, layer.get("axis", -1)),
+    "Softmax": _softmax,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._layer import array_of
+import numpy as np
 
 
 class Reference(NamedTuple):
@@ -24,13 +24,13 @@ def decoded(value: Any) -> Any:
         case "__keras_tensor__":
             return Reference(*value["config"]["keras_history"])
         case "__numpy__" | "__tensor__":
-            return array_of(value)
+            return np.array(value["config"]["value"])
         case "__slice__":
             return slice(*(value["config"][name] for name in ("start", "stop", "step")))
         case "__ellipsis__":
             return Ellipsis
         case "__tuple__":
-            return decoded(value.get("items", value.get("config", {}).get("value")))
+            return decoded(value["items"] if "items" in value else value["config"]["value"])
     return {key: decoded(item) for key, item in value.items()}
 
 

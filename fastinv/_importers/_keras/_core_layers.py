@@ -1,4 +1,4 @@
-"""Dense layers, norms, merges, attention and reshapes."""
+"""Dense layers, norms, merges and reshapes."""
 
 import string
 from collections.abc import Callable
@@ -10,7 +10,8 @@ import numpy as np
 from ..._graph._levels import MAX_LEVELS
 from .. import _symbolic as sym
 from ._activations import activation_of
-from ._layer import KerasLayer, Step, array_of
+from ._functions import FUNCTIONS, of_length_one, within_rows
+from ._layer import KerasLayer, Step, array_of, dtype_of
 
 _LEAST_DEVIATION = 1e-7
 
@@ -79,7 +80,8 @@ def _gain_and_shift(layer: KerasLayer, x: sym.Value, axes: Any) -> sym.Value:
 def _batch_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
     if layer.version < (2,):
         raise ValueError("its meaning changed within Keras 1")
-    if layer.training and layer.get("trainable", True):
+    # Only with TensorFlow 2 did freezing it come to freeze its statistics.
+    if layer.training and (layer.get("trainable", True) or layer.version < (2, 4)):
         raise ValueError("it is called with training=True, and then uses the statistics of the batch")
     layer.ignore("momentum", "synchronized", "fused", "virtual_batch_size", "renorm_clipping", "renorm_momentum")
     layer.choice("renorm", False)
@@ -89,11 +91,14 @@ def _batch_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
 
 def _layer_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
     layer.choice("rms_scaling", False)  # its meaning has changed between versions
-    return _gain_and_shift(layer, sym.norm(x, layer["axis"], layer["epsilon"]), layer["axis"])
+    return _gain_and_shift(layer, sym.norm(x, within_rows(x, layer["axis"]), layer["epsilon"]), layer["axis"])
 
 
 def _rms_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
-    return sym.norm(x, layer["axis"], layer["epsilon"], centres=False) * _along(layer.take(True)[0], x, layer["axis"])
+    axes = sorted(np.ravel(layer["axis"]) % x.ndim)
+    if axes != list(range(x.ndim - len(axes), x.ndim)):
+        raise ValueError("its axes are not the last ones, and Keras scales along those regardless")
+    return sym.norm(x, within_rows(x, axes), layer["epsilon"], centres=False) * _along(layer.take(True)[0], x, axes)
 
 
 def _group_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
@@ -103,12 +108,22 @@ def _group_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
     return _gain_and_shift(layer, normed.reshape(x.shape), axis)
 
 
-def _of_length_one(x: sym.Value, axes: Any) -> sym.Value:
-    # Versions differ in the floor, but only for lengths under 1e-6.
-    return x * sym.power(sym.maximum(sym.reduce_sum(x * x, axes, True), 1e-24), -0.5)
+def _unit_norm(layer: KerasLayer, x: sym.Value) -> sym.Value:
+    return of_length_one(x, layer["axis"], 1e-24 if layer.version >= (3, 6) else 1e-12)
+
+
+def _require_floats(layer: KerasLayer) -> None:
+    if "float" not in (dtype := dtype_of(layer.config)):
+        raise ValueError(f"it rounds to {dtype}")
+
+
+def _rescaling(layer: KerasLayer, x: sym.Value) -> sym.Value:
+    _require_floats(layer)
+    return sym.scale(x, array_of(layer["scale"]), array_of(layer.get("offset", 0)))
 
 
 def _normalization(layer: KerasLayer, x: sym.Value) -> sym.Value:
+    _require_floats(layer)
     if layer.get("mean") is None:
         mean, variance, _ = layer.take(True, True, True)
     else:
@@ -125,6 +140,8 @@ def _flatten(layer: KerasLayer, x: sym.Value) -> sym.Value:
 
 def _merge(combine: Callable[[Any, Any], Any]) -> Step:
     def step(layer: KerasLayer, parts: list[sym.Value]) -> sym.Value:
+        # Keras 2 records a list of one tensor as that tensor.
+        parts = parts if isinstance(parts, list) else [parts]
         rank = max(part.ndim for part in parts)
         merged = reduce(
             combine, [part.reshape(len(part), *[1] * (rank - part.ndim), *part.shape[1:]) for part in parts]
@@ -137,58 +154,14 @@ def _merge(combine: Callable[[Any, Any], Any]) -> Step:
 def _dot(layer: KerasLayer, pair: list[sym.Value]) -> sym.Value:
     axes = np.broadcast_to(layer["axes"], 2).tolist()
     if layer.get("normalize"):
-        pair = list(map(_of_length_one, pair, axes))
+        floor = 1e-14 if layer.version >= (3,) else 1e-7 if layer.origin.backend == "theano" else 1e-12
+        pair = [of_length_one(x, axis, floor) for x, axis in zip(pair, axes, strict=True)]
     terms = [
         "a" + "".join("b" if k == axis % x.ndim else letters[k] for k in range(1, x.ndim))
         for x, axis, letters in zip(pair, axes, (string.ascii_lowercase[2:], string.ascii_uppercase), strict=True)
     ]
     y = sym.einsum(f"{','.join(terms)}->{(terms[0] + terms[1][1:]).replace('b', '')}", *pair)
     return y[:, None] if y.ndim == 1 else y
-
-
-def _shares(scores: sym.Value, is_causal: bool) -> sym.Value:
-    return sym.softmax(sym.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if is_causal else scores)
-
-
-def _multi_head_attention(
-    layer: KerasLayer,
-    query: sym.Value,
-    value: sym.Value,
-    key: sym.Value = None,
-    *,
-    use_causal_mask: bool = False,
-    return_attention_scores: bool = False,
-) -> Any:
-    layer.ignore("num_heads", "value_dim", "output_shape", "query_shape", "key_shape", "value_shape", "flash_attention")
-    layer.only_in_training("dropout")
-    layer.choice("use_gate", False)
-    layer.choice("attention_axes", None, [1])
-    arrays = layer.take(*[True, layer.get("use_bias", True)] * 4)
-    if query.ndim != 3:
-        raise ValueError("it attends along several axes")
-    queries, keys, values = (
-        sym.dense(x, kernel.reshape(len(kernel), -1).T, None if bias is None else bias.ravel()).reshape(
-            *x.shape[:2], *kernel.shape[1:]
-        )
-        for x, kernel, bias in zip(
-            (query, value if key is None else key, value), arrays[::2], arrays[1::2], strict=False
-        )
-    )
-    shares = _shares(sym.einsum("bqhc,bkhc->bhqk", queries, keys) * layer["key_dim"] ** -0.5, use_causal_mask)
-    mixed, (kernel, bias) = sym.einsum("bhqk,bkhc->bqhc", shares, values).reshape(*query.shape[:2], -1), arrays[6:]
-    y = sym.dense(mixed, kernel.reshape(mixed.shape[-1], -1).T, None if bias is None else bias.ravel())
-    y = y.reshape(*query.shape[:2], *kernel.shape[2:])
-    return [y, shares] if return_attention_scores else y
-
-
-def _attention(
-    layer: KerasLayer, given: list[sym.Value], *, use_causal_mask: bool = False, return_attention_scores: bool = False
-) -> Any:
-    layer.only_in_training("dropout")
-    layer.choice("score_mode", "dot")
-    (gain,), scores = layer.take(layer.get("use_scale")), sym.einsum("bqc,bkc->bqk", given[0], given[-1])
-    shares = _shares(scores if gain is None else scores * gain, use_causal_mask or layer.get("causal"))
-    return [shares @ given[1], shares] if return_attention_scores else shares @ given[1]
 
 
 _NOISES = "Dropout AlphaDropout GaussianDropout GaussianNoise SpatialDropout1D SpatialDropout2D SpatialDropout3D"
@@ -206,14 +179,14 @@ CORE_LAYERS: dict[str, Step] = {
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,
     "GroupNormalization": _group_norm,
-    "UnitNormalization": lambda layer, x: _of_length_one(x, layer["axis"]),
+    "UnitNormalization": _unit_norm,
     "Normalization": _normalization,
-    "Rescaling": lambda layer, x: sym.scale(x, array_of(layer["scale"]), array_of(layer.get("offset", 0))),
+    "Rescaling": _rescaling,
     "Flatten": _flatten,
     "Reshape": lambda layer, x: x.reshape(len(x), *layer["target_shape"]),
     "Permute": lambda layer, x: x.transpose(0, *layer["dims"]),
     "RepeatVector": lambda layer, x: sym.broadcast_to(x[:, None], (len(x), layer["n"], x.shape[1])),
-    "Concatenate": lambda layer, parts: sym.concatenate(parts, layer["axis"]),
+    "Concatenate": lambda layer, parts: FUNCTIONS["concatenate"](parts, layer["axis"]),
     "Add": _merge(sym.add),
     "Average": _merge(sym.add),
     "Subtract": _merge(sym.subtract),
@@ -221,6 +194,4 @@ CORE_LAYERS: dict[str, Step] = {
     "Maximum": _merge(sym.maximum),
     "Minimum": _merge(sym.minimum),
     "Dot": _dot,
-    "MultiHeadAttention": _multi_head_attention,
-    "Attention": _attention,
 }

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._support._arrays import Array
 from .. import _symbolic as sym
+from ._stored import Stored, is_keras_own
 
-Entry = dict[str, Any]  # a class_name and a config
 # Takes the layer and then the arguments of its call.
 Step = Callable[..., Any]
 
-_OWN_MODULES = ("keras", "tf_keras", "tensorflow", "keras_core")
 # What only training or building reads, and sizes that the arrays show as well.
 _WITHOUT_EFFECT = re.compile(
     r".*(initializer|regularizer|constraint)|(inner_)?init|name|trainable|dtype|input_dtype|seed|autocast|dynamic"
@@ -23,15 +22,15 @@ _WITHOUT_EFFECT = re.compile(
 )
 
 
-def name_of(entry: Entry) -> str:
-    return str(entry.get("name") or entry["config"]["name"])
+class Origin(NamedTuple):
+    """The Keras that made the model. Some layers mean different things in different ones."""
 
+    version: tuple[int, ...]
+    backend: str
 
-def is_keras_own(entry: Entry) -> bool:
-    """A user's class or function may have the name of one of Keras's. Only Keras 3 and .keras files tell them apart."""
-    if entry.get("module"):
-        return str(entry["module"]).split(".")[0] in _OWN_MODULES
-    return not entry.get("registered_name")
+    @classmethod
+    def of(cls, version: str, backend: str = "") -> "Origin":
+        return cls(tuple(map(int, re.findall(r"\d+", version)[:2])), backend)
 
 
 def array_of(value: Any) -> Array:
@@ -45,12 +44,22 @@ def dtype_of(config: dict[str, Any]) -> str:
 
 @dataclass
 class KerasLayer:
-    kind: str
-    config: dict[str, Any]
-    weights: list[Array]
-    version: tuple[int, ...]
+    stored: Stored
+    origin: Origin
     training: bool = False
     _read: set[str] = field(default_factory=set)
+
+    @property
+    def kind(self) -> str:
+        return self.stored.kind
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.stored.entry["config"]  # type: ignore[no-any-return]
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return self.origin.version
 
     def get(self, name: str, default: Any = None) -> Any:
         self._read.add(name)
@@ -78,19 +87,27 @@ class KerasLayer:
 
     def take(self, *present: Any) -> list[Any]:
         """All the arrays, with None for each that the settings leave out."""
-        if len(self.weights) != (count := sum(map(bool, present))):
-            raise ValueError(f"it has {len(self.weights)} arrays of weights where {count} were expected")
-        stored = iter(self.weights)
+        arrays = self.stored.arrays
+        if len(arrays) != (count := sum(map(bool, present))):
+            if self.config.get("lora_rank") and len(arrays) > count:
+                raise ValueError("its LoRA weights are not merged; save the model as .keras, which merges them")
+            raise ValueError(f"it has {len(arrays)} arrays of weights where {count} were expected")
+        stored = iter(arrays)
         return [np.asarray(next(stored), np.float64) if wanted else None for wanted in present]
 
-    def run(self, step: Step, *args: Any, **kwargs: Any) -> sym.Value:
+    def run(self, step: Step, /, *args: Any, **kwargs: Any) -> sym.Value:
         result = step(self, *args, **kwargs)
         for name, value in self.config.items():
             if value is not None and name not in self._read and not _WITHOUT_EFFECT.fullmatch(name):
                 raise ValueError(f"fastinv does not know its setting {name}={value!r}")
         return result
 
-    def inner(self, entry: Entry, weights: list[Array]) -> "KerasLayer":
-        if not is_keras_own(entry):
-            raise ValueError(f"its {entry['class_name']} is custom code, which is never run")
-        return KerasLayer(entry["class_name"], entry["config"], weights, self.version, self.training)
+    def inner(self, role: str) -> "KerasLayer":
+        """The layer that it keeps under this attribute."""
+        self.ignore(role)
+        part = next((part for part in self.stored.parts if part.role == role), None)
+        if part is None:
+            raise ValueError(f"fastinv does not know its {role}")
+        if not is_keras_own(part.entry):
+            raise ValueError(f"its {part.kind} is custom code, which is never run")
+        return KerasLayer(part, self.origin, self.training)

@@ -12,25 +12,27 @@ from ..._graph._network import Network
 from ..._support._arrays import Array
 from .._agreement import require_agreement
 from ._calls import decoded, leaves, resolved
-from ._layer import Entry, name_of
-from ._models import Weights, from_config, input_shapes, input_structure
+from ._layer import Origin
+from ._models import from_config, input_shapes, input_structure
+from ._stored import Stored, is_model
 
 _PRECISIONS = {"float64": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
-class _LiveWeights:
-    def __init__(self, layer: Any) -> None:
-        self._layer = layer
-
-    def arrays(self) -> list[Array]:
-        return [] if self._layer is None else list(self._layer.get_weights())
-
-    def children(self, entries: list[Entry]) -> list[Weights]:
-        layers = {layer.name: layer for layer in self._layer.layers}
-        return [_LiveWeights(layers.get(name_of(entry))) for entry in entries]
-
-    def wrapped(self) -> Weights:
-        return _LiveWeights(self._layer.layer)
+def _find_arrays(stored: Stored, layer: Any) -> None:
+    by_name = {inner.name: inner for inner in layer.layers} if is_model(stored.entry) else {}
+    held: set[int] = set()
+    for part in stored.parts:
+        if part.role == "layers":
+            inner = by_name.get(part.name)
+        else:
+            inner = getattr(layer, part.role, None) or getattr(layer, f"_{part.role}", None)
+        if hasattr(inner, "weights"):
+            _find_arrays(part, inner)
+            held.update(map(id, inner.weights))
+    stored.read = lambda: [
+        array for weight, array in zip(layer.weights, layer.get_weights(), strict=True) if id(weight) not in held
+    ]
 
 
 def _precision(layer: Any) -> float:
@@ -55,7 +57,8 @@ def from_keras(model: Any, package: str, data: ArrayLike | None) -> Network:
     except (NotImplementedError, TypeError) as error:
         raise ValueError(f"it holds custom code without a config ({' '.join(str(error).split())[:100]})") from None
     version = str(sys.modules[package].__version__) if package == "keras" else "2.14"
-    network = from_config(config, _LiveWeights(model), version, data)
+    _find_arrays(stored := Stored.of(config), model)
+    network = from_config(stored, Origin.of(version, config.get("backend", "")), data)
     shapes, structure = input_shapes(config), input_structure(config)
 
     def predict(x: Array) -> Array:

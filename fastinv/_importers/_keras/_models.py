@@ -1,82 +1,57 @@
 """Follows a model's config from its inputs to its outputs."""
 
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from ..._graph._network import Network, levels_of
-from ..._support._arrays import Array
 from .. import _symbolic as sym
 from .._arguments import Slot, require_categories
 from ._activations import ACTIVATIONS
+from ._attention_layers import ATTENTION_LAYERS
 from ._calls import Reference, arguments, decoded, leaves, references, resolved
 from ._core_layers import CORE_LAYERS
-from ._layer import Entry, KerasLayer, dtype_of, is_keras_own, name_of
-from ._operations import TENSORFLOW_LAYERS, operation
+from ._layer import KerasLayer, Origin, dtype_of
+from ._operations import is_operation, operation
 from ._recurrent_layers import RECURRENT_LAYERS
 from ._spatial_layers import SPATIAL_LAYERS
+from ._stored import Entry, Stored, is_keras_own, is_model, layers_of, name_of
+from ._tensorflow import TENSORFLOW_LAYERS
 
-_MODELS = ("Sequential", "Functional", "Model")
-_STEPS = ACTIVATIONS | CORE_LAYERS | SPATIAL_LAYERS | RECURRENT_LAYERS | TENSORFLOW_LAYERS
+_STEPS = ACTIVATIONS | CORE_LAYERS | ATTENTION_LAYERS | SPATIAL_LAYERS | RECURRENT_LAYERS | TENSORFLOW_LAYERS
 _MOST_CALLS = 100_000
 
-
-class Weights(Protocol):
-    """Where one layer's or one model's arrays are kept."""
-
-    def arrays(self) -> list[Array]: ...
-    def children(self, entries: list[Entry]) -> list["Weights"]: ...
-    def wrapped(self) -> "Weights": ...
+Call = tuple[str, int]  # a layer's name, and a place in its list of calls
 
 
-@dataclass
-class _Stored:
-    entry: Entry
-    weights: Weights
-    parts: list["_Stored"]  # a model's layers, or the one that a TimeDistributed wraps
-
-    @cached_property
-    def arrays(self) -> list[Array]:
-        return self.weights.arrays()
+def _place(layer: Stored) -> str:
+    return f"layer {layer.name!r} ({layer.kind})"
 
 
-def is_operation(entry: Entry) -> bool:
-    """Some of `keras.ops` have the names of layers. An .h5 file names no modules."""
-    if entry.get("module"):
-        return ".ops" in entry["module"]
-    config, calls = entry["config"], entry.get("inbound_nodes")
-    return bool(calls) and isinstance(calls[0], dict) and "args" in calls[0] and "trainable" not in config  # type: ignore[index]
+def _require_known(layer: Stored) -> None:
+    if not is_keras_own(layer.entry) or layer.kind == "Lambda":
+        raise ValueError(f"{_place(layer)} is not supported: it is custom code, which is never run")
+    if not (
+        layer.kind in _STEPS or layer.kind == "TimeDistributed" or is_model(layer.entry) or is_operation(layer.entry)
+    ):
+        raise ValueError(f"{_place(layer)} is not supported: fastinv does not know this layer")
 
 
-def _layers(model: Entry) -> list[Entry]:
-    if model["class_name"] not in _MODELS or not is_keras_own(model):
-        raise ValueError(f"{model['class_name']} is a custom model; rebuild it as a Functional, or export it to ONNX")
-    return list(model["config"] if isinstance(model["config"], list) else model["config"]["layers"])
-
-
-def _stored(entry: Entry, weights: Weights, shared: dict[int, Weights]) -> _Stored:
-    """A .keras file holds the arrays of a layer that several models share only where it first meets them."""
-    if "shared_object_id" in entry:
-        weights = shared.setdefault(entry["shared_object_id"], weights)
-    parts: list[tuple[Entry, Weights]] = []
-    if entry["class_name"] in _MODELS and is_keras_own(entry):
-        parts = list(zip(_layers(entry), weights.children(_layers(entry)), strict=True))
-    elif entry["class_name"] == "TimeDistributed":
-        parts = [(entry["config"]["layer"], weights.wrapped())]
-    return _Stored(entry, weights, [_stored(*part, shared) for part in parts])
+def require_known_layers(model: Stored) -> None:
+    layers_of(model.entry)
+    for layer in model.walk():
+        if layer.role in ("layers", "layer"):
+            _require_known(layer)
 
 
 def _input_shape(entry: Entry) -> tuple[int, ...]:
     config = entry["config"]
-    if entry["class_name"] in _MODELS:
+    if is_model(entry):
         stated = config.get("build_input_shape") if isinstance(config, dict) else None
-        shape = stated if stated and None not in stated[1:] else _input_shape(_layers(entry)[0])
+        shape = stated if stated and None not in stated[1:] else _input_shape(layers_of(entry)[0])
     else:
         shape = config.get("batch_shape") or config.get("batch_input_shape")
         shape = decoded(shape or (entry.get("build_config") or {}).get("input_shape"))
@@ -102,98 +77,108 @@ def _paired(expected: Any, given: Any) -> Iterator[tuple[Reference, Any]]:
     yield from zip(leaves(expected, sorts=True), leaves(given, sorts=True), strict=True)
 
 
-def _call_numbers(n_calls: dict[str, int], used: list[Reference]) -> dict[tuple[str, int], int]:
-    """Versions number a nested model's calls differently, but all number them in order."""
+def _calls_meant(n_calls: dict[str, int], used: list[Reference]) -> dict[tuple[str, int], Call]:
+    """Versions differ in the number that they give a layer's first call, but all number its calls in order."""
     seen = defaultdict(set)
     for reference in used:
         seen[reference.layer].add(reference.call)
-    numbers: dict[tuple[str, int], int] = {}
+    meant: dict[tuple[str, int], Call] = {}
     for name, calls in seen.items():
         if n_calls.get(name, 0) > 1 and len(calls) != n_calls[name]:
             raise ValueError(f"the calls of layer {name!r} cannot be told apart")
-        numbers |= {(name, call): k if n_calls.get(name, 0) > 1 else 0 for k, call in enumerate(sorted(calls))}
-    return numbers
+        meant |= {(name, call): (name, k if n_calls.get(name, 0) > 1 else 0) for k, call in enumerate(sorted(calls))}
+    return meant
+
+
+def _ancestors(ends: list[Call], sources: dict[Call, list[Call]]) -> set[Call]:
+    found: set[Call] = set()
+    while ends:
+        if (call := ends.pop()) not in found:
+            found.add(call)
+            ends += sources.get(call, [])
+    return found
 
 
 class _LayerFollower:
-    def __init__(self, version: tuple[int, ...], x: sym.Tensor) -> None:
-        self._version, self._trace, self._n_calls = version, x.trace, 0
+    def __init__(self, origin: Origin, x: sym.Tensor) -> None:
+        self._origin, self._trace, self._n_calls = origin, x.trace, 0
         self.coarse: dict[str, str] = {}  # the layers that compute in less than float32
 
-    def call(self, stored: _Stored, args: list[Any], kwargs: dict[str, Any], training: bool) -> Any:
-        entry, kind = stored.entry, stored.entry["class_name"]
+    def call(self, stored: Stored, args: list[Any], kwargs: dict[str, Any], training: bool) -> Any:
         self._n_calls += 1
         if self._n_calls > _MOST_CALLS:
             raise ValueError(f"it calls more layers than the limit of {_MOST_CALLS:,}")
+        _require_known(stored)
         training = training or bool(kwargs.get("training"))
         kwargs = {key: v for key, v in kwargs.items() if key != "training" and any(x is not None for x in leaves(v))}
-        if kind in _MODELS and is_keras_own(entry) and not kwargs:
+        args = args or ([kwargs.pop("inputs")] if "inputs" in kwargs else [])
+        if is_model(stored.entry) and not kwargs:
             return self.model(stored, args[0], training)
-        self._trace.place = where = f"layer {name_of(entry)!r} ({kind})"
-        if kind == "TimeDistributed" and is_keras_own(entry) and not kwargs:
-            x = args[0]
+        self._trace.place = _place(stored)
+        if stored.kind == "TimeDistributed" and not kwargs and isinstance(x := args[0], sym.Tensor):
             y = self.call(stored.parts[0], [x.reshape(-1, *x.shape[2:])], {}, training)
-            return y.reshape(*x.shape[:2], *y.shape[1:])
+            if isinstance(y, sym.Tensor):
+                return y.reshape(*x.shape[:2], *y.shape[1:])
         try:
             return self._layer(stored, args, kwargs, training)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise ValueError(f"{where} is not supported: {error}") from None
+            raise ValueError(f"{_place(stored)} is not supported: {error}") from None
 
-    def _layer(self, stored: _Stored, args: list[Any], kwargs: dict[str, Any], training: bool) -> Any:
-        entry, kind, dtype = stored.entry, stored.entry["class_name"], dtype_of(stored.entry["config"])
-        if not is_keras_own(entry) or kind == "Lambda":
-            raise ValueError("it is custom code, which is never run")
-        if "_from_" in dtype:
+    def _layer(self, stored: Stored, args: list[Any], kwargs: dict[str, Any], training: bool) -> Any:
+        entry, kind = stored.entry, stored.kind
+        if is_operation(entry):
+            return operation(kind, decoded(entry["config"]), *args, **kwargs)
+        if "_from_" in (dtype := dtype_of(entry["config"])):
             raise ValueError(f"it is quantised ({dtype}); load the model from before quantisation")
         if masks := [key for key in kwargs if key.endswith("mask") and key != "use_causal_mask"]:
             raise ValueError(f"it is called with a {masks[0]}")
-        if (
-            dtype not in ("float32", "float64")
-            and kind not in ("Cast", "CategoryEncoding")
-            and not _holds_integers(entry)
-        ):
-            self.coarse[name_of(entry)] = dtype
-        if is_operation(entry):
-            return KerasLayer(kind, entry["config"], [], self._version).run(operation, *args, **kwargs)
         if kind not in _STEPS:
-            raise ValueError("fastinv does not know this layer")
-        args = args or ([kwargs.pop("inputs")] if "inputs" in kwargs else [])
-        layer = KerasLayer(kind, entry["config"], stored.arrays, self._version, training)
-        return layer.run(_STEPS[kind], *args, **kwargs)
+            raise ValueError("it takes or gives more than one tensor")
+        if dtype not in ("float32", "float64") and kind != "CategoryEncoding" and not _holds_integers(entry):
+            self.coarse[stored.name] = dtype
+        return KerasLayer(stored, self._origin, training).run(_STEPS[kind], *args, **kwargs)
 
-    def model(self, model: _Stored, given: Any, training: bool) -> Any:
-        if model.entry["class_name"] == "Sequential":
+    def _outputs(self, model: Stored) -> Any:
+        """Among a model's outputs, and only there, Keras 3 counts a nested Functional's calls from 1."""
+        late = {part.name for part in model.parts if part.kind == "Functional" and self._origin.version >= (3,)}
+        outputs = decoded(model.entry["config"]["output_layers"])
+        return resolved(outputs, lambda end: end._replace(call=end.call - (end.layer in late)))
+
+    def model(self, model: Stored, given: Any, training: bool) -> Any:
+        if model.kind == "Sequential":
             for part in model.parts:
                 given = self.call(part, [given], {}, training)
             return given
-        inputs, outputs = (decoded(model.entry["config"][side]) for side in ("input_layers", "output_layers"))
+        inputs, outputs = decoded(model.entry["config"]["input_layers"]), self._outputs(model)
         values = {(end.layer, 0): [value] for end, value in _paired(inputs, given)}
         for part in model.parts:
-            if part.entry["class_name"] == "InputLayer":
+            if part.kind == "InputLayer":
                 self.call(part, [None], {}, training)
-        waiting = [
-            (part, number, arguments(call))
+        calls = {
+            (part.name, number): (part, arguments(call))
             for part in model.parts
             for number, call in enumerate(part.entry["inbound_nodes"])
-        ]
-        n_calls = {name_of(part.entry): len(part.entry["inbound_nodes"]) for part in model.parts}
-        numbers = _call_numbers(n_calls, references([outputs, *(call for _, _, call in waiting)]))
-
-        def key(reference: Reference) -> tuple[str, int]:
-            return reference.layer, numbers[reference[:2]]
+        }
+        n_calls = {part.name: len(part.entry["inbound_nodes"]) for part in model.parts}
+        meant = _calls_meant(n_calls, references([outputs, *(call for _, call in calls.values())]))
+        sources = {key: [meant[source[:2]] for source in references(call)] for key, (_, call) in calls.items()}
 
         def look_up(reference: Reference) -> Any:
-            return values[key(reference)][reference.output]
+            return values[meant[reference[:2]]][reference.output]
 
+        # Keras 2 also lists the layers that only a loss or a metric needs.
+        needed = _ancestors([meant[end[:2]] for end in references(outputs)], sources)
+        waiting = [key for key in calls if key in needed]
         # A layer that is called twice is listed once, so one pass may not reach every call.
         while waiting:
-            for part, number, call in waiting:
-                if all(key(reference) in values for reference in references(call)):
+            for key in waiting:
+                if all(source in values for source in sources[key]):
+                    part, call = calls[key]
                     result = self.call(part, *resolved(call, look_up), training)  # type: ignore[call-arg]
-                    values[name_of(part.entry), number] = list(leaves(result, sorts=True))
-            left = [item for item in waiting if (name_of(item[0].entry), item[1]) not in values]
+                    values[key] = list(leaves(result, sorts=True))
+            left = [key for key in waiting if key not in values]
             if len(left) == len(waiting):
-                raise ValueError(f"layer {name_of(left[0][0].entry)!r} takes a value that no layer gives")
+                raise ValueError(f"layer {left[0][0]!r} takes a value that no layer gives")
             waiting = left
         result = resolved(outputs, look_up)
         return result[0] if isinstance(result, list) and len(result) == 1 else result
@@ -215,19 +200,19 @@ def input_structure(model: Entry) -> Any:
 
 
 def input_shapes(model: Entry) -> dict[str, tuple[int, ...]]:
-    entries = {"input": model} if model["class_name"] == "Sequential" else {name_of(e): e for e in _layers(model)}
+    entries = {"input": model} if model["class_name"] == "Sequential" else {name_of(e): e for e in layers_of(model)}
     return {end.layer: _input_shape(entries[end.layer]) for end in references(input_structure(model))}
 
 
-def from_config(model: Entry, weights: Weights, version: str, data: ArrayLike | None) -> Network:
-    _layers(model)
+def from_config(stored: Stored, origin: Origin, data: ArrayLike | None) -> Network:
+    layers = layers_of(model := stored.entry)
     shapes = input_shapes(model)
     inputs = dict(zip(shapes, sym.inputs(list(shapes.values())), strict=True))
-    follower = _LayerFollower(tuple(map(int, re.findall(r"\d+", version)[:2])), next(iter(inputs.values())))
+    follower = _LayerFollower(origin, next(iter(inputs.values())))
     given = resolved(input_structure(model), lambda end: inputs[end.layer])
-    outputs = follower.model(_stored(model, weights, {}), given, training=False)
+    outputs = follower.model(stored, given, training=False)
     network = sym.network_of(tensors := list(leaves(outputs)))
-    whole = {name_of(entry) for entry in _layers(model) if _holds_integers(entry)}
+    whole = {name_of(entry) for entry in layers if _holds_integers(entry)}
     is_whole = {name: name in whole or (model["class_name"] == "Sequential" and bool(whole)) for name in shapes}
     require_categories(
         [Slot(name, shape, "int32" * is_whole[name]) for name, shape in shapes.items()], levels_of(network)

@@ -57,20 +57,15 @@ def _recurrence(layer: KerasLayer, x: Any, initial_state: Any = None) -> Any:
     layer.choice("time_major", False)
     x, states = _with_states(x, initial_state)
     x = x[:, ::-1] if layer.get("go_backwards") else x
-    if layer.kind == "RNN":
-        history = layer.inner(layer["cell"], layer.weights).run(_unrolled, x, states)
-    else:
-        history = _unrolled(layer, x, states)
+    history = layer.inner("cell").run(_unrolled, x, states) if layer.kind == "RNN" else _unrolled(layer, x, states)
     y = sym.stack([states[0] for states in history], 1) if layer.get("return_sequences") else history[-1][0]
     return [y, *history[-1]] if layer.get("return_state") else y
 
 
 def _bidirectional(layer: KerasLayer, x: Any, initial_state: Any = None) -> Any:
     x, states = _with_states(x, initial_state)
-    entry, half = layer["layer"], len(layer.weights) // 2
-    turned = entry | {"config": entry["config"] | {"go_backwards": not entry["config"].get("go_backwards")}}
-    forward = layer.inner(entry, layer.weights[:half])
-    backward = layer.inner(layer.get("backward_layer") or turned, layer.weights[half:])
+    layer.ignore("layer")
+    forward, backward = layer.inner("forward_layer"), layer.inner("backward_layer")
     results = (
         side.run(_recurrence, x, own)
         for side, own in ((forward, states[: len(states) // 2]), (backward, states[len(states) // 2 :]))

@@ -28,14 +28,41 @@ def _each_axis(x: sym.Value, value: Any) -> list[int]:
     return [int(number) for number in np.broadcast_to(value, x.ndim - 2)]
 
 
+def _same_padding(layer: KerasLayer, x: sym.Value, kernel: list[int], window: sym.Window) -> list[tuple[int, int]]:
+    usual = sym.same_padding(x.shape[2:], kernel, window.strides, window.dilations)
+    reach = (np.array(kernel) - 1) * window.dilations + 1
+    _require_known_padding(layer, reach, window.strides)
+    if layer.origin.backend != "theano":
+        return usual
+    # Theano pads alike on both sides, whatever the strides, and Keras cuts off the outputs that are too many.
+    if "Pooling" not in layer.kind:
+        before = reach // 2
+    elif layer.kind.startswith("Average") and layer.version < (2, 2):
+        raise ValueError("whether Theano counts its padding changed within Keras 2")
+    else:
+        before = np.maximum(reach - 1 - reach % 2, 0)
+    return [(int(low), max(sum(pair) - int(low), 0)) for low, pair in zip(before, usual, strict=True)]
+
+
+def _require_known_padding(layer: KerasLayer, reach: Array, strides: Any) -> None:
+    """Back ends can only agree on "same" where an odd window moves by one."""
+    if layer.origin.backend in ("cntk", "mxnet") and (max(strides) > 1 or not all(reach % 2)):
+        raise ValueError(f"fastinv does not know how {layer.origin.backend} pads its windows")
+
+
 def _window(layer: KerasLayer, x: sym.Value, kernel: list[int]) -> sym.Window:
     strides, dilations = _each_axis(x, layer["strides"] or kernel), _each_axis(x, layer.get("dilation_rate", 1))
-    paddings: dict[str, Any] = {
-        "valid": None,
-        "same": sym.same_padding(x.shape[2:], kernel, strides, dilations),
-        "causal": [((kernel[0] - 1) * dilations[0], 0)],
-    }
-    return sym.Window(strides, paddings[layer.choice("padding", *paddings)], dilations)
+    window, padding = sym.Window(strides, None, dilations), layer.choice("padding", "valid", "same", "causal")
+    if padding == "valid":
+        return window
+    widths = _same_padding(layer, x, kernel, window) if padding == "same" else [((kernel[0] - 1) * dilations[0], 0)]
+    return sym.Window(strides, widths, dilations)
+
+
+def _kernel_and_bias(layer: KerasLayer) -> tuple[Array, Any]:
+    """Theano's convolution flips its kernel, where the other back ends correlate. Its depthwise ones do not."""
+    kernel, bias = layer.take(True, layer.get("use_bias", True))
+    return np.flip(kernel, tuple(range(kernel.ndim - 2))) if layer.origin.backend == "theano" else kernel, bias
 
 
 def _taps_last(kernel: Array) -> Array:
@@ -44,7 +71,7 @@ def _taps_last(kernel: Array) -> Array:
 
 
 def _conv(layer: KerasLayer, x: sym.Value) -> sym.Value:
-    kernel, bias = layer.take(True, layer.get("use_bias", True))
+    kernel, bias = _kernel_and_bias(layer)
     return sym.convolve(x, _taps_last(kernel), bias, _window(layer, x, kernel.shape[:-2]), layer.get("groups", 1))
 
 
@@ -60,7 +87,7 @@ def _separable(layer: KerasLayer, x: sym.Value) -> sym.Value:
 
 
 def _conv_transpose(layer: KerasLayer, x: sym.Value) -> sym.Value:
-    kernel, bias = layer.take(True, layer.get("use_bias", True))
+    kernel, bias = _kernel_and_bias(layer)
     layer.choice("groups", 1)
     strides, dilations = _each_axis(x, layer["strides"]), _each_axis(x, layer.get("dilation_rate", 1))
     reach, extra = (np.array(kernel.shape[:-2]) - 1) * dilations + 1, layer.get("output_padding")
@@ -68,7 +95,8 @@ def _conv_transpose(layer: KerasLayer, x: sym.Value) -> sym.Value:
         before, total = 0 * reach, np.minimum(reach - strides, 0) if extra is None else -np.array(extra)
     else:
         total = reach - strides if extra is None else reach // 2 * 2 - np.array(extra)
-        before = np.maximum(total // 2, 0)
+        before = reach // 2 if layer.origin.backend == "theano" else np.maximum(total // 2, 0)
+        _require_known_padding(layer, reach, strides)
     window = sym.Window(strides, np.transpose([before, total - before]).tolist(), dilations)
     return sym.convolve_transposed(x, _taps_last(kernel), bias, window)
 
