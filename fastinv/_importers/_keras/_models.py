@@ -90,6 +90,21 @@ def _calls_meant(n_calls: dict[str, int], used: list[Reference]) -> dict[tuple[s
     return meant
 
 
+def _require_own_calls(model: Stored) -> None:
+    """In its old formats, Keras 2 writes the calls of a layer in a nested model over those in the model around it."""
+    met: dict[int, Stored] = {}
+    for part in model.parts:
+        within = (inner for nested in part.walk() if nested.kind == "Functional" for inner in nested.parts)
+        for inner in within if met else ():
+            outer = met.get(inner.entry.get("shared_object_id", 0))
+            if outer and outer.entry["inbound_nodes"] == inner.entry["inbound_nodes"]:
+                raise ValueError(
+                    f"Keras 2 did not record the calls of {outer.name!r}, which {part.name!r} shares; save it as .keras"
+                )
+        if "shared_object_id" in part.entry and "module" not in part.entry:
+            met[part.entry["shared_object_id"]] = part
+
+
 def _ancestors(ends: list[Call], sources: dict[Call, list[Call]]) -> set[Call]:
     found: set[Call] = set()
     while ends:
@@ -149,6 +164,7 @@ class _LayerFollower:
             for part in model.parts:
                 given = self.call(part, [given], {}, training)
             return given
+        _require_own_calls(model)
         inputs, outputs = decoded(model.entry["config"]["input_layers"]), self._outputs(model)
         values = {(end.layer, 0): [value] for end, value in _paired(inputs, given)}
         for part in model.parts:

@@ -34,6 +34,8 @@ def _same_padding(layer: KerasLayer, x: sym.Value, kernel: list[int], window: sy
     _require_known_padding(layer, reach, window.strides)
     if layer.origin.backend != "theano":
         return usual
+    if layer.kind.startswith("Separable") and not all(reach % 2):
+        raise ValueError("on Theano, an even window gives it more outputs than Keras expects")
     # Theano pads alike on both sides, whatever the strides, and Keras cuts off the outputs that are too many.
     if "Pooling" not in layer.kind:
         before = reach // 2
