@@ -52,7 +52,9 @@ class Builder:
         if free and self.random.random() < 0.3:
             layer = self.pick(*free)
         else:
-            layer = self.new_layer(f"part_{len(used)}" if self.repeats_names and f"part_{len(used)}" not in used else None)
+            layer = self.new_layer(
+                f"part_{len(used)}" if self.repeats_names and f"part_{len(used)}" not in used else None
+            )
         used[layer.name] = layer
         return layer
 
@@ -118,7 +120,9 @@ class Builder:
 
 
 def flat(tensors):
-    return list(tensors.values()) if isinstance(tensors, dict) else [*tensors] if isinstance(tensors, list) else [tensors]
+    return (
+        list(tensors.values()) if isinstance(tensors, dict) else [*tensors] if isinstance(tensors, list) else [tensors]
+    )
 
 
 def random_model(keras, seed):

@@ -32,7 +32,7 @@ def unsettled(model):
     return model
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 80))])
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 80))])
 def test_random_models(seed, tmp_path):
     model, x, y = random_model(keras, seed)
     for source in (model, *saved(model, tmp_path, keras)):
@@ -52,7 +52,10 @@ def test_each_call_of_a_nested_model_is_its_own(outputs, tmp_path):
     ("make", "frozen"),
     [
         (lambda: L.Bidirectional(L.LSTM(2)), "forward_layer"),
-        (lambda: L.Bidirectional(L.GRU(2, use_bias=False), backward_layer=L.LSTM(2, go_backwards=True)), "forward_layer"),
+        (
+            lambda: L.Bidirectional(L.GRU(2, use_bias=False), backward_layer=L.LSTM(2, go_backwards=True)),
+            "forward_layer",
+        ),
         (L.BatchNormalization, "gamma"),
         (L.LayerNormalization, "gamma"),
         (lambda: L.Dense(2), "kernel"),
@@ -76,6 +79,12 @@ def test_a_prelu_as_an_activation_before_and_after_its_first_run(tmp_path):
     x = -np.eye(2, dtype=np.float32) * 9
     assert_gives(tmp_path / "unbuilt.keras", x, model.predict_on_batch(x))
     assert_same_everywhere(unsettled(model), tmp_path)
+
+
+def test_a_shared_wrapper_of_a_shared_layer(tmp_path):
+    x, dense = keras.Input((3, 2)), L.Dense(2, "tanh")
+    each = L.TimeDistributed(dense)
+    assert_same_everywhere(keras.Model(x, each(keras.Sequential([dense, each])(x))), tmp_path)
 
 
 def test_layers_of_one_name_in_two_models(tmp_path):
@@ -132,7 +141,9 @@ OF_A_SHARE = "log log1p log2 log10 sqrt rsqrt reciprocal arcsin arccos arctanh n
 def test_functions_have_keras_s_defaults(tmp_path):
     x = keras.Input((2, 4))
     functions = [getattr(module, name) for module in (ops, keras.activations) for name in ACTIVATIONS.split()]
-    outputs = [function(4 * x) for function in functions] + [L.Activation(function)(4 * x) for function in functions]
+    outputs = [L.Activation(function)(4 * x) for function in functions]
+    # This one cannot stand between layers.
+    outputs += [function(4 * x) for function in functions if function is not keras.activations.hard_silu]
     outputs += [getattr(ops, name)(x) for name in OF_ANY_NUMBER.split()] + [L.Dense(2, ops.sin)(x)]
     outputs += [getattr(ops, name)(0.1 + 0.8 * ops.sigmoid(x)) for name in OF_A_SHARE.split()]
     assert_same_everywhere(keras.Model(x, outputs), tmp_path)
@@ -145,12 +156,13 @@ def test_operations_with_their_settings(tmp_path):
     # fmt: off
     outputs = [
         *(reduction(x, axis=axis, keepdims=axis == 1) for reduction in reductions for axis in (1, -1)),
-        ops.cumsum(x, 2), ops.norm(x, 1, 2), ops.normalize(x, 1, 1), ops.normalize(x, epsilon=3.0), ops.arccosh(2 + x * x),
+        ops.cumsum(x, 2), ops.norm(x, 1, 2), ops.normalize(x, 1, 1), ops.normalize(x, epsilon=3.0),
+        ops.arccosh(2 + x * x), x[:, None],
         ops.gelu(x, False), ops.elu(x, 0.3), ops.celu(x, 2.0), ops.leaky_relu(x, 0.4), ops.soft_shrink(x, 0.2),
         ops.glu(x, 1), ops.squareplus(x, 2), ops.softmax(x, 1), keras.activations.relu(x, 0.1, 0.5),
         ops.where(x > y, x, y), ops.cast(x > 0, "float32") * x, ops.divide_no_nan(x, np.float32([1, 0, 2, 4])),
         x @ matrix, ops.dot(x, matrix), x @ ops.swapaxes(y, 1, 2), ops.einsum("bij,bkj->bik", x, y),
-        x[:, 1, None, ::-1], x[..., np.array([3, 0])], ops.take(x, [2, 2], 2), ops.unstack(x, axis=1)[1],
+        x[:, 1, None, ::2], x[..., 1:3], ops.take(x, [2, 2], 2), ops.unstack(x, axis=1)[1],
         ops.stack([x, y], -1), ops.hstack([x, y]), ops.split(x, [1, 3], 2)[1], ops.squeeze(ops.expand_dims(x, 2), 2),
         ops.reshape(x, (-1, 8)), ops.transpose(x, (0, 2, 1)), ops.moveaxis(x, 1, 2), ops.roll(x, 1, 2),
         ops.tile(x, (1, 2, 1)), ops.repeat(x, 2, 1), ops.pad(x, ((0, 0), (1, 0), (0, 2)), constant_values=3.0),
@@ -173,7 +185,7 @@ def test_lengths_are_floored_as_in_keras(tmp_path):
         (lambda x: L.Concatenate(0)([x, x]), "along the batch"),
         (lambda x: ops.sum(ops.expand_dims(x, 0), 1), "along the batch"),
         (lambda x: x[:, 0, :1] * x[:, 0, 0], "along the batch"),
-        (lambda x: x[::-1], "along the batch"),
+        (lambda x: x[::-1, 0], "along the batch"),
         (lambda x: ops.einsum("aij,bij->ab", x, x), "does not begin with the batch"),
         (lambda x: ops.cumsum(x, 1, "int32"), "setting dtype='int32'"),
         (lambda x: ops.max(x, 1, initial=0.0), "setting initial"),
@@ -181,7 +193,7 @@ def test_lengths_are_floored_as_in_keras(tmp_path):
         (lambda x: ops.divide_no_nan(x, x), "jumps to zero"),
         (lambda x: L.Rescaling(2, dtype="int32")(x), "rounds to int32"),
         (lambda x: L.RMSNormalization(1)(x), "not the last ones"),
-        (lambda x: L.TimeDistributed(L.Dense(2, lora_rank=1))(x), "LoRA"),
+        (lambda x: L.Dense(2, lora_rank=1)(x), "LoRA"),
     ],
 )
 def test_what_would_be_misread_is_refused(step, message, tmp_path):

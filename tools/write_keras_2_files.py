@@ -55,6 +55,7 @@ def tensorflow_functions(keras, tf):
         tf.asinh(x), tf.math.erf(x), tf.math.log1p(tf.exp(x)), tf.nn.gelu(x), tf.nn.gelu(x, True), tf.nn.silu(x),
         tf.nn.leaky_relu(x), tf.nn.elu(x), tf.nn.selu(x), tf.nn.relu6(9 * x), tf.nn.softmax(x), tf.nn.log_softmax(x, 1),
         keras.activations.relu(x, 0.1), keras.activations.hard_sigmoid(x), K.softplus(x), K.mean(x, 1),
+        x[:, :, None], tf.reshape(x, tf.stack([batch, 2, 4])),
     ])
     # fmt: on
 

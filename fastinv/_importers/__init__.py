@@ -128,8 +128,9 @@ def load(source: object, data: Any = None, *, example: Any = None, activations: 
     """A network from a file, or from a scikit-learn, PyTorch, JAX, Keras or ONNX model. See docs/models.md.
 
     Args:
-        source: A model, a state dict, or the path of a .onnx, .keras, .h5, .json, .pt2, .safetensors or .pt file, or
-            of one that `Network.save` wrote. A list of these is an ensemble: its outputs are the members' mean.
+        source: A model, a state dict, or the path of a .onnx, .keras, .h5, .json, .pt2, .safetensors or .pt file, of
+            an unzipped .keras folder, or of a file that `Network.save` wrote. A list of these is an ensemble: its
+            outputs are the members' mean.
         data: A sample of the training inputs, as for `Network.with_data`.
         example: What a PyTorch or JAX model is called with, for its shapes: a tensor, or a tuple or dict of arguments.
         activations: For weights without their model: one per layer, as a list or as a dict by layer name.

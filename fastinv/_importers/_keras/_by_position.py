@@ -30,8 +30,6 @@ class _Finder:
         if path is None or path.removesuffix("/") not in self._datasets:
             self._share(layer)
             return
-        if self._datasets.holds_arrays(path.removesuffix("/")):
-            self._with_arrays[layer.likeness].append(layer)
         # An LSTM or GRU keeps its arrays in a cell that its config does not list.
         own = f"{path}cell/" if f"{path}cell" in self._datasets and layer.kind != "RNN" else path
         paths = takewhile(self._datasets.__contains__, (f"{own}vars/{k}" for k in count()))
@@ -43,6 +41,11 @@ class _Finder:
             else:
                 is_private = f"{path}_{part.role}" in self._datasets
                 self.find(part, f"{path}{'_' * is_private}{part.role}/")
+        # All of its arrays may be shared, and so lie elsewhere.
+        if self._datasets.holds_arrays(path.removesuffix("/")) or any(
+            self._with_arrays[p.likeness] for p in layer.parts
+        ):
+            self._with_arrays[layer.likeness].append(layer)
 
     def _share(self, layer: Stored) -> None:
         earlier, identity = self._with_arrays[layer.likeness], layer.entry.get("shared_object_id")

@@ -41,7 +41,7 @@ def _is_unzipped(folder: Path) -> bool:
 
 def _origin(model: Entry, file: Any, is_by_name: bool) -> Origin:
     """The config's version says what its settings mean, and the weights' back end what they do."""
-    beside_weights = [file["model_weights"].attrs if "model_weights" in file else {}, file.attrs]
+    beside_weights: list[Any] = [file["model_weights"].attrs if "model_weights" in file else {}, file.attrs]
 
     def stated(name: str, places: list[Any]) -> str:
         return text_of(next(filter(None, (place.get(name) for place in places)), ""))

@@ -26,8 +26,8 @@ def _find_arrays(stored: Stored, layer: Any) -> None:
         if part.role == "layers":
             inner = by_name.get(part.name)
         else:
-            inner = getattr(layer, part.role, None) or getattr(layer, f"_{part.role}", None)
-        if hasattr(inner, "weights"):
+            inner = getattr(layer, part.role, getattr(layer, f"_{part.role}", None))
+        if inner is not None and hasattr(inner, "weights"):
             _find_arrays(part, inner)
             held.update(map(id, inner.weights))
     stored.read = lambda: [

@@ -105,6 +105,11 @@ def _require_own_calls(model: Stored) -> None:
             met[part.entry["shared_object_id"]] = part
 
 
+def _is_left_out(keyword: str, value: Any) -> bool:
+    """A layer of several inputs gets a None for each one's mask. In an index, None adds an axis."""
+    return keyword != "slice_spec" and all(leaf is None for leaf in leaves(value))
+
+
 def _ancestors(ends: list[Call], sources: dict[Call, list[Call]]) -> set[Call]:
     found: set[Call] = set()
     while ends:
@@ -125,7 +130,7 @@ class _LayerFollower:
             raise ValueError(f"it calls more layers than the limit of {_MOST_CALLS:,}")
         _require_known(stored)
         training = training or bool(kwargs.get("training"))
-        kwargs = {key: v for key, v in kwargs.items() if key != "training" and any(x is not None for x in leaves(v))}
+        kwargs = {key: v for key, v in kwargs.items() if key != "training" and not _is_left_out(key, v)}
         args = args or ([kwargs.pop("inputs")] if "inputs" in kwargs else [])
         if is_model(stored.entry) and not kwargs:
             return self.model(stored, args[0], training)
@@ -177,6 +182,10 @@ class _LayerFollower:
         }
         n_calls = {part.name: len(part.entry["inbound_nodes"]) for part in model.parts}
         meant = _calls_meant(n_calls, references([outputs, *(call for _, call in calls.values())]))
+        for end in references(outputs) if self._origin.version >= (3,) else ():
+            # Keras 3's first releases also counted calls from other models, though not among the outputs.
+            if n_calls[end.layer] > 1 and meant[end[:2]] != end[:2]:
+                raise ValueError(f"the calls of layer {end.layer!r} cannot be told apart")
         sources = {key: [meant[source[:2]] for source in references(call)] for key, (_, call) in calls.items()}
 
         def look_up(reference: Reference) -> Any:

@@ -74,7 +74,8 @@ def _taps_last(kernel: Array) -> Array:
 
 def _conv(layer: KerasLayer, x: sym.Value) -> sym.Value:
     kernel, bias = _kernel_and_bias(layer)
-    return sym.convolve(x, _taps_last(kernel), bias, _window(layer, x, kernel.shape[:-2]), layer.get("groups", 1))
+    window = _window(layer, x, list(kernel.shape[:-2]))
+    return sym.convolve(x, _taps_last(kernel), bias, window, layer.get("groups", 1))
 
 
 def _by_channel(layer: KerasLayer, x: sym.Value, kernel: Array, bias: Any) -> sym.Value:
