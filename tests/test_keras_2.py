@@ -96,19 +96,20 @@ def nested_file(path, scopes):
     """Two layers in a nested model, which give 2 x + 1 and then 3 x."""
     first = {"name": "dense", "units": 1, "activation": "linear", "batch_input_shape": [None, 1]}
     layers = [{"class_name": "Dense", "config": config} for config in (first, first | {"name": "dense_1"})]
-    inner = {"class_name": "Sequential", "config": {"name": "inner", "layers": layers}}
+    inner = {"class_name": "Sequential", "name": "inner", "config": layers}
     with h5py.File(path, "w") as file:
         config = {"class_name": "Sequential", "config": {"name": "outer", "layers": [inner]}}
         file.attrs.update(keras_version="2.2.4-tf", model_config=json.dumps(config))
         group = file.create_group("model_weights/inner")
-        names = [f"{scope}/{name}:0" for scope in scopes for name in ("kernel", "bias")]
+        names = [f"{scope}/{name}:0".lstrip("/") for scope in scopes for name in ("kernel", "bias")]
         # Keras cuts a long list into pieces.
         group.attrs.update(weight_names0=names[:3], weight_names1=names[3:])
         group.update(dict(zip(names, [[[2.0]], [1.0], [[3.0]], [0.0]], strict=True)))
     return path
 
 
-def test_scopes_that_tensorflow_1_numbered(tmp_path):
-    assert fi.load(nested_file(tmp_path / "m.h5", ["dense_1", "dense_1_1"]))([1.0]) == 9
+def test_scopes_that_tensorflow_numbered_or_left_out(tmp_path):
+    for scopes in (["dense_1", "dense_1_1"], ["", "dense_1"]):
+        assert fi.load(nested_file(tmp_path / "m.h5", scopes))([1.0]) == 9
     with pytest.raises(ValueError, match="do not tell which of its layers owns each"):
         fi.load(nested_file(tmp_path / "m.h5", ["dense_1", "renamed"]))

@@ -39,7 +39,8 @@ def _owners(layer: Stored, outer_endings: list[str], around: set[str]) -> Iterat
         # Keras 2 builds what a wrapper holds in the wrapper's own scope.
         endings += outer_endings
     if _OWNS_ARRAYS.fullmatch(layer.kind) and layer.kind != "UnitNormalization":
-        yield _Owner(layer, endings, around)
+        # In Keras 2, a layer that was built by itself, as by `adapt`, has no scope.
+        yield _Owner(layer, [*endings, ""], around)
     for part in layer.parts:
         yield from _owners(part, [] if is_model(layer.entry) else endings[-3:], around | {layer.name})
 
@@ -56,7 +57,8 @@ def _matched(owners: list[_Owner], scopes: dict[str, str]) -> dict[Stored, str] 
     for scope, read in scopes.items():
         for ending in _endings(read):
             by_ending[ending].append(scope)
-    found = [(owner, end) for owner in owners if (end := next(filter(by_ending.__contains__, owner.endings), None))]
+    known = [(owner, [ending for ending in owner.endings if ending in by_ending]) for owner in owners]
+    found = [(owner, endings[0]) for owner, endings in known if endings]
     n_owners, matches = Counter(ending for _, ending in found), {}
     for owner, ending in found:
         if len(by_ending[ending]) not in (1, n_owners[ending]):

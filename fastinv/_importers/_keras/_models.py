@@ -1,8 +1,6 @@
 """Follows a model's config from its inputs to its outputs."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -20,11 +18,10 @@ from ._recurrent_layers import RECURRENT_LAYERS
 from ._spatial_layers import SPATIAL_LAYERS
 from ._stored import Entry, Stored, is_keras_own, is_model, layers_of, name_of
 from ._tensorflow import TENSORFLOW_LAYERS
+from ._wiring import ancestors, calls_meant, is_left_out, paired, require_own_calls
 
 _STEPS = ACTIVATIONS | CORE_LAYERS | ATTENTION_LAYERS | SPATIAL_LAYERS | RECURRENT_LAYERS | TENSORFLOW_LAYERS
 _MOST_CALLS = 100_000
-
-Call = tuple[str, int]  # a layer's name, and a place in its list of calls
 
 
 def _place(layer: Stored) -> str:
@@ -64,61 +61,6 @@ def _holds_integers(entry: Entry) -> bool:
     return entry["class_name"] == "InputLayer" and "int" in dtype_of(entry["config"])
 
 
-def _paired(expected: Any, given: Any) -> Iterator[tuple[Reference, Any]]:
-    """A model's inputs with their values. A dict is matched by its keys, or else by the inputs' names."""
-    if isinstance(given, list) and len(given) == 1 and isinstance(given[0], dict):
-        given = given[0]
-    if isinstance(given, dict):
-        by_key = expected if isinstance(expected, dict) else {end.layer: end for end in references(expected)}
-        if by_key.keys() <= given.keys():
-            for key, part in by_key.items():
-                yield from _paired(part, given[key])
-            return
-    yield from zip(leaves(expected, sorts=True), leaves(given, sorts=True), strict=True)
-
-
-def _calls_meant(n_calls: dict[str, int], used: list[Reference]) -> dict[tuple[str, int], Call]:
-    """Versions differ in the number that they give a layer's first call, but all number its calls in order."""
-    seen = defaultdict(set)
-    for reference in used:
-        seen[reference.layer].add(reference.call)
-    meant: dict[tuple[str, int], Call] = {}
-    for name, calls in seen.items():
-        if n_calls.get(name, 0) > 1 and len(calls) != n_calls[name]:
-            raise ValueError(f"the calls of layer {name!r} cannot be told apart")
-        meant |= {(name, call): (name, k if n_calls.get(name, 0) > 1 else 0) for k, call in enumerate(sorted(calls))}
-    return meant
-
-
-def _require_own_calls(model: Stored) -> None:
-    """In its old formats, Keras 2 writes the calls of a layer in a nested model over those in the model around it."""
-    met: dict[int, Stored] = {}
-    for part in model.parts:
-        within = (inner for nested in part.walk() if nested.kind == "Functional" for inner in nested.parts)
-        for inner in within if met else ():
-            outer = met.get(inner.entry.get("shared_object_id", 0))
-            if outer and outer.entry["inbound_nodes"] == inner.entry["inbound_nodes"]:
-                raise ValueError(
-                    f"Keras 2 did not record the calls of {outer.name!r}, which {part.name!r} shares; save it as .keras"
-                )
-        if "shared_object_id" in part.entry and "module" not in part.entry:
-            met[part.entry["shared_object_id"]] = part
-
-
-def _is_left_out(keyword: str, value: Any) -> bool:
-    """A layer of several inputs gets a None for each one's mask. In an index, None adds an axis."""
-    return keyword != "slice_spec" and all(leaf is None for leaf in leaves(value))
-
-
-def _ancestors(ends: list[Call], sources: dict[Call, list[Call]]) -> set[Call]:
-    found: set[Call] = set()
-    while ends:
-        if (call := ends.pop()) not in found:
-            found.add(call)
-            ends += sources.get(call, [])
-    return found
-
-
 class _LayerFollower:
     def __init__(self, origin: Origin, x: sym.Tensor) -> None:
         self._origin, self._trace, self._n_calls = origin, x.trace, 0
@@ -130,7 +72,7 @@ class _LayerFollower:
             raise ValueError(f"it calls more layers than the limit of {_MOST_CALLS:,}")
         _require_known(stored)
         training = training or bool(kwargs.get("training"))
-        kwargs = {key: v for key, v in kwargs.items() if key != "training" and not _is_left_out(key, v)}
+        kwargs = {key: v for key, v in kwargs.items() if key != "training" and not is_left_out(key, v)}
         args = args or ([kwargs.pop("inputs")] if "inputs" in kwargs else [])
         if is_model(stored.entry) and not kwargs:
             return self.model(stored, args[0], training)
@@ -169,9 +111,9 @@ class _LayerFollower:
             for part in model.parts:
                 given = self.call(part, [given], {}, training)
             return given
-        _require_own_calls(model)
+        require_own_calls(model)
         inputs, outputs = decoded(model.entry["config"]["input_layers"]), self._outputs(model)
-        values = {(end.layer, 0): [value] for end, value in _paired(inputs, given)}
+        values = {(end.layer, 0): [value] for end, value in paired(inputs, given)}
         for part in model.parts:
             if part.kind == "InputLayer":
                 self.call(part, [None], {}, training)
@@ -181,7 +123,7 @@ class _LayerFollower:
             for number, call in enumerate(part.entry["inbound_nodes"])
         }
         n_calls = {part.name: len(part.entry["inbound_nodes"]) for part in model.parts}
-        meant = _calls_meant(n_calls, references([outputs, *(call for _, call in calls.values())]))
+        meant = calls_meant(n_calls, references([outputs, *(call for _, call in calls.values())]))
         for end in references(outputs) if self._origin.version >= (3,) else ():
             # Keras 3's first releases also counted calls from other models, though not among the outputs.
             if n_calls[end.layer] > 1 and meant[end[:2]] != end[:2]:
@@ -192,7 +134,7 @@ class _LayerFollower:
             return values[meant[reference[:2]]][reference.output]
 
         # Keras 2 also lists the layers that only a loss or a metric needs.
-        needed = _ancestors([meant[end[:2]] for end in references(outputs)], sources)
+        needed = ancestors([meant[end[:2]] for end in references(outputs)], sources)
         waiting = [key for key in calls if key in needed]
         # A layer that is called twice is listed once, so one pass may not reach every call.
         while waiting:

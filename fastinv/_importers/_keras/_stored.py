@@ -18,7 +18,8 @@ PROJECTIONS = {"query_dense": "query", "key_dense": "key", "value_dense": "value
 
 
 def name_of(entry: Entry) -> str:
-    return str(entry.get("name") or entry["config"]["name"])
+    """Early in Keras 2, a Sequential's config was the bare list of its layers."""
+    return str(entry.get("name") or ("" if isinstance(entry["config"], list) else entry["config"]["name"]))
 
 
 def is_keras_own(entry: Entry) -> bool:
