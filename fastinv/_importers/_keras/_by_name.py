@@ -91,7 +91,7 @@ def _shared_out(outermost: Stored, names: list[str]) -> dict[Stored, list[str]]:
     if matches is None:
         raise ValueError(
             f"the names of the weights in {outermost.name!r} do not tell which of its layers owns each, "
-            "as when layers were renamed; save the model as .keras"
+            "as when layers were renamed or share a name; save the model as .keras"
         )
     return {layer: by_scope[scope] for layer, scope in matches.items()}
 
