@@ -64,7 +64,10 @@ def _matched(owners: list[_Owner], scopes: dict[str, str]) -> dict[Stored, str] 
         if len(by_ending[ending]) not in (1, n_owners[ending]):
             return None
         # Layers of one name, in different models, are told apart by the names of those models.
-        fits = {scope: (len(owner.around & set(scope.split("/"))), -scope.count("/")) for scope in by_ending[ending]}
+        fits = {
+            scope: (len(owner.around & set(scope.split("/"))), -_CELL.sub("", scope).count("/"))
+            for scope in by_ending[ending]
+        }
         matches[owner.layer] = max(fits, key=fits.__getitem__)
     # Only a layer that is listed twice may have a scope twice.
     claims = {(scope, layer.likeness) for layer, scope in matches.items()}
