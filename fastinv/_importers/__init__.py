@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,23 @@ def _weights_reader(path: Path) -> Callable[[Path], Any] | None:
 
 
 def _is_from_keras(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "model.weights.h5").is_file()
     with path.open("rb") as file:
         start, suffix = file.read(8), path.suffix.lower()
-    is_json = suffix == ".json" and not start.startswith(b"PK")
-    return is_json or suffix in (".keras", ".h5", ".hdf5") or start == b"\x89HDF\r\n\x1a\n"
+    if suffix in (".keras", ".h5", ".hdf5") or start == b"\x89HDF\r\n\x1a\n":
+        return True
+    if not start.startswith(b"PK"):
+        return suffix == ".json"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "model.weights.h5" in archive.namelist()
+    except (zipfile.BadZipFile, OSError, NotImplementedError):
+        return False
 
 
 def _from_file(path: Path, data: Any, activations: Activations | None) -> Network:
     suffix = path.suffix.lower()
-    if path.is_dir():
-        raise ValueError("it is a folder; save the model as one .keras or .onnx file")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"it has {size:,} bytes, past the limit of {MAX_BYTES:,}")
     if _is_from_keras(path):
@@ -39,6 +47,8 @@ def _from_file(path: Path, data: Any, activations: Activations | None) -> Networ
         from ._keras._files import read_keras
 
         return read_keras(path, data)
+    if path.is_dir():
+        raise ValueError("it is a folder; save the model as one .keras or .onnx file")
     if read_weights := _weights_reader(path):
         return from_state_dict(read_weights(path), activations)
     if suffix in (".pkl", ".pickle", ".joblib"):
@@ -118,8 +128,9 @@ def load(source: object, data: Any = None, *, example: Any = None, activations: 
     """A network from a file, or from a scikit-learn, PyTorch, JAX, Keras or ONNX model. See docs/models.md.
 
     Args:
-        source: A model, a state dict, or the path of a .onnx, .keras, .h5, .json, .pt2, .safetensors or .pt file, or
-            of one that `Network.save` wrote. A list of these is an ensemble: its outputs are the members' mean.
+        source: A model, a state dict, or the path of a .onnx, .keras, .h5, .json, .pt2, .safetensors or .pt file, of
+            an unzipped .keras folder, or of a file that `Network.save` wrote. A list of these is an ensemble: its
+            outputs are the members' mean.
         data: A sample of the training inputs, as for `Network.with_data`.
         example: What a PyTorch or JAX model is called with, for its shapes: a tensor, or a tuple or dict of arguments.
         activations: For weights without their model: one per layer, as a list or as a dict by layer name.
