@@ -7,7 +7,7 @@ os.environ.setdefault("KERAS_BACKEND", "torch")
 _ONCE = {"cli", "cluster", "docs", "frames", "keras", "onnx", "sklearn", "storage", "tables", "torch"}
 _ONCE |= {"data_distance", "trusting", "refine"}
 _ONCE |= {"result_views", "explaining_command"}
-_ONCE |= {"layout", "large_analyses", "symbolic", "onnx_graphs", "keras_graphs"}
+_ONCE |= {"layout", "large_analyses", "symbolic", "onnx_graphs", "keras_graphs", "keras_2", "keras_formats"}
 _ONCE |= {"graph_commands", "pipelines", "embeddings", "category_commands"}
 _ONCE |= {"table_forms", "workbooks", "flag_names", "build", "graph_structure", "formulas", "model_files"}
 _ONCE |= {"weight_files", "torch_graphs", "torch_programs", "jax", "tensor_arguments", "cuda", "cuda_device"}
