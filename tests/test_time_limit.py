@@ -48,8 +48,75 @@ def test_a_generous_limit_changes_no_bit(name, spread):
 @pytest.mark.parametrize("name", CALLS)
 def test_no_time_leaves_every_row_marked(name, spread):
     result = CALLS[name](time_limit=0)
-    assert np.all(result.stop == fi.Stop.TIME_LIMIT) and np.isnan(result.x).all() and not result.success.any()
     assert "time" in repr(result)
+    if name not in ("near", "steps", "changes"):
+        assert np.all(result.stop == fi.Stop.TIME_LIMIT) and np.isnan(result.x).all() and not result.success.any()
+    else:
+        assert np.all((result.stop == fi.Stop.TIME_LIMIT) == (np.arange(120) != 3))
+        assert result.status[3] == fi.Status.INVALID
+
+
+# On steps of 0.25, and with the first two inputs' sum at most 0.5 in some rows only.
+STARTS = np.round(4 * np.clip(NEAR, -1, 1)) / 4
+FLOORS = NET(STARTS)[:, 0] + np.where(np.arange(120) % 3, -0.1, 0.1)
+WITH_STARTS = {
+    "x0": ({"x0": STARTS}, None),
+    "near": ({"near": STARTS}, lambda x: 0),
+    "both": ({"x0": STARTS, "near": 0 * STARTS, "metric": "l1"}, None),
+    "maximize": ({"x0": STARTS, "maximize": 1, "fixed": [0]}, lambda x: NET(x)[:, 1]),
+    "prices": ({"x0": STARTS, "cost": [1, 2, 0, -1]}, lambda x: x @ [1, 2, 0, -1]),
+    "function": ({"x0": STARTS, "cost": lambda x: ((x**2).sum(axis=1), 2 * x)}, lambda x: (x**2).sum(axis=1)),
+    "steps": ({"near": STARTS, "step": 0.25}, lambda x: 0),
+    "changes": ({"near": STARTS, "max_changes": 1}, lambda x: 0),
+    "constraint": ({"x0": STARTS, "constraints": [([1, 1, 0, 0], fi.at_most(0.6))]}, None),
+    "gap": ({"x0": STARTS, "minimize": 1, "gap": 0.1}, lambda x: NET(x)[:, 1]),
+}
+
+
+@pytest.mark.parametrize("name", WITH_STARTS)
+def test_at_any_deadline_a_start_that_meets_the_target_is_solved(name, spread):
+    options, cost_of = WITH_STARTS[name]
+    meets = (np.arange(120) % 3 > 0) & ((STARTS[:, :2].sum(axis=1) <= 0.6) | (name != "constraint"))
+    for limit in (0, *np.geomspace(1e-4, 0.02, 8)):
+        result = fi.invert(NET, {0: fi.at_least(FLOORS)}, bounds=(-1, 1), time_limit=limit, **options)
+        assert result.success[meets].all() and np.isfinite(result.x).all()
+        assert np.all((NET(result.x)[:, 0] >= FLOORS)[result.success])
+        if not limit:
+            assert np.array_equal(result.x, STARTS) and np.array_equal(result.success, meets)
+            assert np.all(result.stop == fi.Stop.TIME_LIMIT) and np.all(result.status[~meets] == fi.Status.APPROXIMATE)
+            np.testing.assert_allclose(result.residual, np.maximum(FLOORS - NET(STARTS)[:, 0], 0), atol=1e-12)
+        if cost_of:
+            np.testing.assert_allclose(result.cost[meets], (cost_of(result.x) + 0 * FLOORS)[meets], atol=1e-12)
+
+
+def test_with_no_time_a_start_is_held_to_its_steps_and_its_changes():
+    start, wanted = np.full(4, 0.1), NET(np.full(4, 0.1))
+    assert not fi.invert(NET, wanted, x0=start, step=0.25, bounds=(-1, 1), time_limit=0).success
+    assert not fi.invert(NET, wanted, x0=start, near=0 * start, max_changes=1, time_limit=0).success
+    assert not fi.invert(NET, wanted, x0=start, bounds=(-1, 0), time_limit=0).success
+
+
+@each_dtype
+def test_several_and_paths_keep_their_starts(dtype, spread):
+    starts, y = STARTS[:12], NET(STARTS[:12]).astype(dtype)
+    picks = fi.several(NET, y, 3, near=starts, time_limit=0)
+    assert np.array_equal(picks.x[:, 0], starts) and np.array_equal(picks.success, [[True, False, False]] * 12)
+    for limit in (0, *np.geomspace(1e-4, 0.01, 8)):
+        paths = fi.follow(NET, y, path=np.arange(12) // 4, x0=starts, time_limit=limit)
+        assert paths.success[::4].all() and np.array_equal(paths.x[::4], starts[::4])
+
+
+@pytest.mark.parametrize("name", ["points", "several", "follow", "fit"])
+def test_fixed_inputs_are_never_lost(name, spread):
+    for limit in (0, *np.geomspace(1e-4, 0.01, 8)):
+        result = CALLS[name](time_limit=limit, fixed={0: 0.25, 2: -0.5})
+        x = result.x[:, 0] if name == "several" else result.x
+        assert np.all(np.delete(x, 3, axis=0)[:, [0, 2]] == [0.25, -0.5])
+
+
+def test_a_fit_with_no_time_holds_its_start(spread):
+    fit = CALLS["fit"](time_limit=0, x0=[0.5, 2, -2], bounds=(-1, 1))
+    assert np.all(fit.x == [0.5, 1, -1]) and np.all(fit.verdict == fi.Verdict.NOT_CONVERGED)
 
 
 @pytest.mark.parametrize("name", ["points", "near", "steps", "changes", "several", "follow"])

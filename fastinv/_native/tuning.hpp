@@ -89,7 +89,7 @@ constexpr size_t waiting_leads = 1024, leads_at_once = 16;
 // The share of its cost that a further change must save.
 constexpr double worth_a_change = 1e-4;
 
-constexpr size_t fit_restarts = 16, fit_tables = 9, reweightings = 4;
+constexpr size_t fit_tables = 9;
 // Chances of so large a chi-square, below which a fit gets two more starts, and all of them.
 constexpr double doubtful_chance = 1e-2, very_doubtful_chance = 1e-4;
 // With unknown noise, a residual past this share of the outputs' spread is doubtful.
@@ -215,7 +215,7 @@ constexpr double usual_bend = 0.15;
 // directions, and each of those so many products for an entry.
 constexpr size_t secant_sweeps = 10, secant_directions = 3, products_per_entry = 50;
 
-// ---- The fitter ----
+// ---- The fitter, on the CPU and on the GPU. search/least_squares.hpp explains its certificate. ----
 
 // Of each unknown's own curvature, so that a direction which the data do not see has a huge variance and no NaN.
 constexpr double fit_ridge = 1e-12;
@@ -225,10 +225,12 @@ constexpr int fit_rounds = 8;
 constexpr double least_fit_promise = 1e-7, harmless_damping = 0.05;
 // Squared lengths: of a step that ends a fit whatever it promises, and of a last step that is taken unchecked.
 constexpr double least_fit_step = 1e-22, longest_unchecked_step = 1e-4;
-// With more unknowns than this and than residuals, a fit keeps its Jacobian instead of the normal equations.
-constexpr size_t few_unknowns = 24;
-// Below this, an unknown's unseen share has lost too many digits to give its variance.
-constexpr double cancelled_share = 1e-3;
+// Stricter values of the rest send more rows to the slower method. The ridge may take this share of a variance.
+constexpr double slightly_unseen = 1e-6;
+// What may be left to gain, as a share of chi-square: where all steps went as foreseen, and where some did not.
+constexpr double negligible_gain = 1e-9, negligible_bent_gain = 1e-6;
+// The share of each input that an exact fit's last step may be.
+constexpr double last_digits = 1e-7;
 
 // ---- Large problems ----
 

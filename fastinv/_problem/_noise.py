@@ -36,7 +36,10 @@ class Noise:
         assert self.deviations is not None
         covariance = np.diag(self.deviations**2 + self.floor) + self.factors @ self.factors.T
         sizes = np.sqrt(np.diag(covariance))
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance / np.outer(sizes, sizes))) / sizes)
+        # Each row mixes in only the outputs before it. The most precise come last, or their rounding would drown all.
+        order = np.argsort(-sizes, kind="stable")
+        root = np.linalg.cholesky((covariance / np.outer(sizes, sizes))[np.ix_(order, order)])
+        return np.asarray(np.tril(np.linalg.inv(root))[:, np.argsort(order)] / sizes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ class Fits:
 
     def tally(self) -> Array:
         """The rows with each verdict, then those with an input on a bound, with one not identifiable, and cut short."""
-        is_valid = ~np.isnan(self.x[:, 0])
+        is_valid = ~np.isnan(self.x_std[:, 0])
         flagged = [self.on_bound.any(axis=1).sum(), (is_valid & ~self.identifiable.all(axis=1)).sum()]
         flagged.append(np.sum(self.trace.view(TRACE)["stop"] == Stop.TIME_LIMIT.value))
         return np.concatenate([np.bincount(self.verdict, minlength=len(Verdict)), flagged])
@@ -87,7 +87,8 @@ class Fit:
         chi2, dof, p_value: The weighted sum of squares, its degrees of freedom, and the chance of a larger one.
         noise: The deviation that was estimated from the residual; NaN if the noise was given.
         verdict, success: A `Verdict`, and whether it is GOOD or UNTESTED.
-        on_bound, identifiable: For each input. An input is not identifiable if its error exceeds its own spread.
+        on_bound, identifiable: For each input. It is not identifiable if its error exceeds its spread in the data
+            or the box.
         covariance: Of x, if it was asked for.
         spikes: For a robust fit, the channels that were left out.
         steps, stop: The steps over all starts, and the `Stop` that ended the best fit, or else TIME_LIMIT.

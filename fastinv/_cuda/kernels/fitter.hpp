@@ -1,5 +1,6 @@
 // Weighted least squares within bounds, with its errors: the method of search/least_squares.hpp on normal equations,
-// and the report of driver/fit_report.cpp. A fit that is not plainly good stays open, for the CPU's further starts.
+// and the report of driver/fit_report.cpp. A fit that is not plainly good stays open, for the CPU's further starts; and
+// so does one that fails that method's certificate, for the CPU's method for stiff problems.
 
 namespace fastinv::cuda {
 
@@ -22,7 +23,11 @@ struct Fitter : Search {
         ++steps_, ++all_steps;
         if (!is_converged && is_finite(chi2_ + foreseen_) && steps_ <= job.max_iter) return Next::pass;
 
-        if (chi2_ < (1 - 1e-4) * stored_chi2_) report(job, row, is_converged), stored_chi2_ = chi2_, fell_at_ = attempt;
+        if (chi2_ < (1 - 1e-4) * stored_chi2_) {
+            invert_root();
+            if (!is_certified()) return Next::row;
+            report(job, row, is_converged), stored_chi2_ = chi2_, fell_at_ = attempt;
+        }
         const bool is_young = attempt < fell_at_ + 2;
         if ((!is_accepted_ || is_doubtful_) && is_young && attempt < job.n_attempts) return restart(job, row);
         if (!is_accepted_) return Next::row;
@@ -67,15 +72,17 @@ struct Fitter : Search {
         return is_finite(total);
     }
 
+    FASTINV_INLINE T ridge(int i) const { return tuning::fit_ridge * curvatures_[i] + 1e-100; }
+
     // Upper triangular `root_` and `residual_`, with the same products as J and r.
     FASTINV_INLINE void factor() {
         for (int k = 0; k < N; ++k) {
-            ridges_[k] = tuning::fit_ridge * trial_[k][k] + 1e-100;
+            curvatures_[k] = trial_[k][k];
             for (int j = 0; j <= N; ++j) {
                 T entry = j < k ? 0 : trial_[j][k];
                 for (int l = 0; j >= k && l < k; ++l)
                     entry = fma(-root_[l * N + k], j < N ? root_[l * N + j] : residual_[l], entry);
-                if (j == k) entry = sqrt(max(entry, T(0)) + ridges_[k]);
+                if (j == k) entry = sqrt(max(entry, T(0)) + ridge(k));
                 (j < N ? root_[k * N + j] : residual_[k]) = j > k ? entry / root_[k * N + k] : entry;
             }
         }
@@ -97,16 +104,23 @@ struct Fitter : Search {
         const double square = dot<N>(step_.change, step_.change);
         foreseen_ = dot<N>(residual_, residual_) - dot<N>(step_.remaining, step_.remaining);
         bend_ = abs(foreseen_) / square;
+        bool is_last_digits = true;
         for (int i = 0; i < N; ++i) {
             const T change = step_.change[i];
             point[i] = change <= step_.low[i] ? low[i] : change >= step_.high[i] ? high[i] : best[i] + change;
+            is_last_digits &= abs(change) <= tuning::last_digits * abs(best[i]);
         }
         // A small step ends the search only if the damping is not what made it small, or has proved to be needed.
         const bool is_trusted = has_failed_ || damping * square <= tuning::harmless_damping * foreseen_;
-        const bool is_done =
-            (is_trusted && abs(foreseen_) <= tuning::least_fit_promise * chi2_) || square <= tuning::least_fit_step;
-        if (is_done && foreseen_ > 0 && square < tuning::longest_unchecked_step && !has_met_nan_)
-            copy<N>(point, best), chi2_ = max(chi2_ - foreseen_, 0.0);
+        const bool is_level = abs(foreseen_) <= tuning::least_fit_promise * chi2_;
+        const bool is_done = (is_level && is_trusted) || square <= tuning::least_fit_step;
+        const bool takes_last_step =
+            is_done && foreseen_ > 0 && square < tuning::longest_unchecked_step && !has_met_nan_;
+        const double negligible =
+            (has_failed_ ? tuning::negligible_bent_gain : tuning::negligible_gain) * chi2_ + 1e-300;
+        const bool is_spent = is_level && (takes_last_step || foreseen_ <= negligible);
+        held_back_ = is_spent ? damping * damping * square / negligible : is_last_digits ? damping : infinity;
+        if (takes_last_step) copy<N>(point, best), chi2_ = max(chi2_ - foreseen_, 0.0);
         return is_done && is_finite(chi2_ + square);
     }
 
@@ -123,26 +137,38 @@ struct Fitter : Search {
         }
     }
 
+    FASTINV_INLINE T product(int i, int j) const { return dot<N>(root_ + i * N, root_ + j * N); }
+
+    // After `invert_root`. In a certified fit, only an input that changes no output is unseen.
+    FASTINV_INLINE bool is_certified() const {
+        double variances = 0;
+        for (int i = 0; i < N; ++i) {
+            if (curvatures_[i] == 0) continue;
+            if (!(product(i, i) * ridge(i) <= tuning::slightly_unseen)) return false;
+            variances += product(i, i);
+        }
+        return held_back_ * variances <= 1;
+    }
+
     FASTINV_INLINE void report(const Job &job, long row, bool is_converged) {
-        store_best(job, row), invert_root();
-        const auto product = [&](int i, int j) { return dot<N>(root_ + i * N, root_ + j * N); };
-        const auto unseen = [&](int i) { return product(i, i) * ridges_[i]; };
-        const auto is_unseen = [&](int i) { return !(unseen(i) <= slightly_unseen); };
+        store_best(job, row);
+        const auto is_unseen = [&](int i) { return curvatures_[i] == 0; };
         const auto is_held = [&](int i) { return job.low(row, i) == job.high(row, i); };
-        double rank = 0, n_free = 0;
+        double n_fitted = 0;
         for (int i = 0; i < N; ++i) {
             const double x = job.x[row * N + i];
             const bool is_on_bound = (x == job.low(row, i) || x == job.high(row, i)) && !is_held(i);
             job.on_bound[row * N + i] = is_on_bound;
-            rank += 1 - unseen(i), n_free += !is_on_bound && unseen(i) < wholly_unseen;
+            n_fitted += !is_on_bound && !is_unseen(i);
         }
         const bool is_tested = job.deviations.data;
-        const double dof = max(n_channels_ - min(fmax(rint(rank), 0.0), n_free), 0.0);
+        const double dof = max(n_channels_ - n_fitted, 0.0);
         const double scale = is_tested ? 1 : dof > 0 ? sqrt(chi2_ / dof) : infinity;
         for (int i = 0; i < N; ++i) {
             const double unit = scale * job.input_scale[i];
             const double error = is_held(i) ? 0 : is_unseen(i) ? infinity : abs(unit) * sqrt(product(i, i));
-            job.x_std[row * N + i] = error, job.identifiable[row * N + i] = error < job.input_spread[i];
+            const double in_box = is_held(i) ? infinity : deviation_per_width * (job.high(row, i) - job.low(row, i));
+            job.x_std[row * N + i] = error, job.identifiable[row * N + i] = error < min(in_box, job.input_spread[i]);
             for (int j = 0; job.covariance && j < N; ++j)
                 job.covariance[(row * N + i) * N + j] = i == j                     ? error * error
                                                         : is_held(i) || is_held(j) ? 0
@@ -159,8 +185,9 @@ struct Fitter : Search {
     }
 
     DampedStep<N> step_;
-    T measured_[M], weights_[M], trial_[N + 1][N + 1], root_[N * N], residual_[N], ridges_[N];
+    T measured_[M], weights_[M], trial_[N + 1][N + 1], root_[N * N], residual_[N], curvatures_[N];
     T stored_chi2_, chi2_, damping_, foreseen_, bend_;  // the damping is relative to chi-square
+    T held_back_;  // times the sum of the variances, the gain that is left over the gain that is negligible
     int n_channels_, steps_, fell_at_;
     bool has_failed_, has_met_nan_, is_accepted_, is_doubtful_;
 };

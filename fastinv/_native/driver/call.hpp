@@ -38,6 +38,8 @@ class Call final : public Source, private fastinv_interrupt {
     double seconds_left() const { return deadline_ - now(); }
     // Until the next call of this, stops after so many seconds, or else at the deadline. It lifts an earlier such stop.
     void allow(double seconds);
+    // Until the next call of `allow`, for the little that must be done even past the deadline.
+    void allow_overtime() { stops_at_ = infinity, has_happened = error; }
 
     Objective objective(bool has_near) const {
         return settings.objective == Objective::none && has_near ? Objective::distance : settings.objective;
@@ -45,6 +47,12 @@ class Call final : public Source, private fastinv_interrupt {
     // Rows in a block, where each takes so many values, and so many forward passes that cannot be interrupted.
     size_t block_rows(size_t n_rows, size_t values_per_row, size_t passes_per_row) const;
     Problem problem() const;
+    // Into the inputs `x` of a row of the request.
+    template <class Item> void write_fixed_inputs(size_t row, Item *x) const {
+        const fastinv_per_row fixed = n_fixed ? problem().fixed : fastinv_per_row{};
+        for (size_t k = 0; k < n_fixed; ++k)
+            x[fixed_inputs[k]] = Item(row_of(fixed, row)[fixes_at_a_point ? fixed_inputs[k] : k]);
+    }
 
     const Plan &plan;
     const Settings &settings;

@@ -5,12 +5,12 @@
 
 namespace fastinv {
 
-// A row that is cut short has FASTINV_TIME_LIMIT in the caller's trace, at `spacing` entries a row. `mark(row)` gives a
-// row that state, and `work(count)` takes so many of `rows`.
+// A row that is cut short has FASTINV_TIME_LIMIT in the caller's trace, at `spacing` entries a row. `mark()` gives all
+// rows that state, and `work(count)` takes so many of `rows`.
 template <class Mark, class Work>
 void raise_effort(Call &call, size_t spacing, size_t *rows, size_t capacity, const Mark &mark, const Work &work) {
     const size_t n_rows = call.request.n_rows;
-    for (size_t row = 0; call.job.first_effort == FASTINV_NO_EFFORT && row < n_rows; ++row) mark(row);
+    if (call.job.first_effort == FASTINV_NO_EFFORT) mark();
     for (int effort = std::max(call.job.first_effort, FASTINV_GLANCE); effort <= call.job.last_effort; ++effort) {
         call.effort = fastinv_effort(effort);
         for (size_t next = 0; next < n_rows && !call.should_stop();) {
@@ -20,6 +20,26 @@ void raise_effort(Call &call, size_t spacing, size_t *rows, size_t capacity, con
             if (count) work(count);
         }
     }
+}
+
+// If the caller gave starts, runs `work` as if the time were up, whether it is or not. No search then takes a step, but
+// the screen has each start judged, and it is priced.
+template <class Work> void without_searching(Call &call, const Work &work) {
+    if (!call.request.x0.values && !call.request.near.values) return;
+    call.allow_overtime();
+    if (call.objective(call.request.near.values || call.request.task == FASTINV_FOLLOW) != Objective::none)
+        call.plan.pricing(call);
+    call.effort = FASTINV_GLANCE;
+    call.allow(0), call.should_stop();
+    if (!call.error) work();
+    call.allow(infinity);
+}
+
+// An answer that was cut short before it had a point still holds the fixed inputs of its row of the request.
+inline void keep_fixed_inputs(const Call &call, size_t row, const Answers &answer) {
+    if (answer.trace->stop != FASTINV_TIME_LIMIT || !std::isnan(answer.input(0, 0))) return;
+    answer.is_float32() ? call.write_fixed_inputs(row, reinterpret_cast<float *>(answer.x))
+                        : call.write_fixed_inputs(row, answer.point(0));
 }
 
 // Whether an answer that was cut short is better than the one held, which was too.

@@ -5,7 +5,7 @@ namespace fastinv {
 
 // A fit is poor below this chance, or with a larger share of spikes.
 constexpr double poor_chance = 1e-3, most_spikes = 0.25;
-// The share of an input that may lie in directions which change no output: for it to have an error, and to be fitted.
-constexpr double slightly_unseen = 1e-4, wholly_unseen = 0.999;
+// Of a uniform distribution, over its width.
+constexpr double deviation_per_width = 0.28867513459481287;
 
 }  // namespace fastinv

@@ -10,6 +10,18 @@ template <class Item, class Value> void fill(Item *array, size_t row, size_t wid
     if (array) std::fill_n(array + row * width, width, value);
 }
 
+// For a row that no fit has reached: x0 within the bounds, and the fixed inputs.
+void write_start(const Call &call, size_t target) {
+    const fastinv_request &request = call.request;
+    const Settings &settings = call.settings;
+    double *const x = static_cast<double *>(call.job.answer.x) + target * settings.n;
+    const double *const low = request.low.values ? row_of(request.low, target) : settings.low.data();
+    const double *const high = request.high.values ? row_of(request.high, target) : settings.high.data();
+    for (size_t i = 0; request.x0.values && i < settings.n; ++i)
+        x[i] = std::min(std::max(row_of(request.x0, target)[i], low[i]), high[i]);
+    call.write_fixed_inputs(target, x);
+}
+
 }  // namespace
 
 size_t FitReport::n_channels(size_t row) const {
@@ -22,19 +34,20 @@ bool FitReport::is_on_bound(size_t row, size_t i) const {
     return (x == low(row, i) || x == high(row, i)) && !is_held(row, i);
 }
 
-bool FitReport::is_unseen(size_t row, size_t i) const { return !(fits_.unseen[row * n_ + i] <= slightly_unseen); }
+bool FitReport::is_unseen(size_t row, size_t i) const { return !(fits_.variance[row * n_ + i] < infinity); }
+
+double FitReport::spread(size_t row, size_t i) const {
+    const double in_box = is_held(row, i) ? infinity : deviation_per_width * (high(row, i) - low(row, i));
+    return noise_.units_are_guessed ? in_box : std::min(in_box, call_.settings.scale[i]);
+}
 
 double FitReport::error(size_t row, size_t i, double scale) const {
     return is_held(row, i) ? 0 : is_unseen(row, i) ? infinity : scale * std::sqrt(fits_.variance[row * n_ + i]);
 }
 
 double FitReport::dof(size_t row) const {
-    double rank = 0, n_free = 0;
-    for (size_t i = 0; i < n_; ++i) {
-        const double unseen = fits_.unseen[row * n_ + i];
-        rank += 1 - unseen, n_free += !is_on_bound(row, i) && unseen < wholly_unseen;
-    }
-    const double n_fitted = std::clamp(std::fmax(std::rint(rank), 0), 0.0, n_free);
+    double n_fitted = 0;
+    for (size_t i = 0; i < n_; ++i) n_fitted += !is_on_bound(row, i) && fits_.unseen[row * n_ + i] < 0.5;
     return std::max(double(n_channels(row)) - double(fits_.n_spikes(row)) - n_fitted, 0.0);
 }
 
@@ -46,10 +59,11 @@ double FitReport::chance(size_t row) const {
 void FitReport::write(size_t row, size_t target, double estimate, double scale) const {
     const fastinv_answer &answer = call_.job.answer;
     std::copy_n(fits_.x + row * n_, n_, static_cast<double *>(answer.x) + target * n_);
+    if (std::isnan(fits_.x[row * n_])) write_start(call_, target);
     for (size_t i = 0; i < n_; ++i) {
-        const double x_std = error(row, i, scale),
-                     spread = noise_.units_are_guessed ? infinity : call_.settings.scale[i];
-        fill(answer.x_std, target * n_ + i, 1, x_std), fill(answer.identifiable, target * n_ + i, 1, x_std < spread);
+        const double x_std = error(row, i, scale);
+        fill(answer.x_std, target * n_ + i, 1, x_std);
+        fill(answer.identifiable, target * n_ + i, 1, x_std < spread(row, i));
         fill(answer.on_bound, target * n_ + i, 1, is_on_bound(row, i));
         for (size_t j = 0; answer.covariance && j < n_; ++j)
             answer.covariance[(target * n_ + i) * n_ + j] =
@@ -81,6 +95,7 @@ void FitReport::write_blank(const Call &call, size_t target, fastinv_verdict ver
     fill(answer.covariance, target, n * n, not_a_number), fill(answer.spikes, target, call.settings.m, false);
     fill(answer.trace, target, 1, fastinv_trace{0, FASTINV_BY_NONE, uint8_t(stop), 0});
     answer.status[target] = verdict;
+    if (stop == FASTINV_TIME_LIMIT) write_start(call, target);
 }
 
 }  // namespace fastinv

@@ -7,6 +7,11 @@
 namespace fastinv {
 namespace {
 
+// Further starts for a fit that stays doubtful, by default. More find rarer optima, and slow every hopeless row.
+constexpr size_t usual_restarts = 16;
+// Two fits are equally good within this share of their scores.
+constexpr double same_score = 1e-4;
+
 size_t block_rows(const Call &call) {
     const size_t n = call.settings.n;
     return call.block_rows(call.request.n_rows,
@@ -37,8 +42,9 @@ Fitting::Fitting(Call &call, Arena &arena)
 void Fitting::run() {
     const size_t n_rows = call_.request.n_rows;
     if (call_.is_timed()) {
-        const auto mark = [&](size_t row) {
-            FitReport::write_blank(call_, row, FASTINV_FIT_NOT_CONVERGED, FASTINV_TIME_LIMIT);
+        const auto mark = [&] {
+            for (size_t row = 0; row < n_rows; ++row)
+                FitReport::write_blank(call_, row, FASTINV_FIT_NOT_CONVERGED, FASTINV_TIME_LIMIT);
         };
         // A fit knows two efforts: one start, and all.
         return raise_effort(call_, 1, block_.rows, capacity_, mark, [&](size_t count) {
@@ -126,8 +132,7 @@ void Fitting::add_network_error(Problem problem) const {
 void Fitting::search(const Problem &problem, bool is_scaled) const {
     fitter_.fit(problem, {0, is_scaled}, best_);
     const FitReport report(call_, noise_, problem, best_);
-    const size_t n_restarts =
-        call_.settings.restarts == Settings::unset ? tuning::fit_restarts : call_.settings.restarts;
+    const size_t n_restarts = call_.settings.restarts == Settings::unset ? usual_restarts : call_.settings.restarts;
     size_t *const rows = doubtful_.rows, count = problem.n_rows;
     std::iota(rows, rows + count, 0), std::fill_n(fell_at_, count, 0), std::fill_n(is_cut_short_, count, false);
     for (size_t turn = 1; turn <= n_restarts && !call_.error; ++turn) {
@@ -144,7 +149,10 @@ void Fitting::search(const Problem &problem, bool is_scaled) const {
         for (size_t k = 0; has_effort && k < count; ++k) {
             const size_t row = rows[k];
             const uint32_t steps = best_.trace[row].steps + others_.trace[k].steps;
-            if (others_.score[k] < (1 - 1e-4) * best_.score[row]) best_.copy(row, others_, k), fell_at_[row] = turn;
+            const bool is_first_to_converge =
+                others_.trace[k].stop == FASTINV_CONVERGED && best_.trace[row].stop != FASTINV_CONVERGED;
+            if (others_.score[k] < (is_first_to_converge ? 1 + same_score : 1 - same_score) * best_.score[row])
+                best_.copy(row, others_, k), fell_at_[row] = turn;
             best_.trace[row].steps = steps;
         }
         if (has_effort && !call_.lacked_time()) continue;

@@ -61,15 +61,30 @@ void Inversion::run() {
 Answers Inversion::held(size_t row) const { return stand_ins_.of_caller(call_.job, row * count_); }
 
 void Inversion::run_timed() {
-    const auto mark = [&](size_t row) {
-        const Answers answers = held(row);
-        for (size_t k = 0; k < count_; ++k) answers.clear(k, FASTINV_TIME_LIMIT);
-        if (call_.settings.has_gap()) answers.bound[0] = not_a_number;
-    };
+    const auto mark = [&] { mark_rows(); };
     raise_effort(call_, count_, unfinished_.rows, capacity_, mark, [&](size_t n_rows) {
         answer(unfinished_.of(call_.problem(), n_rows), found_);
         for (size_t k = 0; k < n_rows && !call_.error; ++k)
             keep_if_better(unfinished_.rows[k], found_.from(k * count_));
+    });
+}
+
+void Inversion::mark_rows() {
+    const Problem whole = call_.problem();
+    for (size_t row = 0; row < whole.n_rows; ++row) {
+        const Answers answers = held(row);
+        for (size_t k = 0; k < count_; ++k) answers.clear(k, FASTINV_TIME_LIMIT);
+        if (call_.settings.has_gap()) answers.bound[0] = not_a_number;
+        keep_fixed_inputs(call_, row, answers);
+    }
+    without_searching(call_, [&] {
+        for (size_t first = 0; first < whole.n_rows && !call_.error; first += capacity_) {
+            const size_t n_rows = std::min(capacity_, whole.n_rows - first);
+            answer(whole.slice(first, n_rows), found_);
+            // A later effort finishes the row, so that its bits are those that it has without a limit.
+            std::fill_n(found_.is_cut_short, n_rows * count_, true);
+            for (size_t k = 0; k < n_rows && !call_.error; ++k) keep_if_better(first + k, found_.from(k * count_));
+        }
     });
 }
 
@@ -87,6 +102,7 @@ void Inversion::keep_if_better(size_t row, const Answers &found) const {
     sign_costs(call_, answers.cost, count_);
     if (call_.settings.has_gap()) answers.bound[0] = found.bound[0], sign_costs(call_, answers.bound, 1);
     for (size_t k = 0; is_cut_short && k < count_; ++k) answers.trace[k].stop = FASTINV_TIME_LIMIT;
+    keep_fixed_inputs(call_, row, answers);
 }
 
 }  // namespace fastinv

@@ -9,6 +9,10 @@ namespace {
 // Cauchy's constant for 95% efficiency, and the distance past which a channel is a spike; both in deviations.
 constexpr double cauchy = 2.385, spike = 4;
 constexpr double deviation_per_median = 1.4826;
+// Each costs a fit. Fewer leave the first fit's pull toward the spikes in the residuals.
+constexpr size_t reweightings = 4;
+// A miss within this share of a measurement is rounding, however small the noise is said to be.
+constexpr double rounding_share = 1e-14;
 
 }  // namespace
 
@@ -59,9 +63,9 @@ void LocalFitter::fit(const Problem &problem, How how, const Fits &fits) const {
     std::fill_n(fits.spikes, n_rows * m_, false), std::fill_n(steps_, n_rows, 0);
     Problem again = problem;
     again.x0 = {fits.x, n_}, again.noise = {weights_, m_};
-    for (size_t turn = 0; turn < tuning::reweightings + 2 && !call_.should_stop(); ++turn) {
+    for (size_t turn = 0; turn < reweightings + 2 && !call_.should_stop(); ++turn) {
         for (size_t row = 0; row < n_rows; ++row) steps_[row] += fits.trace[row].steps;
-        reweight(problem, how, turn >= tuning::reweightings, fits);
+        reweight(problem, how, turn >= reweightings, fits);
         least_squares(again, how, fits);
     }
     for (size_t row = 0; row < n_rows; ++row) {
@@ -103,12 +107,14 @@ void LocalFitter::reweight(const Problem &problem, How how, bool is_last, const 
             double shared = 0;
             for (size_t k = 0; k < n_factors; ++k)
                 shared += noise_.factors[o * n_factors + k] * shared_[row * n_factors + k];
-            sorted_[o] = sizes[o] = std::abs((sizes[o] - measured[o] + shared) * weights[o]);
+            const double miss = std::abs(sizes[o] - measured[o] + shared);
+            sorted_[o] = miss * weights[o];
+            sizes[o] = std::max(miss - rounding_share * std::abs(measured[o]), 0.0) * weights[o];
         }
         const double scale = deviation_per_median * median(sorted_);
         // Never below the rounding, or an exact fit would have spikes everywhere.
         for (size_t o = 0; !how.is_scaled && o < m_; ++o) sorted_[o] = std::abs(measured[o] * weights[o]);
-        const double unit = std::max(scale, how.is_scaled ? 1 : 1e-9 * median(sorted_) + 1e-300);
+        const double unit = std::max(scale, how.is_scaled ? 1 : rounding_share * median(sorted_) + 1e-300);
         for (size_t o = 0; o < m_; ++o) {
             const double size = sizes[o] / unit, ratio = size / cauchy;
             const double weight = weights[o] * (is_last ? size <= spike : 1 / std::sqrt(1 + ratio * ratio));

@@ -37,10 +37,10 @@ class Covariance {
             copy(transposed_.narrowed(rank)[i], rank, pulls_);
             cholesky_.divide_by_lower(pulls_);
             double share = 1 - inner(pulls_, pulls_, rank);
-            if (covariance || share < tuning::cancelled_share) {
+            if (covariance || share < cancelled_share) {
                 if (poll_(rank * k_ / lanes<double> + k_)) return false;
                 find_column(i);
-                if (share < tuning::cancelled_share) share = column_[i];
+                if (share < cancelled_share) share = column_[i];
             }
             unseen[i][lane] = share, variance[i][lane] = share * scales_[i] * scales_[i];
             // Of two columns, the one with less of its unknown unseen has less rounding.
@@ -53,6 +53,9 @@ class Covariance {
     }
 
   private:
+    // Below this, an unknown's unseen share has lost too many digits to give its variance.
+    static constexpr double cancelled_share = 1e-3;
+
     bool factor(size_t lane, const V *jacobian) {
         clear(scales_, k_);
         for (size_t o = 0; o < m_; ++o) {

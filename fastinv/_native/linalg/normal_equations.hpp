@@ -1,5 +1,5 @@
 // A least-squares problem in each lane, reduced to J'J and J'r. With many more outputs than unknowns that is far
-// cheaper than factoring J, and float64 leaves enough digits.
+// cheaper than factoring J, but it squares the condition number.
 #pragma once
 
 #include "../simd/columns.hpp"

@@ -55,6 +55,9 @@ class Ridge {
             solution[free_[j]] = scales[free_[j]] * (is_wide ? inner(packed[j], work_, n_rows) : work_[j]);
     }
 
+    // With no more rows than free inputs: -(B B' + ridge)^-1 weights r, of the last solution.
+    const double *dual() const { return work_; }
+
     Row *const rows;
     double *const scales;  // 0 holds an input
     double *const solution;
