@@ -148,6 +148,36 @@ assert os.wait()[1] == 0
 """)
 
 
+@pytest.mark.parametrize("where", ["a cost function", "planning"])
+def test_a_fork_while_another_thread_is_at_work(where):
+    assert_runs(f"""{PRELUDE}
+import signal
+from fastinv._planning import _domain
+parent, has_entered = os.getpid(), threading.Event()
+
+def stuck(function):
+    def stuck_in_parent(*arguments):
+        if os.getpid() == parent:
+            has_entered.set()
+            threading.Event().wait()
+        return function(*arguments)
+    return stuck_in_parent
+
+cost = lambda x: ((x**2).sum(axis=1), 2 * x)
+if {where == "planning"}:
+    _domain.Domain._draw = stuck(_domain.Domain._draw)
+else:
+    cost = stuck(cost)
+solve = lambda: fi.invert(fi.Network.from_arrays([[[1.0, 2.0]]], activations="identity"), [1.0], cost=cost)
+threading.Thread(target=solve, daemon=True).start()
+assert has_entered.wait(60)
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(0 if solve().success else 1)
+os._exit(os.wait()[1] != 0)
+""")
+
+
 def test_beside_pytorch():
     pytest.importorskip("torch")
     assert_runs(f"""{PRELUDE}

@@ -1,5 +1,7 @@
 """What makes one inverse better than another."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +19,17 @@ from ._box import per_input, require_no_category
 _LEAST_VARIANCE = 1e-6
 _ROUNDING = 1e-14
 # A user's function need not be safe for threads.
-_ONE_CALL_AT_A_TIME = threading.RLock()
+_one_call_at_a_time = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that held it does not exist in the child of a fork."""
+    global _one_call_at_a_time
+    _one_call_at_a_time = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +60,7 @@ class Callback:
     function: Callable[[Floats], Any]
 
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:
-        with _ONE_CALL_AT_A_TIME:
+        with _one_call_at_a_time:
             answer = self.function(x)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise TypeError("cost(x) must return a pair: a value and a gradient for each row of x")

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from .._problem._problem import Problem
 from .._problem._status import Stop
 from .._problem._targets import Ranges, asks_for_logits
 from .._support._arrays import FLOAT64, Array, DType, working_dtype
+from .._support._lazy import cached_property
 from .._support._threads import run_chunks, runs_inline
 from .._support._watch import Watch
 from ._progress import Progress
