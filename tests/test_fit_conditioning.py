@@ -237,6 +237,12 @@ def test_a_search_that_runs_out_of_steps_is_no_success():
         assert np.all(fit.chi2[fit.success] < 1e-6) and (max_iter > 1 or not fit.success.any())
 
 
+def test_a_fit_whose_squares_leave_float64_is_no_success():
+    y = QUADRATIC @ [1, 2, 3] + np.random.default_rng(0).normal(0, 0.05, 30)
+    assert not any(fi.fit(linear(size * QUADRATIC), size * y).success for size in (1e-170, 1e170))
+    assert not fi.fit(linear(QUADRATIC), y, noise=np.where(T > 0, 0.1, 1e-200)).success
+
+
 def test_stiff_rows_do_not_depend_on_their_neighbours():
     random, model = np.random.default_rng(0), Model.random((3, 16, 20), "tanh", "identity")
     noise = np.where(random.random((60, 20)) < 0.04, 1e-9, 0.05)

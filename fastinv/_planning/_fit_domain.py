@@ -32,7 +32,8 @@ def _weighed_units(network: Network) -> tuple[Scaling, Floats]:
         gains = input_gains(graph_of(network)) if n <= _MOST_INPUTS else np.ones(n)
         gains = gains * usual.scale / np.abs(input_scaling(network).scale)
     else:
-        gains = np.sqrt((first.weights**2).sum(axis=0) / np.maximum(np.count_nonzero(first.weights, axis=0), 1))
+        gains = np.hypot.reduce(first.weights, axis=0, initial=0)
+        gains /= np.sqrt(np.maximum(np.count_nonzero(first.weights, axis=0), 1))
     if first is not None and first.activation == IDENTITY:
         # Any start will do for a linear network.
         return usual, gains / usual.scale

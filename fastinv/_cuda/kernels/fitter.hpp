@@ -147,7 +147,7 @@ struct Fitter : Search {
             if (!(product(i, i) * ridge(i) <= tuning::slightly_unseen)) return false;
             variances += product(i, i);
         }
-        return held_back_ * variances <= 1;
+        return variances > 0 && held_back_ * variances <= 1;
     }
 
     FASTINV_INLINE void report(const Job &job, long row, bool is_converged) {

@@ -45,6 +45,13 @@ double FitReport::error(size_t row, size_t i, double scale) const {
     return is_held(row, i) ? 0 : is_unseen(row, i) ? infinity : scale * std::sqrt(fits_.variance[row * n_ + i]);
 }
 
+bool FitReport::underflows(size_t row) const {
+    const double *const measured = reinterpret_cast<const double *>(problem_.target(row));
+    double largest = 0;
+    for (size_t o = 0; o < m_; ++o) largest = std::fmax(largest, std::abs(measured[o]));
+    return largest > 0 && largest < 1e-145;
+}
+
 double FitReport::dof(size_t row) const {
     double n_fitted = 0;
     for (size_t i = 0; i < n_; ++i) n_fitted += !is_on_bound(row, i) && fits_.unseen[row * n_ + i] < 0.5;
@@ -77,10 +84,11 @@ void FitReport::write(size_t row, size_t target, double estimate, double scale) 
 
     const bool is_tested = std::isnan(estimate);
     const double p_value = is_tested ? chance(row) : not_a_number, chi2 = fits_.chi2[row];
-    answer.status[target] = fits_.trace[row].stop != FASTINV_CONVERGED ? FASTINV_FIT_NOT_CONVERGED
-                            : !is_tested                               ? FASTINV_FIT_UNTESTED
-                            : p_value < poor_chance                    ? FASTINV_FIT_POOR
-                                                                       : FASTINV_FIT_GOOD;
+    const bool has_converged = fits_.trace[row].stop == FASTINV_CONVERGED && (is_tested || !underflows(row));
+    answer.status[target] = !has_converged          ? FASTINV_FIT_NOT_CONVERGED
+                            : !is_tested            ? FASTINV_FIT_UNTESTED
+                            : p_value < poor_chance ? FASTINV_FIT_POOR
+                                                    : FASTINV_FIT_GOOD;
     fill(answer.chi2, target, 1, chi2 > 0 ? chi2 / (scale * scale) : 0), fill(answer.dof, target, 1, dof(row));
     fill(answer.p_value, target, 1, p_value), fill(answer.noise, target, 1, estimate);
     fill(answer.trace, target, 1, fits_.trace[row]);

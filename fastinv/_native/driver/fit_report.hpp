@@ -30,6 +30,8 @@ class FitReport {
     bool is_held(size_t row, size_t i) const { return low(row, i) == high(row, i); }
     bool is_on_bound(size_t row, size_t i) const;
     bool is_unseen(size_t row, size_t i) const;
+    // Whether a measurement is so tiny that, with no noise to divide by, its misses have no squares to compare.
+    bool underflows(size_t row) const;
     // Of an input in the data or the row's box, whichever is less. Infinite if neither tells.
     double spread(size_t row, size_t i) const;
     double error(size_t row, size_t i, double scale) const;
