@@ -198,6 +198,12 @@ def test_files_and_pickles_keep_the_levels(tmp_path):
         np.testing.assert_array_equal(net(as_frame(X)), NET(X))
 
 
+@pytest.mark.parametrize("start", ["x0", "near"])
+def test_a_missed_deadline_keeps_a_start_with_its_levels(start):
+    result = fi.invert(NET, NET(X), time_limit=0, **{start: X})
+    assert result.success.all() and np.array_equal(result.x, X)
+
+
 def test_several_paths_and_time_limits_hold_one_level():
     results = [
         fi.several(NET, HIGH, 3, near=X[:4]),

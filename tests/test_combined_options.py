@@ -30,6 +30,19 @@ def test_no_verdict_is_false_and_each_has_a_proof(first):
     assert n_proved
 
 
+@pytest.mark.parametrize("first", range(600, 680, 20))
+def test_a_start_is_judged_truly_when_no_time_is_left(first):
+    n_solved = 0
+    for question in map(planted_question, range(first, first + 20)):
+        nudges = np.random.default_rng(question.seed).choice([0, 0, 1e-7, 0.01], (4, len(question.planted)))
+        nudges[0] = nudges[:, len(question.options["bounds"]) - ("kind" in question.options["bounds"]) :] = 0
+        question.options |= {"x0": question.planted + nudges, "time_limit": 0}
+        result = question.ask()
+        assert not any(question.broken_by(x) for x in result.x[result.success]), question.seed
+        n_solved += result.success[0]
+    assert n_solved > 5
+
+
 def test_the_peaks_are_too_narrow_for_the_search_alone():
     questions = [q for q in map(planted_question, range(120)) if "maximize" in q.options]
     for question in questions:

@@ -324,6 +324,26 @@ def test_fits_agree_with_the_cpus(cupy, options):
     np.testing.assert_array_equal(there.success.get(), ours.success)
 
 
+@pytest.mark.parametrize("odd", ["units", "weights"])
+def test_an_ill_conditioned_fit_goes_to_the_cpu(cupy, odd):
+    matrix, noise = np.vander(np.linspace(0, 1, 12), 3), np.full((2, 12), 0.1)
+    y = matrix @ [1, 2, 3] + np.random.default_rng(0).normal(0, 0.05, (2, 12))
+    if odd == "units":
+        matrix[:, 1] *= 1e-12
+    else:
+        noise[1, 5] = 1e-8
+    net = fi.Network.from_arrays([matrix], None, "identity")
+    ours, theirs = (fi.fit(net, y, noise=noise, device=device) for device in ("cuda", "cpu"))
+    assert ours.on_gpu.tolist() == [odd == "weights", False] and ours.success.all()
+    np.testing.assert_allclose([ours.x, ours.x_std], [theirs.x, theirs.x_std], rtol=1e-4)
+
+
+def test_a_missed_deadline_keeps_starts_and_fixed_inputs(cupy):
+    result = fi.invert(ARM.net, targets(9, np.float64), x0=inside(9), time_limit=0, **BOX)
+    assert result.success.all() and np.array_equal(result.x, inside(9))
+    assert np.all(fi.fit(SPECTRA.net, measured(9), fixed={1: 0.5}, time_limit=0, **BOX).x[:, 1] == 0.5)
+
+
 def test_a_robust_fit_goes_to_the_cpu(cupy):
     y = measured(30)
     ours = fi.fit(SPECTRA.net, cupy.asarray(y), noise=0.01, robust=True, **BOX)

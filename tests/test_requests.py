@@ -162,6 +162,22 @@ def test_fits(tmp_path, how):
         assert_same(by_row, fi.fit(SENSOR.net, MEASURED, noise=deviations, **options))
 
 
+def test_a_stiff_fit(tmp_path):
+    deviations = np.where(np.arange(9) == 4, 1e-11, 0.02)
+    plan = exported(tmp_path, SENSOR.net, fit={"noise": deviations})
+    expected = fi.fit(SENSOR.net, MEASURED, noise=deviations, covariance=True)
+    assert expected.success.mean() > 0.5
+    assert_same(run(plan, 60, FIT_FIELDS, task=FIT, targets=MEASURED), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"maximize": 1, "fixed": [0]}], ids=["plain", "with a cost"])
+def test_a_missed_deadline_keeps_the_starts(tmp_path, options):
+    plan, options = exported(tmp_path, bounds=(-9, 9), **options), options | {"bounds": (-9, 9)}
+    expected = fi.invert(NET, Y, x0=X, time_limit=0, **options)
+    assert expected.success.sum() == 38
+    assert_same(run(plan, 40, ("trace", "residual"), targets=Y, x0=X, time_limit=1e-12), expected)
+
+
 def test_the_command_exports_them_all(tmp_path):
     NET.save(tmp_path / "net.npz")
     start = ["export", str(tmp_path / "net.npz"), "-o", str(tmp_path / "plan")]

@@ -110,6 +110,8 @@ def inverted_on_gpu(
 
         with one_bar(engine, problem.n_rows) as (sharing, advance):
             handover = outcome.handover = answers.fill(plan, work, _BLANK, watch, advance)
+            if problem.x0 is not None or problem.fixed:
+                handover.add_unreached(problem.n_rows)
             for rows in handover.blocks():
                 _finish_on_cpu(sharing, planner, foreign.on_host(problem[rows]), watch, answers, rows)
         foreign.gpu.wait()

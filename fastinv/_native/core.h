@@ -189,7 +189,7 @@ typedef struct {
     double *shared;          /* (n_rows, n_factors): the errors that the outputs share, as fitted */
     double *variance;        /* (n_rows, n_inputs) */
     double *covariance;      /* (n_rows, n_inputs, n_inputs), or NULL */
-    double *unseen;          /* (n_rows, n_inputs): the share of each input in directions that change no output */
+    double *unseen;          /* (n_rows, n_inputs): nearly 1 for an input that takes no degree of freedom, or else 0 */
 } fastinv_fit;
 
 typedef struct fastinv_interrupt {
@@ -269,7 +269,8 @@ typedef struct {
 fastinv_error fastinv_closed_form_create(const fastinv_goal *goal, size_t n_steps, const fastinv_inverse_step *steps,
                                          fastinv_stage **stage);
 
-/* Marks invalid rows and opens the others, except those that a closed form before it answered. */
+/* Marks invalid rows and opens the others, except those that a closed form before it answered. After an interrupt, it
+ * also has each open row's x0 judged. */
 fastinv_error fastinv_screen_create(const fastinv_goal *goal, int after_closed_form, fastinv_stage **stage);
 
 /* `layers` are the network's from the second on, rewritten so that each takes tanh of its input.

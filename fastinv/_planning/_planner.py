@@ -40,6 +40,7 @@ from . import _closed_form, _comparison, _starts
 from ._atlas import atlas_fields
 from ._domain import domain_of, spread_of
 from ._factors import layer_factors
+from ._fit_domain import fit_domain_of
 from ._linear_reach import linear_reach
 from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
@@ -97,7 +98,7 @@ class Planner:
             self._safeguarded.bounded,
         )
         self.network, self.options, self.dtype, self.measurement = network, options, dtype, measurement
-        self.domain = domain_of(network, bounds)
+        self.domain = (fit_domain_of if measurement else domain_of)(network, bounds)
         self.output_sizes = OutputSizes(self.domain, self.asked)
         self.tolerance = plan_tolerance(self.output_sizes, options.tol, options.constraints, dtype, resolution)
         # The closed form cannot steer, so the data's range would only spoil its answers.

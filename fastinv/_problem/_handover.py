@@ -21,6 +21,10 @@ class Handover:
     def part(self, rows: Array) -> "Handover":
         return Handover(self.reason, len(rows), np.flatnonzero((rows >= self.n_run) | np.isin(rows, self.rows)))
 
+    def add_unreached(self, n_rows: int) -> None:
+        """Even past the deadline, the CPU checks their starts and keeps their fixed inputs."""
+        self.rows, self.n_run = np.concatenate([self.rows, np.arange(self.n_run, n_rows)]), n_rows
+
     def blocks(self) -> list[Array]:
         return [self.rows[first : first + _BLOCK_ROWS] for first in range(0, len(self.rows), _BLOCK_ROWS)]
 

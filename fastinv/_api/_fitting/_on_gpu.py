@@ -74,6 +74,8 @@ def fitted_on_gpu(
 
         with one_bar(engine, n_rows) as (sharing, advance):
             handover = answers.fill(plan, work, _BLANK, watch, advance)
+            if problem.x0 is not None or problem.fixed:
+                handover.add_unreached(n_rows)
             for rows in handover.blocks():
                 answers.write(rows, _arrays_of(on_cpu(sharing, *foreign.on_host(part(rows)))))
         foreign.gpu.wait()

@@ -23,8 +23,7 @@ Following::Following(Call &call, Arena &arena)
 
 void Following::run() {
     const fastinv_request &request = call_.request;
-    if (call_.is_timed() && call_.job.first_effort == FASTINV_NO_EFFORT)
-        for (size_t row = 0; row < request.n_rows; ++row) held(row).clear(0, FASTINV_TIME_LIMIT);
+    if (call_.is_timed() && call_.job.first_effort == FASTINV_NO_EFFORT) mark_rows();
     if (call_.job.last_effort == FASTINV_NO_EFFORT) return;
     for (size_t first = 0, row = 0; first < n_paths_ && !call_.should_stop(); first += capacity_) {
         const size_t count = std::min(capacity_, n_paths_ - first);
@@ -32,6 +31,25 @@ void Following::run() {
             paths_[k] = {row, request.n_paths ? request.path_ends[first + k] : request.n_rows, {}};
         follow(count, (request.n_rows - row) / capacity_);
     }
+}
+
+void Following::mark_rows() {
+    const fastinv_request &request = call_.request;
+    for (size_t row = 0; row < request.n_rows; ++row) {
+        held(row).clear(0, FASTINV_TIME_LIMIT);
+        keep_fixed_inputs(call_, row, held(row));
+    }
+    without_searching(call_, [&] {
+        for (size_t path = 0, row = 0; path < n_paths_ && !call_.error;) {
+            size_t count = 0;
+            for (; path < n_paths_ && count < capacity_; ++path) {
+                const size_t end = request.n_paths ? request.path_ends[path] : request.n_rows;
+                if (row < end) paths_[count++] = {row, end, {}};
+                row = end;
+            }
+            take_turn(count, false, 0);
+        }
+    });
 }
 
 void Following::follow(size_t n_paths, size_t turns_after) {
@@ -68,7 +86,13 @@ void Following::take_turn(size_t n_paths, bool have_begun, size_t turns_left) {
     sign_costs(call_, found_.cost, count);
     for (size_t k = 0; k < count && !call_.error; ++k) {
         Path &path = *movers_[k];
-        held(path.next).copy(0, found_, k);
+        const Answers own = held(path.next);
+        // The time may have run out before the search had a point, and the row may hold its start.
+        const bool is_lost =
+            call_.is_timed() && needs_more_effort(found_, k) && !found_.is_solved(k) &&
+            (own.is_solved(0) || (found_.status[k] == own.status[0] && std::isnan(found_.residual[k])));
+        if (!is_lost) own.copy(0, found_, k);
+        if (call_.is_timed()) keep_fixed_inputs(call_, path.next, own);
         if (found_.is_solved(k)) path.last_solved = path.next;
         ++path.next;
     }
@@ -82,6 +106,11 @@ void Following::choose(const Problem &problem, size_t starts, const Answers &ans
 
 // A later row depends on this one, so each turn is finished at once. Hard rows get only the time that is to spare.
 void Following::choose_in_time(const Problem &problem, size_t starts, size_t turns_left) {
+    if (!turns_left) {
+        choose(problem, starts, found_);
+        for (size_t k = 0; k < problem.n_rows; ++k) found_.trace[k].stop = FASTINV_TIME_LIMIT;
+        return;
+    }
     const double before = call_.seconds_left();
     call_.effort = FASTINV_EARLY;
     choose(problem, starts, found_);

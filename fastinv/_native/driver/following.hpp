@@ -22,8 +22,10 @@ class Following {
         std::optional<size_t> last_solved;
     };
 
+    // Marks every row as cut short. The first of each path holds its start, if it has one.
+    void mark_rows();
     void follow(size_t n_paths, size_t turns_after);
-    // Of the paths that have an answer to go on from, or of the others.
+    // Of the paths that have an answer to go on from, or of the others. With no turns left, nothing is searched.
     void take_turn(size_t n_paths, bool have_begun, size_t turns_left);
     void choose(const Problem &problem, size_t starts, const Answers &answers);
     void choose_in_time(const Problem &problem, size_t starts, size_t turns_left);

@@ -87,7 +87,9 @@ void LevelSearch::begin() {
         if (is_free) neighbourhood_.forget(row);
         // It is not proposed if it has too many changes, and then neither is any other.
         if (is_free && objective_ != Objective::none) propose(row, 1, count);
-        if (!is_free || objective_ != Objective::none) trials_.row(count++) = row;
+        // With no time left, this is the only look that the start gets.
+        const bool is_last_look = call_.has_stopped() && problem_.x0.values;
+        if (!is_free || objective_ != Objective::none || is_last_look) trials_.row(count++) = row;
     }
     search_lanes(count);
     for (size_t lane = 0; lane < count; ++lane) rank(lane, true), take(lane, true);

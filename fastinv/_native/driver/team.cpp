@@ -1,5 +1,7 @@
 #include "team.hpp"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <memory>
 
@@ -8,6 +10,8 @@ namespace {
 
 // In the whole process. The chunks of a batch run on threads of their own, and together may leave none free.
 std::atomic<size_t> n_searching{0};
+// The child of a fork has none of the threads that were counted.
+[[maybe_unused]] const int forgets_after_fork = pthread_atfork(nullptr, nullptr, [] { n_searching = 0; });
 
 // Waking a thread takes longer than the pause between most rounds.
 template <class Condition> void spin_until(const Condition &holds) {

@@ -1,5 +1,5 @@
-// Opens a batch's rows for the searching stages.
-#include "goal.hpp"
+// Opens a batch's rows for the searching stages. If no time is left for those, it has each row's start judged.
+#include "candidates.hpp"
 #include "makers.hpp"
 
 namespace fastinv::FASTINV_ISA {
@@ -16,13 +16,37 @@ void open(const fastinv_batch &batch, size_t first, size_t count) {
     fill(batch.distance + first, count, infinity);
 }
 
+bool judges_starts(const fastinv_batch &batch) { return batch.x0.values && Interrupt(batch.interrupt).has_happened(); }
+
+void judge_starts(const Rows &rows, Candidates &candidates) {
+    const fastinv_per_row &x0 = rows.batch.x0;
+    for (size_t row = 0; row < rows.batch.n_rows;) {
+        size_t taken[lanes<double>], count = 0;
+        for (; row < rows.batch.n_rows && count < lanes<double>; ++row) {
+            bool is_point = rows.is_open(row);
+            for (size_t i = 0; is_point && i < rows.goal.n; ++i) {
+                const double low = rows.low(row)[i], high = rows.high(row)[i];
+                const double start = low == high ? low : clamp(x0.values[row * x0.stride + i], low, high);
+                candidates.point(count)[i] = start, is_point = __builtin_isfinite(start);
+            }
+            if (is_point) taken[count++] = row;
+        }
+        candidates.check(rows, count, [&](size_t slot) { return taken[slot]; });
+        for (size_t slot = 0; slot < count; ++slot)
+            candidates.offer(rows, slot, taken[slot], FASTINV_BY_SOLVER, FASTINV_TIME_LIMIT);
+    }
+}
+
 class Screen final : public fastinv_stage {
   public:
     Screen(const fastinv_goal &goal, bool after_closed_form) : goal_(goal), after_closed_form_(after_closed_form) {}
 
-    size_t workspace_size(const fastinv_batch &) const override { return 0; }
+    // The solver's holds as many candidates, so no caller needs to measure this.
+    size_t workspace_size(const fastinv_batch &batch) const override {
+        return judges_starts(batch) ? Arena::size_of<Candidates>(goal_, lanes<double>) : 0;
+    }
 
-    void run(const fastinv_batch &batch, void *) const override {
+    void run(const fastinv_batch &batch, void *workspace) const override {
         const Rows rows(goal_, batch);
         fill(batch.layer, batch.n_rows, int16_t(-1));
         if (!after_closed_form_) open(batch, 0, batch.n_rows);
@@ -36,9 +60,12 @@ class Screen final : public fastinv_stage {
                 open(batch, row, 1);
             }
         }
-        if (rows.are_surely_valid()) return;
-        for (size_t row = 0; row < batch.n_rows; ++row)
+        for (size_t row = 0, end = rows.are_surely_valid() ? 0 : batch.n_rows; row < end; ++row)
             if (rows.is_open(row) && !rows.is_valid(row)) rows.mark_invalid(row);
+        if (!judges_starts(batch)) return;
+        Arena arena(workspace);
+        Candidates candidates(goal_, lanes<double>, arena);
+        judge_starts(rows, candidates);
     }
 
   private:
