@@ -25,7 +25,7 @@ def assert_is_full_network(net):
 
 @pytest.fixture
 def saved(tmp_path):
-    full_network().save(tmp_path / "model")
+    full_network().save(tmp_path / "model", data=True)
     return tmp_path / "model"
 
 
@@ -101,8 +101,8 @@ def test_pickles_are_not_run(saved, tmp_path):
         ({"bias_1": None}, "lacks a part.*bias_1"),
         ({"data": None}, "lacks a part.*data"),
         (
-            {"header": np.frombuffer(json.dumps({"format": "fastinv-network", "version": 3}).encode(), np.uint8)},
-            "version 3",
+            {"header": np.frombuffer(json.dumps({"format": "fastinv-network", "version": 99}).encode(), np.uint8)},
+            "version 99",
         ),
     ],
 )

@@ -68,7 +68,7 @@ def test_many_answers_are_sampled(monkeypatch):
 
 
 def test_the_command_counts_over_all_blocks(capsys):
-    SAME.save("band.npz")
+    SAME.save("band.npz", data=True)
     np.save("wanted.npy", np.repeat([BAND[0], [0.1, 1]], [230, 70], axis=0))
     run("invert band.npz --json", Path("wanted.npy"))
     summary = json.loads(capsys.readouterr().out)

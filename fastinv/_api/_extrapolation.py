@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._graph._heads import own_output_count
-from .._graph._network import Network, output_labels, pass_cost, per_network
+from .._graph._network import Network, has_lost_rows, output_labels, pass_cost, per_network
 from .._planning._data_distance import data_distance, data_spacing, sample_of
 from .._problem._status import Status
 from .._runtime._outcome import Outcome
@@ -50,10 +50,12 @@ class Extrapolation:
     furthest: float = 0
     is_past_every_spacing: bool = False
     is_held_near: bool = False  # by within_data, so the distance is the user's own choice
+    lacks_rows: bool = False  # so that there are answers which nothing was counted of
     beyond_by_output: Counter[str] = field(default_factory=Counter)
 
     def add(self, outcome: Outcome) -> None:
         network, solved = outcome.planner.asked, np.flatnonzero(outcome.answers.status == Status.SOLVED.value)
+        self.lacks_rows |= has_lost_rows(network) and len(solved) > 0
         if network.data is None or not len(solved):
             return
         # A long table comes in blocks, and the later ones get ever smaller samples.
@@ -84,6 +86,10 @@ class Extrapolation:
 
     def warnings(self) -> list[str]:
         """Options are in backticks."""
+        if self.lacks_rows:
+            return [
+                "answers were not compared with the training rows, which a network's file keeps only with data=True"
+            ]
         lines = []
         if self._is_unusually_far and not self.is_held_near:
             lines.append(

@@ -71,7 +71,7 @@ def ensemble_of(networks: Sequence[Network]) -> Network:
     graph = tidied(checked_graph(builder.graph([Head(mean, IDENTITY)])))
     columns: dict[str, Any] = {
         name: next((value for net in networks if (value := getattr(net, name)) is not None), None)
-        for name in ("input_names", "output_names", "data")
+        for name in ("input_names", "output_names", "data", "_summary")
     }
     return with_members(replace(with_outputs(members[0], graph, shared), **columns), members)
 

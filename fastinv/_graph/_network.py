@@ -21,6 +21,7 @@ from . import _storage
 from ._activations import IDENTITY, ActivationSpec
 from ._chains import as_chain, chain_graph
 from ._checks import checked_graph
+from ._data_summary import HOW_TO_KEEP_ROWS, RowSummary, StoredSummary, Summary
 from ._ends import split_input_scaling, split_output_scaling
 from ._fields import network_fields
 from ._formulas import Columns, graph_with_formulas
@@ -56,7 +57,16 @@ class Network:
     _units: Scaling | None = None  # the input scaling, where it has moved into the graph
     _input_schema: Schema = field(default_factory=Schema)
     _members: tuple["Network", ...] = ()  # of an ensemble: each gives its own version of every output
+    _summary: Summary | None = None  # of the data, or all that a file kept of it
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        # Networks with the same rows share one summary, and so the work of deriving it.
+        old, categories = self._summary, tuple(self._input_schema.levels)
+        if self.data is None:
+            object.__setattr__(self, "_summary", None if isinstance(old, RowSummary) else old)
+        elif not (isinstance(old, RowSummary) and old.rows is self.data and old.categories == categories):
+            object.__setattr__(self, "_summary", RowSummary(self.data, categories))
 
     @classmethod
     def from_arrays(
@@ -120,7 +130,8 @@ class Network:
         data = None if self.data is None else frozen(inputs.outer(self.data))
         units = self._units and inputs.around(self._units)
         schema = replace(self._input_schema, fills=fills)
-        return _scaled(replace(self, _units=units, data=data, _input_schema=schema), inputs, outputs)
+        summary = self._summary.scaled(inputs) if isinstance(self._summary, StoredSummary) else None
+        return _scaled(replace(self, _units=units, data=data, _summary=summary, _input_schema=schema), inputs, outputs)
 
     def with_names(self, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> "Network":
         """The same network with named columns.
@@ -186,6 +197,7 @@ class Network:
             _input_schema=schema.rearranged([i.levels if isinstance(i, Group) else i for i in inputs]),
             input_names=tuple(i.name if isinstance(i, Group) else labels[i] for i in inputs),
             data=None if self.data is None else data_with_groups(self.data, inputs),
+            _summary=self._summary.with_groups(inputs) if isinstance(self._summary, StoredSummary) else None,
             _members=_changed_members(self, lambda member: member.with_categories(categories)),
         )
 
@@ -234,12 +246,21 @@ class Network:
         """
         return self._compute(x, threads, jacobians=True)
 
-    def save(self, path: FilePath) -> None:
-        """Writes a file for `fastinv.load`. It holds the attached data too, and no code.
+    def save(self, path: FilePath, *, data: bool = False) -> None:
+        """Writes a file for `fastinv.load`. It holds no code, and the attached training rows only with `data=True`.
+
+        Without them it holds their summary, from which the loaded network gives the same answers. Only `data`,
+        `within_data` and the distances to the data need the rows.
 
         >>> fi.Network.from_arrays([[[1]]]).save("model.npz")
         """
-        _storage.write_archive(path, *self.__getstate__())
+        from ._state import state_of
+
+        if not isinstance(data, bool | np.bool_):
+            raise TypeError(f"data is True or False, not {type(data).__name__}; attach rows with with_data")
+        if data:
+            require_kept_rows(self, "data=True")
+        _storage.write_archive(path, *state_of(self, with_rows=bool(data)))
 
     def __repr__(self) -> str:
         if isinstance(body := self._body, Graph):
@@ -253,12 +274,14 @@ class Network:
         parts += [f"categories {listing(self.categories)}"] if self._input_schema.levels else []
         parts += [f"formulas {listing(formulas_of(self))}"] if self._formulas else []
         parts += [] if self.data is None else [f"{len(self.data):,} data rows"]
+        if isinstance(self._summary, StoredSummary):
+            parts += [f"a summary of {self._summary.n_rows:,} data rows, which only save(data=True) keeps"]
         return f"<Network {'; '.join(parts)}>"
 
     def __getstate__(self) -> State:
         from ._state import state_of
 
-        return state_of(self)
+        return state_of(self, with_rows=True)
 
     def __setstate__(self, state: State) -> None:
         from ._state import restored
@@ -294,7 +317,7 @@ def _scaled(net: Network, inputs: Scaling, outputs: Scaling) -> Network:
 
 def _bare(member: Network) -> Network:
     """A member leaves names, labels and data to its ensemble."""
-    return replace(member, input_names=None, output_names=None, data=None, _input_schema=Schema())
+    return replace(member, input_names=None, output_names=None, data=None, _summary=None, _input_schema=Schema())
 
 
 def _changed_members(net: Network, change: Callable[[Network], Network]) -> tuple[Network, ...]:
@@ -347,6 +370,20 @@ def with_members(net: Network, members: Sequence[Network]) -> Network:
 def members_of(net: Network) -> tuple[Network, ...]:
     """None, unless it is an ensemble."""
     return net._members
+
+
+def summary_of(net: Network) -> Summary | None:
+    """None, if it never had data."""
+    return net._summary
+
+
+def has_lost_rows(net: Network) -> bool:
+    return isinstance(net._summary, StoredSummary)
+
+
+def require_kept_rows(net: Network, what: str) -> None:
+    if has_lost_rows(net):
+        raise ValueError(f"{what} needs the training rows, and {HOW_TO_KEEP_ROWS}")
 
 
 def body_of(net: Network) -> Body:

@@ -123,11 +123,17 @@ def scaling_with_groups(scaling: Scaling, inputs: Sequence[int | Group]) -> Scal
     return Scaling(*map(frozen, zip(*pairs, strict=True)))
 
 
+def level_shares(rows: Floats, group: Group) -> Floats:
+    """A column for each level."""
+    shares = np.column_stack([np.zeros(len(rows)) if i is None else rows[:, i] for i in group.members])
+    if None in group.members:
+        shares[:, group.members.index(None)] = 1 - shares.sum(axis=1)
+    return shares
+
+
 def data_with_groups(data: Floats, inputs: Sequence[int | Group]) -> Floats:
     def positions(group: Group) -> Floats:
-        code = np.column_stack([np.zeros(len(data)) if i is None else data[:, i] for i in group.members])
-        if None in group.members:
-            code[:, group.members.index(None)] = 1 - code.sum(axis=1)
+        code = level_shares(data, group)
         is_code = ((code == 0) | (code == 1)).all(axis=1) & (code.sum(axis=1) == 1)
         if not is_code.all():
             row = int(is_code.argmin())

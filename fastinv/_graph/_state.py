@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._support._arrays import Array
+from ._data_summary import restored_summary, stored_summary
 from ._layers import Scaling
 from ._network import (
     Network,
@@ -20,6 +21,7 @@ from ._network import (
     moved_units,
     output_scaling,
     schema_of,
+    summary_of,
     unsimplified,
     with_inferred_names,
     with_members,
@@ -32,8 +34,8 @@ from ._stored_graph import restored_graph, stored_graph
 _SCALING_ARRAYS = ("input_offset", "input_scale", "output_offset", "output_scale")
 
 
-def state_of(net: Network) -> State:
-    """A chain is stored as version 1, which every release opens."""
+def state_of(net: Network, with_rows: bool) -> State:
+    """In the oldest version that can hold it, which the most releases open."""
     body, inputs, outputs, units = body_of(net), input_scaling(net), output_scaling(net), moved_units(net)
     scalings = (inputs.offset, inputs.scale, outputs.offset, outputs.scale)
     arrays: dict[str, Array] = dict(zip(_SCALING_ARRAYS, scalings, strict=True))
@@ -48,19 +50,19 @@ def state_of(net: Network) -> State:
             arrays[f"weights_{layer.index}"] = layer.weights
             arrays[f"bias_{layer.index}"] = layer.bias
             arrays[f"parameters_{layer.index}"] = np.array(layer.activation.parameters, np.float64)
-    if net.data is not None:
+    version = 1 if is_chain(net) and not schema_of(net).levels else 2
+    if with_rows and net.data is not None:
         arrays["data"] = net.data
+    elif summary := summary_of(net):
+        header["summary"], own_arrays = stored_summary(summary)
+        version, arrays = 3, arrays | own_arrays
     header |= {"input_names": net.input_names and tuple(net.input_names), "output_names": net.output_names}
-    header |= {"has_data": net.data is not None, "names_are_inferred": has_inferred_names(net)}
+    header |= {"has_data": "data" in arrays, "names_are_inferred": has_inferred_names(net)}
     for k, member in enumerate(members_of(net)):
-        _, own_header, own_arrays = state_of(member)
+        _, own_header, own_arrays = state_of(member, with_rows)
         header.setdefault("members", []).append(own_header)
         arrays |= {f"member_{k}.{name}": array for name, array in own_arrays.items()}
-    return (
-        1 if is_chain(net) and not schema_of(net).levels else 2,
-        header | schema_of(net).stored(),
-        arrays,
-    )
+    return version, header | schema_of(net).stored(), arrays
 
 
 def _restored_chain(header: dict[str, Any], arrays: dict[str, Array]) -> Network:
@@ -99,6 +101,8 @@ def restored(header: dict[str, Any], arrays: dict[str, Array]) -> Network:
             network = with_inferred_names(network, header["input_names"])
         network = with_schema(network, Schema.restored(header, network.n_inputs))
         network = with_members(network, _restored_members(header.get("members", ()), arrays))
+        if "summary" in header:
+            network = replace(network, _summary=restored_summary(header["summary"], arrays, network.n_inputs))
         return network.with_data(arrays["data"]) if header["has_data"] else network
     except (LookupError, TypeError, OverflowError) as error:
         raise ValueError(f"it lacks a part, or holds one of the wrong kind ({error})") from None

@@ -1,43 +1,21 @@
 """The units in which a network's inputs have about unit spread. Any two levels of a category are 1 apart."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from .._support._arrays import Array, Floats, frozen
 from ._layers import Scaling
-from ._network import Network, input_units, levels_of, per_network, schema_of
-
-
-class ColumnStatistics(NamedTuple):
-    least: Floats
-    most: Floats
-    mean: Floats
-    deviation: Floats
-
-
-@per_network
-def data_statistics(network: Network) -> ColumnStatistics:
-    """Of a network that has data."""
-    assert network.data is not None
-    # NumPy reduces a few columns far faster if each lies in one piece.
-    data = np.asfortranarray(network.data) if network.n_inputs < 16 else network.data
-    return ColumnStatistics(data.min(axis=0), data.max(axis=0), data.mean(axis=0), data.std(axis=0))
+from ._network import Network, input_units, levels_of, per_network, schema_of, summary_of
 
 
 @per_network
 def standard_units(network: Network) -> Scaling:
     """The data's mean and deviation, or else the network's own input scaling."""
     own = input_units(network)
-    if network.data is None:
+    if (summary := summary_of(network)) is None:
         return Scaling(own.offset, frozen(np.abs(own.scale)))
-    columns = data_statistics(network)
-    varies = columns.least < columns.most
-    centre = np.where(varies, columns.mean, network.data[0])
-    scale = np.where(varies, columns.deviation, np.abs(own.scale))
-    for i in levels_of(network):
-        centre[i], scale[i] = np.bincount(network.data[:, i].astype(np.intp)).argmax(), 1
-    return Scaling(frozen(centre), frozen(scale))
+    scale = np.where(summary.columns.deviation > 0, summary.columns.deviation, np.abs(own.scale))
+    scale[list(levels_of(network))] = 1
+    return Scaling(summary.columns.centre, frozen(scale))
 
 
 def moves(network: Network, x: Array, near: Array) -> Array:

@@ -14,7 +14,7 @@ from .._support._arrays import FLOAT32, Floats
 from ._comparison import Comparison, compared_values
 from ._domain import Domain
 from ._sections import Fields, layer_fields
-from ._starts import table_keys
+from ._starts import off_corners, table_keys
 
 # The grid reaches this many deviations from the mean of the outputs.
 _DEVIATIONS = 4.0
@@ -41,7 +41,7 @@ def _grids(domain: Domain) -> Mapping[int, tuple[int, float]]:
     return _SMOOTH_AND_COSTLY if is_costly else _SMOOTH
 
 
-def _dimensions(domain: Domain) -> int:
+def output_dimensions(domain: Domain) -> int:
     """Of the set of outputs that the box reaches."""
     n_sums = sum(head.link == SOFTMAX for head in graph_of(domain.network).heads)
     return min(int(np.count_nonzero(domain.box.low < domain.box.high)), domain.network.n_outputs - n_sums)
@@ -56,7 +56,7 @@ def _nodes(n_keys: int, degree: int) -> Floats:
 
 def atlas_fields(domain: Domain, model: Comparison, values: Floats) -> Fields:
     """`values` are the model's at the domain's probes."""
-    n_inputs, n_keys, grids = domain.network.n_inputs, _dimensions(domain), _grids(domain)
+    n_inputs, n_keys, grids = domain.network.n_inputs, output_dimensions(domain), _grids(domain)
     if n_keys not in grids or len(values) <= n_keys:
         return [False]
     seeds = np.clip(domain.probes, domain.box.low, domain.box.high)
@@ -67,6 +67,10 @@ def atlas_fields(domain: Domain, model: Comparison, values: Floats) -> Fields:
     reach = int(min(_DEVIATIONS * density, (_MOST_VALUES / chart_size) ** (1 / n_keys) / 2))
     gain = 2 * max(reach, 0.5) / _DEVIATIONS
 
-    whitened, seeds, nodes = table_keys(values, model), domain.units.inner(seeds), _nodes(n_keys, degree)
+    whitened, seeds, nodes = (
+        table_keys(values, model),
+        off_corners(domain, domain.units.inner(seeds)),
+        _nodes(n_keys, degree),
+    )
     keys = Layer(gain * whitened.weights[:n_keys], gain * whitened.bias[:n_keys], whitened.activation, 0)
     return [True, *layer_fields(keys), gain, reach, degree, len(nodes), nodes, len(seeds), seeds]

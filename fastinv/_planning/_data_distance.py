@@ -5,10 +5,14 @@ that stay in the cache. Float32 tells which tiles could hold a nearer row, and o
 With few inputs a tree takes over, once scanning has cost about as much as building one.
 """
 
+import warnings
+
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._graph._network import Network, per_network
+from .._graph._data_summary import HOW_TO_KEEP_ROWS
+from .._graph._network import Network, has_lost_rows, per_network
+from .._graph._stand_ins import distinct_positions
 from .._graph._units import standard_points
 from .._support._arrays import Array, Floats, frozen
 from .._support._threads import usable_cpus
@@ -38,17 +42,7 @@ def _may_be_nearer(points: Floats, rows: Floats, distances: Floats) -> Array:
 @per_network
 def distinct_rows(network: Network) -> Array:
     """The positions in the data of its rows, with one copy of each."""
-    data, random = np.asarray(network.data), np.random.default_rng(0)
-    step, factors = _rows_at_once(network), random.integers(2**63, size=network.n_inputs, dtype=np.uint64) * 2 + 1
-    # Sorting hashes is many times quicker than sorting rows. Adding zero makes -0.0 positive.
-    bits = ((data[k : k + step] + 0.0).view(np.uint64) for k in range(0, len(data), step))
-    hashes = np.concatenate([(part ^ (part >> np.uint64(32))) @ factors for part in bits])
-    order = np.argsort(hashes)
-    ties, is_first = np.flatnonzero(np.diff(hashes[order]) == 0), np.ones(len(data), bool)
-    for k in range(0, len(ties), step):
-        tied = ties[k : k + step]
-        is_first[tied + 1] = (data[order[tied]] != data[order[tied + 1]]).any(axis=1)
-    return np.sort(np.minimum.reduceat(order, np.flatnonzero(is_first)))
+    return distinct_positions(np.asarray(network.data))
 
 
 def _width(network: Network) -> int:
@@ -102,6 +96,15 @@ class _Neighbours:
 @per_network
 def _neighbours(network: Network) -> _Neighbours:
     return _Neighbours(network)
+
+
+def has_rows(network: Network) -> bool:
+    """For a property that the user asked for. It warns if they could have been there."""
+    if has_lost_rows(network):
+        warnings.warn(
+            f"distances to the data are NaN: they need the training rows, and {HOW_TO_KEEP_ROWS}", stacklevel=3
+        )
+    return network.data is not None
 
 
 def data_distance(network: Network, x: Array) -> Floats:

@@ -13,9 +13,11 @@ from .._graph._network import (
     graph_of,
     input_units,
     is_chain,
+    levels_of,
     output_scaling,
     pass_cost,
     per_network,
+    summary_of,
 )
 from .._graph._units import standard_units
 from .._problem._box import Box, data_box
@@ -30,6 +32,8 @@ _AS_GOOD_AS_OPEN = 1e15
 _FAR_FROM_ZERO = 4  # in deviations
 # Where some inputs have no output: the most batches of probes to draw, and halvings of the way to one that has.
 _MOST_DRAWS, _HALVINGS = 16, 3
+# Blends of very few rows lie close together, and spread out fully they would be those rows again.
+_MOST_SPREADING = 2
 
 
 def spread_of(values: Floats, otherwise: Floats | float) -> Floats:
@@ -37,6 +41,17 @@ def spread_of(values: Floats, otherwise: Floats | float) -> Floats:
     with np.errstate(all="ignore"):
         spread = values.std(axis=0)
         return np.where(np.isfinite(spread) & (spread > 1e-14 * np.abs(values).max(axis=0)), spread, otherwise)
+
+
+@per_network
+def like_data(network: Network) -> Floats:
+    """The stand-ins for the data, spread out again by what blending took. No wild cell of the data shows in them."""
+    summary = summary_of(network)
+    assert summary
+    points, columns = summary.stand_ins.points, summary.columns
+    gains = np.clip(summary.stand_ins.spread / spread_of(points, np.inf), 1, _MOST_SPREADING)
+    gains[list(levels_of(network))] = 1
+    return frozen(np.clip(points + (gains - 1) * (points - points.mean(axis=0)), columns.least, columns.most))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +63,7 @@ class Domain:
     @cached_property
     def _has_scaling(self) -> bool:
         scaling = input_units(self.network)
-        return self.network.data is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
+        return summary_of(self.network) is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
 
     @cached_property
     def _width(self) -> Floats:
@@ -88,7 +103,7 @@ class Domain:
         """From the solver's inputs, which have unit spread about the origin, to the user's."""
         own = standard_units(self.network)
         low, high = (np.where(self._is_range, side, 0) for side in (self.box.low, self.box.high))
-        by_box = self._is_range & (self.network.data is None)
+        by_box = self._is_range & (summary_of(self.network) is None)
         centre = np.clip(np.where(by_box, (low + high) / 2, own.offset), self.box.low, self.box.high)
         scale = np.where(by_box & (high > low), (high - low) / 12**0.5, own.scale)
         if not is_chain(self.network) and has_jumps(graph_of(self.network)):
@@ -130,10 +145,10 @@ class Domain:
         return np.asarray(points)
 
     def _draw(self, random: np.random.Generator, count: int) -> Floats:
-        data = self.network.data
-        if data is None:
+        if summary_of(self.network) is None:
             return self.units.outer(self._sample_typical(random, count))
-        return data[random.choice(len(data), min(count, len(data)), replace=False)]
+        points = like_data(self.network)
+        return points[random.choice(len(points), min(count, len(points)), replace=False)]
 
     @cached_property
     def _has_gaps(self) -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 
 from .._graph._activations import IDENTITY
 from .._graph._layers import Layer
-from .._graph._network import pass_cost
+from .._graph._network import levels_of, pass_cost, summary_of
 from .._support._arrays import FLOAT32, Floats
 from .._support._watch import Watch
 from ._comparison import Comparison
-from ._domain import Domain, spread_of
+from ._domain import Domain, like_data, spread_of
 from ._svd import svd
 
 _MOST_KEYS = 8
@@ -22,6 +22,8 @@ _LARGE = 2e10, 10 * 2**20
 # A generous figure for drawing points, which cannot be interrupted.
 _SECONDS_PER_VALUE = 1e-7
 _SAMPLE = 512
+# The share of the data's range by which a start keeps away from its corners.
+_OFF_CORNER = 0.02
 
 
 def stores_jacobians(domain: Domain) -> bool:
@@ -47,11 +49,13 @@ def table_keys(values: Floats, model: Comparison) -> Layer:
 
 
 def _from_data(domain: Domain, random: np.random.Generator, count: int, noise: float) -> Floats:
-    """Training rows, then noisy copies of them if there are too few."""
-    data = domain.network.data
-    assert data is not None
-    points = domain.units.inner(data[np.resize(random.choice(len(data), min(count, len(data)), replace=False), count)])
-    points[len(data) :] += noise * random.standard_normal(points[len(data) :].shape, np.float32)
+    """Stand-ins for the training rows, then noisy points like the data if there are too few."""
+    summary = summary_of(domain.network)
+    assert summary
+    own = summary.stand_ins.points
+    order = np.resize(random.choice(len(own), min(count, len(own)), replace=False), count)
+    points = domain.units.inner(np.vstack([own[order[: len(own)]], like_data(domain.network)[order[len(own) :]]]))
+    points[len(own) :] += noise * random.standard_normal(points[len(own) :].shape, np.float32)
     return points
 
 
@@ -67,15 +71,35 @@ def _from_box(domain: Domain, random: np.random.Generator, count: int) -> Floats
     return points
 
 
+def off_corners(domain: Domain, points: Floats) -> Floats:
+    """Standardised points of the box. A corner of the data's range is often a training row, so those there move in."""
+    if (summary := summary_of(domain.network)) is None:
+        return points
+    least, most = domain.units.inner(summary.columns.least), domain.units.inner(summary.columns.most)
+    is_number = ~np.isin(np.arange(len(least)), list(levels_of(domain.network)))
+    at_corners = np.arange(len(points))
+    for i in np.flatnonzero(is_number):
+        values = points[at_corners, i]
+        if not len(at_corners := at_corners[(values == least[i]) | (values == most[i])]):
+            return points
+    points[at_corners] += is_number * _OFF_CORNER * (least + most - 2 * points[at_corners])
+    points[at_corners] = np.clip(points[at_corners], domain.standard_box.low, domain.standard_box.high)
+    return points
+
+
 def _inside(domain: Domain, points: Floats) -> Floats:
     box = domain.standard_box
-    return np.ascontiguousarray(domain.with_outputs(np.clip(points, box.low, box.high)))
+    return np.ascontiguousarray(domain.with_outputs(off_corners(domain, np.clip(points, box.low, box.high))))
+
+
+def small_table_size(domain: Domain) -> int:
+    return _size(domain, _SMALL, 128, 4096)
 
 
 def small_table(domain: Domain, seed: int) -> Floats:
     """Cheap enough to build for a single target."""
-    random, count = np.random.default_rng([seed, 1]), _size(domain, _SMALL, 128, 4096)
-    points = _from_box(domain, random, count) if domain.network.data is None else _from_data(domain, random, count, 0.2)
+    random, count = np.random.default_rng([seed, 1]), small_table_size(domain)
+    points = _from_data(domain, random, count, 0.2) if summary_of(domain.network) else _from_box(domain, random, count)
     return _inside(domain, points)
 
 
@@ -89,7 +113,7 @@ def fit_table(domain: Domain, seed: int, number: int) -> Floats:
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:
     """Standardised points of the box: near the data, if there is any, and elsewhere."""
     points = _from_box(domain, random, count)
-    if domain.network.data is not None:
+    if summary_of(domain.network):
         points[1::2] = _from_data(domain, random, count // 2, 0) + random.normal(0, 0.3, points[1::2].shape)
     return _inside(domain, points)
 
