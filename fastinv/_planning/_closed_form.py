@@ -6,12 +6,15 @@ import numpy as np
 
 from .._graph._activations import IDENTITY
 from .._graph._layers import Layer, Scaling
-from .._support._arrays import DType
-from ._svd import Factors
+from .._graph._network import Network
+from .._support._arrays import DType, Floats
+from ._svd import Factors, factorise
 
 # Multiplying by an explicit pseudo-inverse misses by about eps times the condition number. Past these, by item
 # size, the factors are applied in turn: up to twice the work, and a miss of about eps.
 _WORST_EXPLICIT_CONDITION = {4: 500.0, 8: 1e4}
+# Of the mean variance of a layer's inputs. Less keeps nearer the data, and loses more to rounding.
+_LEAST_VARIANCE = 1e-4
 # activation(z) = offset + scale * tanh(gain * z)
 _AS_TANH = {"tanh": (0, 1, 1), "bipolar_sigmoid": (0, 1, 0.5), "sigmoid": (0.5, 0.5, 0.5)}
 
@@ -33,6 +36,35 @@ def inverse_steps(layers: list[Factors], units: Scaling, dtype: DType, ridge: fl
     """Steps for the core, each of which undoes its activation first. The last gives x in the user's units."""
     *steps, last = (step for factors in reversed(layers) for step in _undo(factors, dtype, ridge))
     return [*steps, Layer(last.weights * units.scale[:, None], units.outer(last.bias), last.activation, last.index)]
+
+
+def _covariance_factor(values: Floats) -> Floats:
+    """With a little spread in every direction, so that a layer of full rank still has an inverse."""
+    centred = values - values.mean(axis=0)
+    covariance = centred.T @ centred / len(values)
+    return np.linalg.cholesky(
+        covariance + (_LEAST_VARIANCE * covariance.diagonal().mean() + 1e-100) * np.eye(len(covariance))
+    )
+
+
+def shaped_steps(layers: list[Layer], points: Floats, relations: Floats, units: Scaling, dtype: DType) -> list[Layer]:
+    """Like `inverse_steps`, but each layer takes its likeliest input, by a normal fit to its values at `points`.
+
+    The orthonormal rows of `relations` are directions in which x does not move.
+    """
+    steps: list[Layer] = []
+    for layer in layers:
+        factor, mean = _covariance_factor(points), points.mean(axis=0)
+        if layer is layers[0]:
+            factor -= relations.T @ (relations @ factor)
+        whitened = replace(layer, weights=layer.weights @ factor, bias=layer.bias + layer.weights @ mean)
+        if layer is layers[0]:
+            factor, mean = factor * units.scale[:, None], units.outer(mean)
+        *own, last = _undo(factorise(whitened, layer is layers[-1]), dtype, ridge=0)
+        steps = [*own, replace(last, weights=factor @ last.weights, bias=factor @ last.bias + mean), *steps]
+        alone = Network((layer,), Scaling.identity(points.shape[1]), Scaling.identity(len(layer.bias)))
+        points = alone(points, threads=1)
+    return steps
 
 
 def can_hold(layers: list[Layer]) -> bool:

@@ -25,7 +25,6 @@ from ._sections import (
     Section,
 )
 
-VERSION = 2
 # Enough for 30 inverses of each target.
 _STARTS = 256
 _EARLY_RESTARTS = 3
@@ -53,6 +52,8 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
     yield from ((section, 0) for section in (Section.SHORTCUT, Section.PROVER, Section.MARGIN, Section.COST))
     yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL), (Section.TABLE, SMALL_TABLE))
     yield from ((Section.ATLAS, 0), (Section.EXTREMES, 0))
+    if planner.shape:
+        yield from ((Section.SHAPE, 0), (Section.SHAPED_CLOSED_FORM, 0))
     yield from _starts(options.starts or _STARTS)
     if options.cost:
         yield from _starts(options.starts or 8 * FEWEST_STARTS, are_cheap=True)
@@ -93,4 +94,6 @@ def plan_bytes(planners: list[Planner | None], time_limit: float, fixed: Fields)
             sections += [role, section, index, len(fields), *map(pool.number_of, fields)]
     arrays = [part for array in pool.arrays for part in ([len(array)], array)]
     body = np.concatenate([[len(pool.arrays)], *arrays, sections], dtype="<f8").tobytes()
-    return struct.pack("<8s3Q", b"FINVPLAN", VERSION, 32 + len(body), zlib.crc32(body)) + body
+    # The oldest version that can hold it, which the most releases open.
+    version = 3 if any(planner and planner.shape for planner in planners) else 2
+    return struct.pack("<8s3Q", b"FINVPLAN", version, 32 + len(body), zlib.crc32(body)) + body

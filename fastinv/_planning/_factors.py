@@ -1,5 +1,6 @@
 """A network's SVDs, taken once. They travel in an inverter's pickle, so that workers need not take them again."""
 
+from .._graph._layers import Layer
 from .._graph._network import Network, per_network, require_chain
 from .._graph._units import standard_units
 from .._support._arrays import Floats
@@ -18,14 +19,16 @@ def _kept(network: Network) -> list[Factors]:
     return []
 
 
+def seconds_to_factorise(layers: list[Layer]) -> float:
+    return _SECONDS * sum(layer.weights.size * (min(layer.weights.shape) + 100) for layer in layers)
+
+
 def layer_factors(network: Network, watch: Watch | None = None) -> list[Factors]:
     require_chain(network, "the closed form")
     if not (kept := _kept(network)):
         layers = standard_layers(network, standard_units(network))
         if watch:
-            watch.require_time(
-                _SECONDS * sum(layer.weights.size * (min(layer.weights.shape) + 100) for layer in layers)
-            )
+            watch.require_time(seconds_to_factorise(layers))
         kept[:] = factorise_all(layers)
     return kept
 

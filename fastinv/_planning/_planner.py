@@ -39,7 +39,7 @@ from .._support._watch import OutOfTime, Watch
 from . import _closed_form, _comparison, _starts
 from ._atlas import atlas_fields
 from ._domain import domain_of, spread_of
-from ._factors import layer_factors
+from ._factors import layer_factors, seconds_to_factorise
 from ._linear_reach import linear_reach
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
 from ._rehearsal import Errand, Failures, Rehearsal, rehearse
@@ -60,6 +60,7 @@ from ._sections import (
     layers_fields,
     optional,
 )
+from ._shape import DataShape, shape_fields, shape_of
 from ._standardise import standard_body, standard_layers
 from ._tolerance import float32_margin, plan_tolerance
 
@@ -70,6 +71,8 @@ _HELPFUL, _HARD = 0.1, 0.01
 _TOO_MANY_DIMENSIONS, _TOO_COSTLY = 32, 1e7
 # A costly network rehearses no further if it fails this share of a few rows.
 _PLAINLY_HARD, _FEW_ROWS = 0.25, 16
+# So many rows tell a twentieth from a tenth.
+_REHEARSED = 256
 
 
 class Planner:
@@ -108,6 +111,7 @@ class Planner:
         self.contradictions = Contradictions(network, options, self.box, self.domain.units)
         self.plan = LazyPlan(packed_network(network, FLOAT64), dtype, self.settings(), self.asked.n_outputs)
         self._failures: Failures | None = None
+        self._steps_on_trial: list[Layer] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Planner, self._arguments
@@ -180,8 +184,10 @@ class Planner:
                 helps = self._closed_form_helps(watch)
                 return [helps, helps and self._closed_form_is_exact()]
             case Section.CLOSED_FORM:
-                factors, units = layer_factors(network, watch), standard_units(network)
-                return inverse_steps_fields(_closed_form.inverse_steps(factors, units, self.dtype, options.ridge))
+                return inverse_steps_fields(self._inverse_steps(watch))
+            case Section.SHAPED_CLOSED_FORM:
+                steps = self._shaped_steps(watch)
+                return [True, *inverse_steps_fields(steps)] if steps else [False]
             case Section.REPAIR:
                 parts = _closed_form.repair_plan(layer_factors(network, watch), standard_units(network), self.dtype)
                 return [True, *layers_fields(parts[0]), *inverse_steps_fields(parts[1])] if parts else [False]
@@ -220,6 +226,9 @@ class Planner:
                 return self._noise()
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
+            case Section.SHAPE:
+                has_plain_moves = options.distance.metric is None and options.max_changes is None and not options.change
+                return shape_fields(self.shape, self._keys, self.dtype, has_plain_moves) if self.shape else [0]
 
     def with_hidden_outputs(self, target: Floats, tol: Floats) -> tuple[Floats, Floats]:
         return self._safeguarded.with_hidden_outputs(target, tol)
@@ -229,6 +238,12 @@ class Planner:
         """The constraints, with the widest tol that any answer is allowed."""
         tol = self.tolerance.growth.widest if self.tolerance.growth else self.tolerance.finest
         return self.options.constraints.widened(tol[self.network.n_outputs :])
+
+    @cached_property
+    def shape(self) -> DataShape | None:
+        """Of the data, if it can steer the search. A cost does that by itself."""
+        options = self.options
+        return shape_of(self.domain) if options.searches and not (options.cost or self.measurement) else None
 
     @cached_property
     def _sums(self) -> Layer:
@@ -304,10 +319,36 @@ class Planner:
         tried = self.rehearse(self.domain.units.outer(early.points[:1024]), Errand.EASY_ATTEMPTS, watch)
         return tried.distance[tried.is_open]
 
-    def _closed_form_helps(self, watch: Watch) -> bool:
-        if self.options.method != "auto" or len(self.options.constraints) or not is_chain(self.network):
+    def _inverse_steps(self, watch: Watch) -> list[Layer]:
+        if self._steps_on_trial:
+            return self._steps_on_trial
+        factors, units = layer_factors(self.network, watch), standard_units(self.network)
+        return _closed_form.inverse_steps(factors, units, self.dtype, self.options.ridge)
+
+    def _shaped_steps(self, watch: Watch) -> list[Layer]:
+        """Of a closed form that follows the data's covariance; none, unless a rehearsal finds its answers near it."""
+        shape, domain = self.shape, self.domain
+        if not (shape and shape.suits_closed_form and self._may_use_closed_form()):
+            return []
+        layers = standard_layers(self.network, domain.units)
+        watch.require_time(2 * seconds_to_factorise(layers))
+        trial = Planner(*self._arguments)
+        steps = trial._steps_on_trial = _closed_form.shaped_steps(
+            layers, shape.points, shape.known_relations, domain.units, self.dtype
+        )
+        inputs = np.clip(domain.probes[:_REHEARSED], self.box.low, self.box.high)
+        tried = trial.rehearse(inputs, Errand.ONLY_CLOSED_FORM, watch)
+        is_solved = tried.status == Status.SOLVED.value
+        return steps if is_solved.mean() >= _HELPFUL and shape.is_near(tried.x[is_solved]) else []
+
+    def _may_use_closed_form(self) -> bool:
+        options = self.options
+        if options.method != "auto" or len(options.constraints) or options.safeguards or not is_chain(self.network):
             return False
-        if self.options.safeguards or not _closed_form.can_hold(standard_layers(self.network, self.domain.units)):
+        return _closed_form.can_hold(standard_layers(self.network, self.domain.units))
+
+    def _closed_form_helps(self, watch: Watch) -> bool:
+        if not self._may_use_closed_form():
             return False
         layer_factors(self.network, watch)
         if self.box.is_open:

@@ -32,6 +32,8 @@ class Section(IntEnum):
     ATLAS = 15
     SAMPLE = 16
     EXTREMES = 17
+    SHAPE = 18
+    SHAPED_CLOSED_FORM = 19
 
 
 SEARCHED_NETWORK, ASKED_NETWORK, BOUNDED_NETWORK = range(3)

@@ -7,6 +7,9 @@
 namespace fastinv {
 namespace {
 
+// No row with a cost has this status otherwise.
+constexpr uint8_t held_back = FASTINV_UNVERIFIED;
+
 size_t result_width(const Settings &settings, Objective objective) {
     return objective == Objective::extreme ? settings.m : objective == Objective::callback ? 1 + settings.n : 0;
 }
@@ -77,8 +80,11 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
     const bool descends = pricing && call_.effort > FASTINV_GLANCE;
     batch.explores = how == How::exploring || how == How::early_exploring;
     batch.may_leave_branch = problem.may_leave_branch;
+    const Shape *const shape = descends ? schedule.steering_shape() : nullptr;
+    if (shape) hold_back(*shape, n_rows, answers);
     if (descends && std::memchr(answers.status, FASTINV_SOLVED, n_rows))
         is_l1() ? orthants_.descend(pricing->descent.get(), batch, answers) : call_.run(pricing->descent.get(), batch);
+    if (shape) std::replace(answers.status, answers.status + n_rows, held_back, uint8_t(FASTINV_SOLVED));
 
     is_searched &= !call_.lacked_time();
     std::fill_n(answers.is_cut_short, n_rows, has_cost && !descends);
@@ -95,6 +101,14 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
         price(problem, *pricing, answers);
     else if (objective_ != Objective::none || settings_.has_grid() || call_.is_timed() || call_.job.answer.cost)
         std::fill_n(answers.cost, n_rows, has_cost ? not_a_number : 0);
+}
+
+// A descent would shorten a path's moves by breaking the relations, so it gets only the rows that break them already.
+void Finder::hold_back(const Shape &shape, size_t n_rows, const Answers &answers) const {
+    for (size_t row = 0; row < n_rows; ++row) {
+        for (size_t i = 0; i < settings_.n; ++i) points_[i] = answers.input(row, i);
+        if (answers.is_solved(row) && shape.keeps_relations(points_, settings_)) answers.status[row] = held_back;
+    }
 }
 
 void Finder::price(const Problem &problem, const Pricing &pricing, const Answers &answers) const {

@@ -22,6 +22,7 @@ class Finder {
     // Takes no heed of an input error.
     void find_exact(const Problem &problem, How how, const Answers &answers) const;
     bool is_l1() const { return objective_ == Objective::distance && settings_.is_l1; }
+    void hold_back(const Shape &shape, size_t n_rows, const Answers &answers) const;
     void price(const Problem &problem, const Pricing &pricing, const Answers &answers) const;
     void price_by_caller(size_t n_rows, const Answers &answers) const;
     double distance(const Pricing &pricing, double *x, const double *near) const;

@@ -28,7 +28,40 @@ std::pair<const double *, const double *> box_of(const Problem &problem, size_t 
     return {row_of(problem.low, row), row_of(problem.high, row)};
 }
 
+// Of the first `count` stand-ins: in the outputs, the constraints and the box, each in its own spread.
+void measure_misses(const Settings &settings, const TrainingSample &sample, size_t count, const Problem &problem,
+                    size_t row, double *misses) {
+    const size_t m = settings.m;
+    std::fill_n(misses, count, 0);
+    const auto add = [&](size_t v, double least, double most) {
+        add_misses(&sample.values[v * sample.count], count, least, most, sample.weights[v], misses);
+    };
+    const auto point = [&](size_t o) -> double {
+        if (settings.dtype == FASTINV_FLOAT32) return reinterpret_cast<const float *>(problem.target(row))[o];
+        return reinterpret_cast<const double *>(problem.target(row))[o];
+    };
+    for (size_t o = 0; o < m; ++o)
+        problem.targets ? add(o, point(o), point(o))
+                        : add(o, row_of(problem.least, row)[o], row_of(problem.most, row)[o]);
+    for (size_t k = 0; k < settings.n_constraints(); ++k) add(m + k, settings.least[k], settings.most[k]);
+    const auto [low, high] = box_of(problem, row, settings);
+    for (size_t i = 0; i < settings.n; ++i)
+        add_misses(&sample.inputs[i * sample.count], count, low[i], high[i], 1 / settings.scale[i], misses);
+}
+
 }  // namespace
+
+StandIn nearest_stand_in(Call &call, const Problem &problem, size_t row) {
+    // More stand-ins come nearer to a row's conditions, and each costs a few operations for an input.
+    constexpr size_t most_read = 256;
+    const Shape *const shape = call.plan.shape(call);
+    const TrainingSample *const sample = shape && shape->spec.n_points ? call.plan.sample(call) : nullptr;
+    if (!sample || !sample->count) return {};
+    double misses[most_read];
+    const size_t count = std::min(most_read, sample->count);
+    measure_misses(call.settings, *sample, count, problem, row, misses);
+    return {&sample->inputs[std::min_element(misses, misses + count) - misses], sample->count};
+}
 
 NearData::NearData(Call &call, Chooser &chooser, size_t n_starts, Arena &arena)
     : call_(call),
@@ -43,7 +76,8 @@ NearData::NearData(Call &call, Chooser &chooser, size_t n_starts, Arena &arena)
       neighbours_(arena.take<double>(std::min(n_starts, most_neighbours) * settings_.n)),
       points_(arena.take<double>(capacity_ * settings_.n)),
       radii_(arena.take<double>(capacity_)),
-      gaps_(arena.take<double>(capacity_)) {}
+      gaps_(arena.take<double>(capacity_)),
+      x_(arena.take<double>(n_starts ? settings_.n : 0)) {}
 
 const TrainingSample *NearData::sample() const {
     // A file that has too few starts is refused whether or not these rows would need them.
@@ -57,8 +91,9 @@ void NearData::pick(const Problem &problem, size_t row, const Answers &picks) {
     const size_t n_first = std::min(n_rows, (n_starts_ / first_round_part / round_multiple + 1) * round_multiple);
     pool_.copy(0, picks, 0), n_pooled_ = 1, is_cut_short_ = picks.is_cut_short[0];
     for (size_t i = 0; i < n; ++i) points_[i] = picks.input(0, i) / settings_.scale[i];
+    needs_relations_ = keeps_relations(picks, 0);
 
-    measure_misses(problem, row);
+    rank(problem, row);
     take_starts(problem, row, 0, n_first);
     n_neighbours_ = std::min(n_first, most_neighbours);
     for (size_t k = 0; k < n_neighbours_; ++k)
@@ -84,25 +119,9 @@ void NearData::pick(const Problem &problem, size_t row, const Answers &picks) {
     std::fill_n(picks.is_cut_short, call_.request.count, is_cut_short_ || call_.lacked_time());
 }
 
-// Of the outputs, the constraints and the box, each in its own spread.
-void NearData::measure_misses(const Problem &problem, size_t row) {
-    const TrainingSample &rows = *sample();
-    const size_t count = rows.count, m = settings_.m;
-    std::fill_n(misses_, count, 0);
-    const auto add = [&](size_t v, double least, double most) {
-        add_misses(&rows.values[v * count], count, least, most, rows.weights[v], misses_);
-    };
-    const auto point = [&](size_t o) -> double {
-        if (settings_.dtype == FASTINV_FLOAT32) return reinterpret_cast<const float *>(problem.target(row))[o];
-        return reinterpret_cast<const double *>(problem.target(row))[o];
-    };
-    for (size_t o = 0; o < m; ++o)
-        problem.targets ? add(o, point(o), point(o))
-                        : add(o, row_of(problem.least, row)[o], row_of(problem.most, row)[o]);
-    for (size_t k = 0; k < settings_.n_constraints(); ++k) add(m + k, settings_.least[k], settings_.most[k]);
-    const auto [low, high] = box_of(problem, row, settings_);
-    for (size_t i = 0; i < settings_.n; ++i)
-        add_misses(&rows.inputs[i * count], count, low[i], high[i], 1 / settings_.scale[i], misses_);
+void NearData::rank(const Problem &problem, size_t row) {
+    const size_t count = sample()->count;
+    measure_misses(settings_, *sample(), count, problem, row, misses_);
     // NaN has no place in an order.
     for (size_t k = 0; k < count; ++k) ranks_[k] = {misses_[k] >= 0 ? misses_[k] : infinity, k};
 }
@@ -120,12 +139,19 @@ void NearData::take_starts(const Problem &problem, size_t row, size_t first, siz
 void NearData::search(const Problem &problem, size_t row, const double *starts, size_t count) {
     chooser_.from_each(problem, &row, 1, starts, count, true, [&](size_t, size_t, const Answers &found, size_t slot) {
         if (found.is_solved(slot) || settings_.is_discrete()) is_cut_short_ |= found.is_cut_short[slot];
-        if (!found.is_solved(slot)) return;
+        if (!found.is_solved(slot) || (needs_relations_ && !keeps_relations(found, slot))) return;
         double *const point = points_ + n_pooled_ * settings_.n;
         for (size_t i = 0; i < settings_.n; ++i) point[i] = found.input(slot, i) / settings_.scale[i];
         radii_[n_pooled_] = radius_at(point);
         pool_.copy(n_pooled_++, found, slot);
     });
+}
+
+bool NearData::keeps_relations(const Answers &answers, size_t slot) const {
+    const Shape *const shape = call_.plan.shape(call_);
+    if (!shape || !shape->spec.n_relations) return true;
+    for (size_t i = 0; i < settings_.n; ++i) x_[i] = answers.input(slot, i);
+    return shape->keeps_relations(x_, settings_);
 }
 
 double NearData::radius_at(const double *point) const {

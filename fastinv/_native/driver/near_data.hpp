@@ -1,7 +1,7 @@
 // Several inverses of a row that has no cost, from where the network was trained.
 //
-// Inverses that only lie far apart end up where the data is thinnest. So the searches start from the training rows
-// that come nearest to meeting the row's conditions. Those rows also tell how thin the data is around an answer: its
+// Inverses that only lie far apart end up where the data is thinnest. So the searches start from the stand-ins
+// for it that come nearest to meeting the row's conditions. Those also tell how thin the data is around an answer: its
 // radius is the distance to the k-th nearest of them. Each pick is the answer that lies most radii from those before.
 // Answers whose radius is unusually large, and starts from all over the box, are the last resort.
 #pragma once
@@ -9,6 +9,16 @@
 #include "chooser.hpp"
 
 namespace fastinv {
+
+struct StandIn {
+    double operator[](size_t i) const { return inputs[i * stride]; }
+
+    const double *inputs;  // NULL for none
+    size_t stride;
+};
+
+// One that comes near to meeting the row's conditions. None, unless the data has a shape to keep to.
+StandIn nearest_stand_in(Call &call, const Problem &problem, size_t row);
 
 class NearData {
   public:
@@ -30,10 +40,11 @@ class NearData {
         size_t place;
     };
 
-    void measure_misses(const Problem &problem, size_t row);
+    void rank(const Problem &problem, size_t row);
     // Writes the rows of these ranks to `starts_`, moved into the row's box.
     void take_starts(const Problem &problem, size_t row, size_t first, size_t end);
     void search(const Problem &problem, size_t row, const double *starts, size_t count);
+    bool keeps_relations(const Answers &answers, size_t slot) const;
     double radius_at(const double *point) const;
     // Returns whether all picks were found.
     bool pick_within(double reach, bool has_last_resort, const Answers &picks) const;
@@ -46,9 +57,10 @@ class NearData {
     Ranked *const ranks_;
     double *const misses_, *const starts_;
     double *const neighbours_, *const points_;  // standardised: the first starts, and the pool
-    double *const radii_, *const gaps_;
+    double *const radii_, *const gaps_, *const x_;
     size_t n_pooled_ = 0, n_neighbours_ = 0;
     bool is_cut_short_ = false;
+    bool needs_relations_ = false;  // since the row's own answer shows that they can be kept
 };
 
 }  // namespace fastinv

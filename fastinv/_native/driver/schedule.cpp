@@ -20,13 +20,7 @@ size_t shared_proof_budget(const Call &call, const fastinv_prover &prover) {
 bool Schedule::whole(const Reach &reach) {
     const Settings &settings = plan_.settings;
     if (!settings.searches) return only_closed_form(!settings.verifies), true;
-    bool is_direct = !batch_.x0.values && batch_.targets && uses_closed_form(call_);
-    if (is_direct) {
-        const bool is_trusted = !(settings.verifies || batch_.low.values || batch_.near.values);
-        is_direct = closed_form(is_trusted && plan_.shortcut(call_)->is_exact);
-    }
-    screen(is_direct);
-    if (is_direct) repair();
+    directly();
     guess();
     if (!has_rows()) return true;
 
@@ -37,6 +31,7 @@ bool Schedule::whole(const Reach &reach) {
     const bool is_for_verdicts = !is_told && !batch_.targets && settings.proof_budget > tuning::full_units;
     const bool may_set_aside = call_.effort == FASTINV_FULL && !is_told && !is_for_verdicts;
     if (asks_reach && !batch_.x0.values) reach.rule_out(batch_, may_set_aside);
+    along_data(true);
     uint32_t made = first_attempt();
     if (call_.effort == FASTINV_GLANCE) return false;
     if (asks_reach && batch_.x0.values && has_rows()) reach.rule_out(batch_, may_set_aside);
@@ -82,17 +77,27 @@ void Schedule::closest_point() {
     come_closest(FASTINV_FROM_BEST, UINT32_MAX);
 }
 
-void Schedule::from_x0() { screen(false), attempt_from_x0(); }
+void Schedule::from_x0() {
+    screen(false);
+    along_data_from_x0(false);
+    attempt_from_x0();
+}
+
+void Schedule::warm_start() {
+    screen(false);
+    if (!along_data_from_x0(true)) attempt_from_x0();
+}
 
 void Schedule::early(bool comes_closest) {
     screen(false);
+    along_data(false);
     const uint32_t made = early_attempts(first_attempt());
     if (comes_closest) come_closest(FASTINV_FROM_BEST, made);
 }
 
 void Schedule::errand(fastinv_errand errand) {
     if (errand == FASTINV_ONLY_CLOSED_FORM) return only_closed_form(!call_.job.answer.residual);
-    screen(errand == FASTINV_UP_TO_REPAIR && closed_form(false));
+    screen(errand == FASTINV_UP_TO_REPAIR && closed_form(plan_.closed_form(call_), false));
     if (errand == FASTINV_UP_TO_REPAIR) return repair();
     if (errand == FASTINV_ONLY_PROOF) return prove(tuning::some_proof_boxes);
     const uint32_t made = early_attempts(first_attempt());
@@ -108,15 +113,25 @@ bool Schedule::has_rows(fastinv_status status) const {
     return !call_.has_stopped() && std::memchr(batch_.status, status, batch_.n_rows);
 }
 
-bool Schedule::closed_form(bool is_unchecked) {
-    const fastinv_stage *const stage = plan_.closed_form(call_);
+// Opens the rows, after a closed form where one helps. The plain one and its repair know nothing of the data.
+void Schedule::directly() {
+    if (batch_.x0.values || !batch_.targets) return screen(false);
+    if (steering_shape()) return screen(closed_form(plan_.shaped_closed_form(call_), false));
+    if (!uses_closed_form(call_)) return screen(false);
+    const bool is_trusted = !(plan_.settings.verifies || batch_.low.values || batch_.near.values);
+    const bool has_run = closed_form(plan_.closed_form(call_), is_trusted && plan_.shortcut(call_)->is_exact);
+    screen(has_run);
+    if (has_run) repair();
+}
+
+bool Schedule::closed_form(const fastinv_stage *stage, bool is_unchecked) {
     batch_.is_unchecked = is_unchecked;
     call_.run(stage, batch_);
     return stage && !call_.error;
 }
 
 void Schedule::only_closed_form(bool is_unchecked) {
-    if (!closed_form(is_unchecked)) return screen(false);
+    if (!closed_form(plan_.closed_form(call_), is_unchecked)) return screen(false);
     for (size_t row = 0; row < batch_.n_rows; ++row) {
         const uint8_t status = batch_.status[row];
         batch_.trace[row] = {0, uint8_t(status == FASTINV_INVALID ? FASTINV_BY_NONE : FASTINV_BY_CLOSED_FORM),
@@ -138,6 +153,51 @@ void Schedule::guess() {
 void Schedule::prove(size_t budget) {
     batch_.proof_budget = std::min(budget, plan_.settings.proof_budget);
     if (has_rows()) call_.run(plan_.prover(call_), batch_);
+}
+
+const Shape *Schedule::steering_shape() const {
+    if (call_.job.errand || call_.objective(call_.request.near.values) != Objective::none) return nullptr;
+    if (batch_.near.values && call_.request.task != FASTINV_FOLLOW) return nullptr;
+    const Shape *const shape = plan_.shape(call_);
+    if (!shape || !shape->spec.n_points || (batch_.near.values && !shape->steers_paths)) return nullptr;
+    return shape->steers_points || !batch_.targets ? shape : nullptr;
+}
+
+// The user's own start asks for an answer near that, so only relations are a reason to step along the data.
+bool Schedule::along_data_from_x0(bool is_users) {
+    const Shape *const shape = has_rows() ? steering_shape() : nullptr;
+    if (!shape || (is_users && !shape->spec.n_relations)) return false;
+    fastinv_search search = search_from(FASTINV_FROM_X0);
+    search.radius = 2, search.keeps_x0 = is_users;
+    solve_along_data(search);
+    return true;
+}
+
+// Short ways from several starts come first, and then long ones, which at least keep the relations.
+void Schedule::along_data(bool x0_is_users) {
+    // More attempts find more answers near the data, and each delays a row that has none by a few steps.
+    constexpr uint32_t short_attempts = 4, long_attempts = 2, long_attempts_for_relations = 12;
+    if (batch_.x0.values && !along_data_from_x0(x0_is_users)) return;
+    const Shape *const shape = has_rows() ? steering_shape() : nullptr;
+    if (!shape) return;
+    const auto allowed = [&](uint32_t wanted) { return std::min(wanted, allowed_attempts()); };
+    fastinv_search search = search_from(FASTINV_FROM_NEAREST);
+    search.within = shape->spec.reach, search.patience = 3, search.radius = 2;
+    if (shape->spec.begins_in_span) {
+        search.in_span = true, search.n_attempts = shape->spec.n_relations ? 1 : allowed(short_attempts);
+        solve_along_data(search);
+    }
+    search.in_span = false, search.n_attempts = allowed(short_attempts);
+    solve_along_data(search);
+    search = search_from(FASTINV_FROM_NEAREST);
+    search.n_attempts = allowed(shape->spec.n_relations ? long_attempts_for_relations : long_attempts);
+    solve_along_data(search);
+}
+
+void Schedule::solve_along_data(const fastinv_search &search) {
+    fastinv_batch batch = batch_;
+    batch.search = &search;
+    if (has_rows()) call_.run(plan_.shaped_solver(call_), batch);
 }
 
 uint32_t Schedule::first_attempt() {
@@ -265,6 +325,8 @@ size_t Schedule::workspace_size(Call &call, fastinv_batch batch) {
     if (only_closed_form) return most;
     if (uses_closed_form(call)) measure(plan.repair(call));
     measure(plan.guesser(call));
+    const Shape *const shape = plan.shape(call);
+    if (shape && shape->steers_points) measure(plan.shaped_closed_form(call));
     const size_t most_boxes = plan.settings.safeguards.has_input_error() ? SIZE_MAX : tuning::some_proof_boxes;
     batch.proof_budget = std::min(plan.settings.proof_budget, most_boxes);
     measure(plan.prover(call));
@@ -277,6 +339,11 @@ size_t Schedule::workspace_size(Call &call, fastinv_batch batch) {
     search.n_attempts = std::max(tuning::closest_attempts, schedule.allowed_attempts());
     measure(plan.solver(call, true));
     search = schedule.search_from(FASTINV_FROM_RANKED);
+    if (shape && shape->spec.n_points)
+        for (const bool in_span : {true, false}) {
+            search.in_span = in_span;
+            measure(plan.shaped_solver(call));
+        }
     search.n_attempts = schedule.most_attempts();
     for (const size_t table : {small_table, large_table}) {
         if (table == large_table && search.n_attempts <= tuning::early_attempts) break;

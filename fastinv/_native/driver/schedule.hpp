@@ -16,9 +16,14 @@ class Schedule {
     void closest_point();
     // One attempt, for when another answer is at hand or others will follow.
     void from_x0();
+    // Only the attempt with which `whole` would begin, for rows that have an x0.
+    void warm_start();
     // The few attempts that solve nearly every row, and no proof.
     void early(bool comes_closest);
     void errand(fastinv_errand errand);
+
+    // The data's shape, if it steers this batch. It does so on a path too, whose cost the user did not ask for.
+    const Shape *steering_shape() const;
 
     static bool uses_closed_form(Call &call);
     // The most that any of these stages takes, for the largest batch of its kind.
@@ -26,12 +31,19 @@ class Schedule {
 
   private:
     bool has_rows(fastinv_status status = FASTINV_APPROXIMATE) const;
-    bool closed_form(bool is_unchecked);
+    void directly();
+    bool closed_form(const fastinv_stage *stage, bool is_unchecked);
     void only_closed_form(bool is_unchecked);
     void screen(bool after_closed_form) { call_.run(plan_.screen(after_closed_form), batch_); }
     void repair();
     void guess();
     void prove(size_t budget);
+
+    // These solve rows that have no cost near the data, and leave the others as they were.
+    // Returns whether it was tried.
+    bool along_data_from_x0(bool is_users);
+    void along_data(bool x0_is_users);
+    void solve_along_data(const fastinv_search &search);
 
     // The attempts return how many have been made in all.
     uint32_t first_attempt();

@@ -12,7 +12,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plan files are little-
 namespace fastinv {
 namespace {
 
-constexpr uint64_t newest_version = 2, most_bytes = uint64_t(1) << 33;
+constexpr uint64_t newest_version = 3, most_bytes = uint64_t(1) << 33;
 
 struct Header {
     explicit Header(const void *bytes) {

@@ -1,5 +1,6 @@
 #include "parts.hpp"
 
+#include <algorithm>
 #include <new>
 
 #include "../tuning.hpp"
@@ -37,7 +38,7 @@ std::vector<fastinv_inverse_step> read_inverse_steps(Fields &fields) {
 }
 
 fastinv_atlas read_atlas(Fields &fields, const Settings &settings) {
-    fastinv_atlas atlas;
+    fastinv_atlas atlas{};
     atlas.keys = read_layer(fields), atlas.deviation = fields.number(), atlas.max_iter = settings.max_iter;
     atlas.reach = fields.count(0, most_atlas_values), atlas.degree = fields.count(1, most_degree);
     const size_t n_keys = atlas.keys.n_out;
@@ -95,6 +96,43 @@ Pricing::Pricing(Fields &fields, const Settings &settings, const fastinv_goal &g
     if (objective == Objective::linear) prices = read_values(fields, n);
     if (objective == Objective::extreme) sign = fields.number();
     if (objective == Objective::distance && fields.flag()) whitening = read_values(fields, n * n);
+}
+
+Shape::Shape(Fields &fields, const Settings &settings) {
+    constexpr size_t most_points = 1 << 12, most_rank = 64;
+    const size_t n = settings.n;
+    if (!(spec.n_points = fields.count(0, most_points))) return;
+    steers_points = fields.flag(), steers_paths = fields.flag(), spec.reach = fields.number();
+    points = read_values(fields, spec.n_points * n), patches = read_values(fields, spec.n_points);
+    remoteness = read_values(fields, spec.n_points);
+    spec.n_patches = fields.count(1, spec.n_points), spec.rank = fields.count(1, most_rank);
+    require(std::all_of(patches.begin(), patches.end(), [&](double p) { return p >= 0 && p < spec.n_patches; }));
+    factors = read_values(fields, spec.n_patches * (1 + spec.rank * n));
+    spec.n_relations = fields.count(0, n), relations = read_values(fields, spec.n_relations * n);
+    levels = read_values(fields, spec.n_relations), slacks = read_values(fields, spec.n_relations);
+    spec.begins_in_span = fields.flag(), spec.with_jacobians = fields.flag();
+    require(!spec.with_jacobians || spec.n_points * n * settings.m <= most_atlas_values);
+    keys = read_layer(fields);
+    key_weights.assign(keys.weights, keys.weights + keys.n_out * keys.n_in);
+    key_bias.assign(keys.bias, keys.bias + keys.n_out);
+    keys.weights = key_weights.data(), keys.bias = key_bias.data(), spec.keys = &keys;
+    spec.points = points.data(), spec.patches = patches.data(), spec.remoteness = remoteness.data();
+    spec.factors = factors.data();
+    spec.relations = relations.data(), spec.levels = levels.data(), spec.slacks = slacks.data();
+}
+
+bool Shape::keeps_relations(const double *x, const Settings &settings) const {
+    // The search met the slack in standardised inputs, which were then rounded to the user's.
+    const double rounding = settings.dtype == FASTINV_FLOAT32 ? 0x1p-22 : 0x1p-51;
+    for (size_t k = 0, n = settings.n; k < spec.n_relations; ++k) {
+        double miss = -levels[k], allowed = 2 * slacks[k];
+        for (size_t i = 0; i < n; ++i) {
+            const double weight = relations[k * n + i] / settings.scale[i];
+            miss += weight * (x[i] - settings.centre[i]), allowed += rounding * std::abs(weight * x[i]);
+        }
+        if (!(std::abs(miss) <= allowed)) return false;
+    }
+    return true;
 }
 
 TrainingSample::TrainingSample(Fields &fields, const Settings &settings) : count(fields.count(0, most)) {

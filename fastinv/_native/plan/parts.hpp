@@ -63,7 +63,22 @@ struct SpreadStarts {
     double cost_spread;
 };
 
-// Training rows in a random order; none if there is no data. Each input, output and constraint has a run of `count`.
+// Where the training data lies. It has no points where there is no data, or where the data fills its box.
+struct Shape {
+    Shape(Fields &fields, const Settings &settings);
+
+    // Whether `x`, in the user's units, meets the relations about as well as the data does.
+    bool keeps_relations(const double *x, const Settings &settings) const;
+
+    bool steers_points = false;  // whether point targets leave any freedom
+    bool steers_paths = false;   // whether a path puts the relations before the least move
+    Values points, patches, remoteness, factors, relations, levels, slacks, key_weights, key_bias;
+    fastinv_layer keys{};
+    fastinv_data_shape spec{};
+};
+
+// Stand-ins for the training rows in a random order; none if there is no data. Each input, output and constraint has a
+// run of `count`.
 struct TrainingSample {
     static constexpr size_t most = 8192;
 

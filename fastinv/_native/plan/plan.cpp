@@ -89,11 +89,14 @@ const fastinv_model *Plan::model(Source &source, ModelKind kind, fastinv_dtype d
 
 const fastinv_stage *Plan::guesser(Source &source) const {
     const fastinv_model *const own = model(source, root_model, settings.dtype);
-    if (!own) return nullptr;
+    const Shape *const data = own ? shape(source) : nullptr;
+    if (!data) return nullptr;
     const OptionalStage *const guesser = build(guesser_, source, Section::atlas, 0, [&](Fields &fields) {
         auto made = std::make_unique<OptionalStage>();
         if (!fields.flag()) return made;
-        const fastinv_atlas atlas = read_atlas(fields, settings);
+        fastinv_atlas atlas = read_atlas(fields, settings);
+        if (data->steers_points)
+            atlas.shape = &data->spec, atlas.n_seeds = data->spec.n_points, atlas.seeds = data->spec.points;
         fastinv_interrupt *const interrupt = source.interrupt();
         made->stage = created<fastinv_stage>(fastinv_guesser_create, &goal_, own, &atlas, interrupt);
         return interrupt && interrupt->has_happened ? nullptr : std::move(made);
@@ -108,6 +111,35 @@ const fastinv_stage *Plan::solver(Source &source, bool comes_closest) const {
     if (!own) return nullptr;
     return guarded(solvers_[comes_closest], source,
                    [&] { return created<fastinv_stage>(fastinv_solver_create, &goal_, own); });
+}
+
+const Shape *Plan::shape(Source &source) const {
+    return build(shape_, source, Section::shape, 0,
+                 [&](Fields &fields) { return std::make_unique<Shape>(fields, settings); });
+}
+
+const fastinv_stage *Plan::shaped_closed_form(Source &source) const {
+    const OptionalStage *const own =
+        build(shaped_closed_form_, source, Section::shaped_closed_form, 0, [&](Fields &fields) {
+            auto made = std::make_unique<OptionalStage>();
+            if (!fields.flag()) return made;
+            const auto steps = read_inverse_steps(fields);
+            made->stage = created<fastinv_stage>(fastinv_closed_form_create, &goal_, steps.size(), steps.data());
+            return made;
+        });
+    return own ? own->stage.get() : nullptr;
+}
+
+const fastinv_stage *Plan::shaped_solver(Source &source) const {
+    if (const fastinv_stage *built = shaped_solver_.built()) return built;
+    const fastinv_model *const own = model(source, root_model, settings.dtype);
+    const Shape *const data = own ? shape(source) : nullptr;
+    if (!data) return nullptr;
+    return guarded(shaped_solver_, source, [&] {
+        fastinv_interrupt *const interrupt = source.interrupt();
+        auto made = created<fastinv_stage>(fastinv_shaped_solver_create, &goal_, own, &data->spec, interrupt);
+        return interrupt && interrupt->has_happened ? nullptr : std::move(made);
+    });
 }
 
 const fastinv_stage *Plan::prover(Source &source) const {

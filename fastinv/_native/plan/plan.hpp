@@ -23,6 +23,10 @@ class Plan {
     const fastinv_stage *repair(Source &source) const;
     const fastinv_stage *guesser(Source &source) const;
     const fastinv_stage *solver(Source &source, bool comes_closest) const;
+    const Shape *shape(Source &source) const;
+    // These two are for a shape that has points. The first is NULL unless its answers lie near the data.
+    const fastinv_stage *shaped_closed_form(Source &source) const;
+    const fastinv_stage *shaped_solver(Source &source) const;
     const fastinv_stage *prover(Source &source) const;
     const fastinv_table *table(Source &source, size_t index) const;
     // The small table, or a copy without Jacobians that is quicker to build.
@@ -58,9 +62,10 @@ class Plan {
     Lazy<OwnedModel> models_[3][2];
     Lazy<fastinv_table> tables_[first_fit_table + tuning::fit_tables], bare_table_;
     OwnedStage screens_[2];
-    Lazy<fastinv_stage> closed_form_, solvers_[2], prover_;
+    Lazy<fastinv_stage> closed_form_, solvers_[2], shaped_solver_, prover_;
+    Lazy<Shape> shape_;
     Lazy<Shortcut> shortcut_;
-    Lazy<OptionalStage> repairer_, guesser_;
+    Lazy<OptionalStage> repairer_, guesser_, shaped_closed_form_;
     Lazy<bool> is_hard_;
     Lazy<double> hope_;
     Lazy<Extremes> extremes_;

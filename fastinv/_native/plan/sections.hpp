@@ -24,8 +24,10 @@ enum class Section {
     starts,
     noise,
     atlas,
-    sample,  // of the training rows
+    sample,  // of stand-ins for the training rows
     extremes,
+    shape,  // of the training data
+    shaped_closed_form,
     count
 };
 

@@ -1,4 +1,5 @@
-// A plan file of version 2: a pool of arrays, then sections whose fields are numbers of arrays in the pool.
+// A plan file of version 2 or 3: a pool of arrays, then sections whose fields are numbers of arrays in the pool.
+// Version 3 adds the sections for the data's shape.
 #include <map>
 #include <tuple>
 
@@ -48,6 +49,8 @@ class Sections final : public Source {
 
     // Now, so that running the plan never allocates.
     void build_all(const Plan &plan) {
+        static constexpr double no_points = 0;
+        all_.try_emplace({Section::shape, 0}, std::vector<fastinv_field>{{&no_points, 1}});
         for (const auto &entry : all_) build(plan, entry.first.first, entry.first.second);
     }
 
@@ -69,6 +72,8 @@ class Sections final : public Source {
         if (section == Section::starts) plan.starts(*this, SpreadStarts::fewest << index / 2, index % 2);
         if (section == Section::noise) plan.noise(*this);
         if (section == Section::sample) plan.sample(*this);
+        if (section == Section::shape && plan.shape(*this)->spec.n_points) plan.shaped_solver(*this);
+        if (section == Section::shaped_closed_form) plan.shaped_closed_form(*this);
     }
 
     std::map<std::pair<Section, size_t>, std::vector<fastinv_field>> all_;

@@ -37,7 +37,11 @@ template <class T> class ChartMaker {
           keys_(arena, tile / lanes<T>, d_),
           moves_(arena, survey.n_nodes, d_),
           reached_(arena, survey.n_nodes, d_),
-          work_(arena.take<V>(fit_.count + fit_.length)) {}
+          work_(arena.take<V>(fit_.count + fit_.length)) {
+        // Where the relations could not be told, only the patches' directions are sure to keep them.
+        if (const auto &shape = survey.shape)
+            shaped_.emplace(*shape, d_, shape->begins_in_span && !shape->n_relations, arena);
+    }
 
     // Up to a column of cells. Returns false, and keeps none, if it was interrupted.
     bool draw(const uint32_t *cells, size_t count) {
@@ -63,29 +67,52 @@ template <class T> class ChartMaker {
   private:
     // Leaves each anchor's `miss_` and `jacobian_`. One beside its cell will do: the box may reach only a part of it.
     Mask<T> find_anchors(size_t count) {
-        const T *seeds[lanes<T>];
+        size_t seeds[lanes<T>];
+        V squares{};
         for (size_t lane = 0; lane < count; ++lane) {
             T centre[FASTINV_MOST_KEYS];
             for (size_t k = 0; k < d_; ++k) centre[k] = centre_[k][lane];
-            seeds[lane] = survey_.seed_for(centre);
+            const auto choice = survey_.seed_for(centre);
+            seeds[lane] = choice.seed, squares[lane] = choice.squares;
         }
-        for (size_t i = 0; i < n_; ++i) anchor_[i] = fill_lanes<T>(count, [&](size_t lane) { return seeds[lane][i]; });
+        for (size_t i = 0; i < n_; ++i)
+            anchor_[i] = fill_lanes<T>(count, [&](size_t lane) { return survey_.seed(seeds[lane])[i]; });
+        if (shaped_)
+            shaped_->step.use_patches(
+                fill_lanes<T>(count, [&](size_t lane) { return survey_.shape->patch_of[seeds[lane]]; }));
 
-        Mask<T> goes_on = first_lanes<T>(count);
+        // A chart that would leave the data is left to the solver, which sets out anew for each row. A lower
+        // share of the reach keeps more answers near, and leaves it more rows.
+        const T reach = shaped_ ? T(0.35) * survey_.shape->reach : 0;
+        const Mask<T> is_far = shaped_ ? squares > reach * reach : Mask<T>{};
+        Mask<T> goes_on = first_lanes<T>(count) & ~is_far;
         V last_cost = splat<T>(infinity);
         for (int steps = 0;; ++steps) {
             linearise(count);
             const V cost = dot(miss_, miss_, d_);
-            goes_on &= (cost > T(tuning::anchor_miss * tuning::anchor_miss)) & (abs(cost - last_cost) > cost / 16);
+            const Mask<T> is_off = shaped_ ? ~survey_.shape->keeps_relations(anchor_) : Mask<T>{};
+            goes_on &=
+                is_off | ((cost > T(tuning::anchor_miss * tuning::anchor_miss)) & (abs(cost - last_cost) > cost / 16));
             if (!any(goes_on) || steps == tuning::anchor_steps || interrupted_())
-                return cost < T(tuning::furthest_anchor * tuning::furthest_anchor);
-            for (size_t i = 0; i < n_; ++i)
-                step_.low[i] = survey_.low[i] - anchor_[i], step_.high[i] = survey_.high[i] - anchor_[i];
-            // This damping keeps a step within one standard unit.
-            step_.solve(jacobian_, miss_, cost / 4 + least_damping(jacobian_, d_ * n_), tuning::root_rounds, goes_on);
-            for (size_t i = 0; i < n_; ++i) anchor_[i] = goes_on ? anchor_[i] + step_.change[i] : anchor_[i];
+                return ~is_off & ~is_far & (cost < T(tuning::furthest_anchor * tuning::furthest_anchor));
+            const V *const change = step_to_centre(cost, goes_on);
+            for (size_t i = 0; i < n_; ++i) anchor_[i] = goes_on ? anchor_[i] + change[i] : anchor_[i];
             last_cost = cost;
         }
+    }
+
+    const V *step_to_centre(V cost, Mask<T> wanted) {
+        // This damping keeps a step within one standard unit.
+        const V size = dot(jacobian_, jacobian_, d_ * n_), damping = cost / 4 + least_damping(size);
+        if (shaped_) {
+            shaped_->step.begin_at(anchor_, survey_.low.begin(), survey_.high.begin());
+            shaped_->step.solve(jacobian_, miss_, size, damping, wanted);
+            return shaped_->step.change;
+        }
+        for (size_t i = 0; i < n_; ++i)
+            step_.low[i] = survey_.low[i] - anchor_[i], step_.high[i] = survey_.high[i] - anchor_[i];
+        step_.solve(jacobian_, miss_, damping, tuning::root_rounds, wanted);
+        return step_.change;
     }
 
     void linearise(size_t count) {
@@ -96,6 +123,8 @@ template <class T> class ChartMaker {
 
     // An input near a bound moves only where the others cannot do its work.
     void find_basis() {
+        if (shaped_)
+            return shaped_->find_within(jacobian_, anchor_, survey_.low.begin(), survey_.high.begin(), basis(0));
         for (size_t i = 0; i < n_; ++i) {
             const V room = min(anchor_[i] - survey_.low[i], survey_.high[i] - anchor_[i]);
             const V weight = clip(room, splat<T>(tuning::bound_mobility), splat<T>(1));
@@ -106,7 +135,7 @@ template <class T> class ChartMaker {
         for (size_t k = 0; k < d_; ++k) {
             V residual[FASTINV_MOST_KEYS] = {};
             residual[k] = splat<T>(-1);
-            step_.solve(jacobian_, residual, least_damping(jacobian_, d_ * n_), 1);
+            step_.solve(jacobian_, residual, least_damping(dot(jacobian_, jacobian_, d_ * n_)), 1);
             for (size_t i = 0; i < n_; ++i) basis(k)[i] = step_.change[i] * weights_[i];
         }
     }
@@ -184,6 +213,7 @@ template <class T> class ChartMaker {
     Queue<T> packed_;
     const Columns<T> keys_, moves_, reached_;
     V *const work_;
+    std::optional<ShapedBasis<T>> shaped_;
     V centre_[FASTINV_MOST_KEYS], miss_[FASTINV_MOST_KEYS];
 };
 

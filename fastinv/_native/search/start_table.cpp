@@ -28,7 +28,8 @@ StartTable<T>::StartTable(const fastinv_model &spec, size_t n_points, const doub
       n_keys_(keys.n_out),
       nodes_(n_leaves),
       keys_(n_points * n_keys_),
-      entries_(n_points * entry_width + lanes<T>) {
+      entries_(n_points * entry_width + lanes<T>),
+      origins_(n_points) {
     network = spec.network;
     const Model<T> model(spec);
     const Array<char> workspace(Arena::size_of<Scratch<T>>(model));
@@ -60,6 +61,7 @@ StartTable<T>::StartTable(const fastinv_model &spec, size_t n_points, const doub
         for (size_t key = 0; key < n_keys_; ++key)
             keys_[(k / leaf_size * n_keys_ + key) * leaf_size + k % leaf_size] =
                 unsorted_keys[order[k].point * n_keys_ + key];
+    for (size_t k = 0; k < n_points; ++k) origins_[k] = order[k].point;
     // Follows the permutation's cycles, so that a large table is never held twice.
     for (size_t start = 0; start < n_points; ++start)
         for (size_t k = start, source; (source = order[k].point) != k; k = source) {

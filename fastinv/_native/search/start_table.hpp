@@ -14,6 +14,8 @@ template <class T> class StartTable final : public fastinv_table {
 
     // The point, then what Evaluator gives for it.
     const T *entry(size_t index) const { return &entries_[index * entry_width]; }
+    // Its place among the points that were given.
+    uint32_t origin(size_t index) const { return origins_[index]; }
 
     // For each lane of `values`, the nearest entry of the leaf that it falls into.
     void nearest(Vec<T> *values, uint32_t *entries) const;
@@ -41,6 +43,7 @@ template <class T> class StartTable final : public fastinv_table {
     Array<Node> nodes_;  // node k has children 2k and 2k + 1; leaf k is node n_leaves + k
     Array<float> keys_;  // (leaf, key, entry)
     Array<T> entries_;
+    Array<uint32_t> origins_;
 };
 
 fastinv_table *make_table(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,

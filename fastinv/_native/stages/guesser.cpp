@@ -36,7 +36,11 @@ template <class T> class Guesser final : public fastinv_stage {
           low_(goal.low, model_.n),
           high_(goal.high, model_.n),
           most_steps_(min<T>(spec.max_iter, tuning::secant_steps)),
-          has_links_(!model.after_activation) {
+          has_links_(!model.after_activation),
+          has_relations_(survey_.shape && survey_.shape->may_have_relations()),
+          rounding_(has_relations_ ? model_.n : 0) {
+        for (size_t i = 0; i < rounding_.size(); ++i)
+            rounding_[i] = T(4 * Format<T>::epsilon * (__builtin_fabs(model.units.offset[i]) + model.units.scale[i]));
         for (size_t i = 0; goal_.is_float32 && i < model_.n; ++i) {
             low_[i] = round_inward(goal.low[i], goal.low[i], goal.high[i]);
             high_[i] = round_inward(goal.high[i], goal.low[i], goal.high[i]);
@@ -74,6 +78,7 @@ template <class T> class Guesser final : public fastinv_stage {
               to_check_(pool_, guesses_.stride, arena),
               chart_(arena.take<V>(atlas_.width)),
               terms_(arena.take<V>(atlas_.monomials.size())),
+              in_box_(arena.take<unsigned>(tile_ / lanes<T>)),
               errors_(arena.take<V>(tile_ / lanes<T>)),
               values_(arena.take<V>(m_)),
               places_(arena.take<int32_t>(tile_)),
@@ -160,14 +165,23 @@ template <class T> class Guesser final : public fastinv_stage {
                     for (size_t at = 0, c = 0; at < count; at += lanes<T>, ++c) {
                         queue.read(first + at, count - at, guesses_[c]);
                         atlas_.guess(column(c).cell, column(c).offset, chart_, terms_, points_[c]);
-                        errors_[c] = chart_[0];
-                        for (size_t i = 0; i < n_; ++i)
-                            points_[c][i] = clip(points_[c][i], splat(stage_.low_[i]), splat(stage_.high_[i]));
+                        errors_[c] = chart_[0], in_box_[c] = confine(points_[c]);
                     }
                     (this->*work)(count);
                     if (poll_.has_happened()) return false;
                 }
             return true;
+        }
+
+        // Clipping would break the data's relations. Returns the lanes in which it did no such harm.
+        unsigned confine(V *x) const {
+            Mask<T> is_harmless = Mask<T>{} - 1;
+            for (size_t i = 0; i < n_; ++i) {
+                const V inside = clip(x[i], splat(stage_.low_[i]), splat(stage_.high_[i]));
+                if (stage_.has_relations_) is_harmless &= abs(inside - x[i]) <= stage_.rounding_[i];
+                x[i] = inside;
+            }
+            return lane_bits(is_harmless);
         }
 
         void try_tile(size_t count) {
@@ -204,7 +218,7 @@ template <class T> class Guesser final : public fastinv_stage {
                                     outputs_[(at + part < count ? at + part : at) / lanes<double>][o], lanes<double>);
                 V keys[FASTINV_MOST_KEYS];
                 to_keys(keys);
-                to_check_.push(guesses_[c], missed & step(c, keys));
+                to_check_.push(guesses_[c], missed & in_box_[c] & step(c, keys));
             }
         }
 
@@ -212,7 +226,8 @@ template <class T> class Guesser final : public fastinv_stage {
         unsigned hand_in(size_t c, size_t count) const {
             const fastinv_batch &batch = rows_.batch;
             const size_t n = n_, at = c * lanes<T>;
-            const unsigned solved = lanes_with(FASTINV_SOLVED, status_ + at, count), all = (1u << count) - 1;
+            const unsigned solved = lanes_with(FASTINV_SOLVED, status_ + at, count) & in_box_[c],
+                           all = (1u << count) - 1;
             T *const x = static_cast<T *>(batch.x) + first_ * n;
             uint8_t *const status = batch.status + first_;
             fastinv_trace *const trace = batch.trace + first_;
@@ -269,7 +284,9 @@ template <class T> class Guesser final : public fastinv_stage {
         const Columns<double> outputs_;
         ChartMaker<T> maker_;
         Queue<T> waiting_, to_try_, to_check_;
-        V *const chart_, *const terms_, *const errors_, *const values_;
+        V *const chart_, *const terms_;
+        unsigned *const in_box_;  // for each column, the lanes whose guess may be handed in
+        V *const errors_, *const values_;
         int32_t *const places_;  // in the pool
         uint8_t *const status_;
         double *const residual_, *const distance_;
@@ -283,7 +300,8 @@ template <class T> class Guesser final : public fastinv_stage {
     const Scaling<T> input_, output_;
     const Array<T> low_, high_;
     const T most_steps_;
-    const bool has_links_;
+    const bool has_links_, has_relations_;
+    const Array<T> rounding_;  // of each input, in the user's units
 };
 
 }  // namespace
