@@ -200,7 +200,10 @@ def test_data_standardises_a_network_with_its_scaler_folded_in():
 def test_default_tol_follows_each_outputs_spread(dtype, share):
     model = Model.random((4, 3, 2))
     net = model.net.with_scaling(output_scale=[1e3, 1e-3]).with_data(model.inputs(300))
-    np.testing.assert_allclose(closed_form(net, np.zeros(2, dtype)).tol, share * net(net.data).std(axis=0))
+    tol, unscaled = (closed_form(each, np.zeros(2, dtype)).tol for each in (net, model.net.with_data(net.data)))
+    np.testing.assert_allclose(tol, unscaled * [1e3, 1e-3])
+    # It is measured at stand-ins, since a file holds no rows. A deviation from 300 points is itself 4% uncertain.
+    np.testing.assert_allclose(tol, share * net(net.data).std(axis=0), rtol=0.04)
 
 
 def test_gesvd_takes_over_and_the_svd_is_made_once(monkeypatch):

@@ -13,8 +13,10 @@ from .._graph._network import (
     graph_of,
     input_units,
     is_chain,
+    levels_of,
     pass_cost,
     per_network,
+    summary_of,
 )
 from .._graph._units import standard_units
 from .._problem._box import Box, data_box
@@ -28,6 +30,8 @@ _AS_GOOD_AS_OPEN = 1e15
 _FAR_FROM_ZERO = 4  # in deviations
 # Where some inputs have no output: the most batches of probes to draw, and halvings of the way to one that has.
 _MOST_DRAWS, _HALVINGS = 16, 3
+# Blends of very few rows lie close together, and spread out fully they would be those rows again.
+_MOST_SPREADING = 2
 
 
 def spread_of(values: Floats, otherwise: Floats | float) -> Floats:
@@ -45,6 +49,17 @@ def mean_of(values: Floats) -> Floats:
     return np.asarray((np.nan_to_num(values, posinf=0, neginf=0) / len(values)).sum(axis=0))
 
 
+@per_network
+def like_data(network: Network) -> Floats:
+    """The stand-ins for the data, spread out again by what blending took. No wild cell of the data shows in them."""
+    summary = summary_of(network)
+    assert summary
+    points, columns = summary.stand_ins.points, summary.columns
+    gains = np.clip(summary.stand_ins.spread / spread_of(points, np.inf), 1, _MOST_SPREADING)
+    gains[list(levels_of(network))] = 1
+    return frozen(np.clip(points + (gains - 1) * (points - points.mean(axis=0)), columns.least, columns.most))
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     network: Network
@@ -54,7 +69,7 @@ class Domain:
     @cached_property
     def _has_scaling(self) -> bool:
         scaling = input_units(self.network)
-        return self.network.data is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
+        return summary_of(self.network) is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
 
     @cached_property
     def _width(self) -> Floats:
@@ -94,7 +109,7 @@ class Domain:
         """From the solver's inputs, which have unit spread about the origin, to the user's."""
         own = standard_units(self.network)
         low, high = (np.where(self._is_range, side, 0) for side in (self.box.low, self.box.high))
-        by_box = self._is_range & (self.network.data is None)
+        by_box = self._is_range & (summary_of(self.network) is None)
         centre = np.clip(np.where(by_box, (low + high) / 2, own.offset), self.box.low, self.box.high)
         scale = np.where(by_box & (high > low), (high - low) / 12**0.5, own.scale)
         if not is_chain(self.network) and has_jumps(graph_of(self.network)):
@@ -137,10 +152,10 @@ class Domain:
         return np.asarray(points)
 
     def _draw(self, random: np.random.Generator, count: int) -> Floats:
-        data = self.network.data
-        if data is None:
+        if summary_of(self.network) is None:
             return self.units.outer(self._sample_typical(random, count))
-        return data[random.choice(len(data), min(count, len(data)), replace=False)]
+        points = like_data(self.network)
+        return points[random.choice(len(points), min(count, len(points)), replace=False)]
 
     @cached_property
     def _has_gaps(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from .._graph._activations import IDENTITY
 from .._graph._inputs import has_jumps, input_gains
 from .._graph._layers import Scaling
-from .._graph._network import Network, graph_of, input_scaling, input_units, is_chain, per_network
+from .._graph._network import Network, graph_of, input_scaling, input_units, is_chain, per_network, summary_of
 from .._graph._units import standard_units
 from .._problem._box import Box
 from .._support._arrays import Array, Floats, frozen
@@ -88,6 +88,6 @@ def _open_domain(network: Network) -> FitDomain:
 def fit_domain_of(network: Network, bounds: Box | None) -> Domain:
     domain, own = domain_of(network, bounds), input_units(network)
     # A chain's scaling stands for its data. A graph's is as often the first operation of some formula.
-    if network.data is not None or (is_chain(network) and (own.offset.any() or (own.scale != 1).any())):
+    if summary_of(network) or (is_chain(network) and (own.offset.any() or (own.scale != 1).any())):
         return domain
     return _open_domain(domain.network) if bounds is None else FitDomain(domain.network, bounds)
