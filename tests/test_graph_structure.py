@@ -213,7 +213,7 @@ def dressed(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_files_and_pickles_keep_every_bit(seed, tmp_path):
     net = dressed(seed)
-    net.save(tmp_path / "net.npz")
+    net.save(tmp_path / "net.npz", data=True)
     for again in (fi.load(tmp_path / "net.npz"), pickle.loads(pickle.dumps(net))):
         assert repr(again) == repr(net) and again(net.data).tobytes() == net(net.data).tobytes()
         assert (again.input_names, again.output_names) == (net.input_names, net.output_names)

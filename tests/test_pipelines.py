@@ -153,7 +153,7 @@ def test_curves_of_the_target(step):
 def test_a_missing_value_is_what_the_pipeline_makes_of_it(labels, is_scaled_first, tmp_path):
     numbers = make_pipeline(*[SimpleImputer(strategy="median"), StandardScaler()][:: -1 if is_scaled_first else 1])
     model = pipeline(numbers, labels).fit(GAPPY, SCORE)
-    fi.load(model, data=GAPPY).save(tmp_path / "net.npz")
+    fi.load(model, data=GAPPY).save(tmp_path / "net.npz", data=True)
     net = fi.load(tmp_path / "net.npz")
     assert len(net.data) == len(GAPPY) and net.data[0, 0] == pytest.approx(GAPPY.age.median())
     assert_predicts_the_same(net, model, GAPPY)

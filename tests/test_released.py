@@ -78,7 +78,7 @@ def test_networks_keep_their_outputs_names_and_data(path, tmp_path):
     name = path.name.split(".")[1]
     x, y = stored_values(path, name)
     unpickled = pickle.loads(path.read_bytes())
-    unpickled.save(tmp_path / "again.npz")
+    unpickled.save(tmp_path / "again.npz", data=True)
     for net in (unpickled, fi.load(path.with_name(f"{name}.npz")), fi.load(tmp_path / "again.npz")):
         assert isinstance(net, fi.Network)
         np.testing.assert_allclose(net(x), y, rtol=1e-12, atol=1e-13)

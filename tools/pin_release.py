@@ -27,7 +27,7 @@ DTYPES = ("float32", "float64")
 def write_networks(folder: Path) -> None:
     values = {}
     for name, net in cases.networks().items():
-        net.save(folder / f"{name}.npz")
+        net.save(folder / f"{name}.npz", data=True)
         (folder / f"network.{name}.new.pickle").write_bytes(pickle.dumps(net))
         x = np.random.default_rng(2).uniform(-1, 1, (24, net.n_inputs))
         x = net.data if name == "process" else x

@@ -31,7 +31,7 @@ def train(name: str, inputs: list[str], hidden: tuple[int, ...], activation: str
     net = fi.load(model.fit(standard_x, standard_y)).with_scaling(
         input_offset=x.mean(axis=0), input_scale=x.std(axis=0), output_offset=y.mean(axis=0), output_scale=y.std(axis=0)
     )
-    net.with_names(inputs=inputs, outputs=OUTPUTS).with_data(x).save(FOLDER / name)
+    net.with_names(inputs=inputs, outputs=OUTPUTS).with_data(x).save(FOLDER / name, data=True)
     print(f"{name}: {net}, cross-validated R^2 {score:.2f}")
 
 

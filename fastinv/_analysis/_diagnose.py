@@ -11,10 +11,10 @@ from .._api._inverter import Inverter, engine_of
 from .._api._result import Result
 from .._graph._chains import SOFTMAX
 from .._graph._heads import link_of
-from .._graph._network import Network, is_chain, output_scaling, require_network, require_numbers
+from .._graph._network import Network, is_chain, output_scaling, require_network, require_numbers, summary_of
 from .._graph._units import standard_units
 from .._planning import _closed_form
-from .._planning._domain import spread_of
+from .._planning._domain import like_data, spread_of
 from .._planning._factors import layer_factors
 from .._planning._rehearsal import Errand
 from .._planning._svd import Factors, svd
@@ -78,7 +78,7 @@ class Diagnosis(Report):
             advice.append("The closed form often leaves its domain, and the repair mends that: keep method='auto'.")
         else:
             advice.append("The closed form does not suit this network: keep method='auto', which uses the solver.")
-        if self.network.data is None:
+        if summary_of(self.network) is None:
             advice.append(
                 "Attach the training inputs with data=, or nothing keeps answers where the network was trained."
             )
@@ -257,10 +257,11 @@ def diagnose(
     domain, random = planner.domain, np.random.default_rng(seed)
     affordable = min(_SAMPLE_WORK / planner.row_cost, _VALUES_AT_ONCE / max(net.n_inputs, net.n_outputs))
     n_sampled = int(np.clip(affordable, _FEWEST_SAMPLED, _N_SAMPLED))
-    if net.data is None:
+    if summary_of(net) is None:
         x = domain.units.outer(domain.with_outputs(domain.sample(random, n_sampled)))
     else:
-        x = net.data[random.choice(len(net.data), min(n_sampled, len(net.data)), replace=False)]
+        rows = like_data(net) if net.data is None else net.data
+        x = rows[random.choice(len(rows), min(n_sampled, len(rows)), replace=False)]
     own = net(x := np.clip(x, domain.box.low, domain.box.high))
     if not (has_outputs := ~np.isnan(own).any(axis=1)).any():
         raise ValueError("no input that was tried has an output; give data or bounds inside its functions' domains")

@@ -42,6 +42,7 @@ def follow(
     """Inverts the rows in order, each from the last answer that was solved, so as to stay on one branch.
 
     Without a cost or `near`, each answer is the nearest to that last one, and `cost` is the size of the move.
+    Where the data has linear relations, and no `metric` is given, it is a short move that keeps them.
 
     Args:
         x0: Where each path begins.

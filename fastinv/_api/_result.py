@@ -7,7 +7,7 @@ import numpy as np
 from .._graph._ensembles import member_spread
 from .._graph._network import Network, formulas_of, input_labels, levels_of, members_of, output_labels
 from .._graph._units import labelled_columns, moves, standard_units
-from .._planning._data_distance import data_distance, data_spacing
+from .._planning._data_distance import data_distance, data_spacing, has_rows
 from .._problem._box import rows_of
 from .._problem._handover import settled_on_gpu
 from .._problem._status import Stage, Status, Stop
@@ -125,15 +125,18 @@ class Result:
     @property
     def data_distance(self) -> Any:
         """From x to the nearest training row, in standardised inputs; NaN without data. Worked out on first use."""
+        network = self._outcome.planner.asked
+        if not has_rows(network):
+            return self._shaped(np.full(len(self), np.nan))
         if self._distances is None:
-            self._distances = data_distance(self._outcome.planner.asked, self._outcome.answers.x)
+            self._distances = data_distance(network, self._outcome.answers.x)
         return self._shaped(self._distances)
 
     @property
     def data_spacing(self) -> float:
         """The scale of `data_distance`: 95% of the training rows have another within this. NaN without data."""
         network = self._outcome.planner.asked
-        return np.nan if network.data is None else data_spacing(network, USUAL_SHARE)
+        return data_spacing(network, USUAL_SHARE) if has_rows(network) else np.nan
 
     def proof(self, row: int = 0) -> Proof:
         """That a row is `UNREACHABLE`, or else that no answer beats its `bound`. It repeats the row's search, so the

@@ -9,6 +9,7 @@ from .._graph._network import (
     Network,
     formulas_of,
     graph_of,
+    has_lost_rows,
     input_labels,
     input_units,
     is_chain,
@@ -92,6 +93,8 @@ def run(arguments: argparse.Namespace) -> Exit:
                 row |= {"formula": formulas.get(row["output"], "")} if formulas else {}
     n_weights = weight_count(graph_of(net))
     n_data = 0 if net.data is None else len(net.data)
+    if has_lost_rows(net):
+        model.remarks.append("the file holds a summary of its training data; --data attaches the rows again")
     if arguments.json:
         sizes = {"n_inputs": net.n_inputs, "n_outputs": net.n_outputs, "parameters": n_weights, "data_rows": n_data}
         print(

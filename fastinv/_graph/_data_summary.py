@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._support._arrays import Array, Floats, frozen, require_finite
+from .._support._lazy import cached_property
 from ._layers import Scaling
 from ._one_hot import Group, level_shares
 from ._stand_ins import StandIns, stand_ins_of

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._support._arrays import Array, frozen
+from .._support._lazy import cached_property
 from .._support._names import listing, loose, numbered
 from ._activations import IDENTITY
 from ._checks import checked_graph

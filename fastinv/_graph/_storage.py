@@ -12,7 +12,7 @@ from .._support._arrays import Array
 from .._support._atomic import FilePath, atomic_write
 
 FORMAT = "fastinv-network"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**32 + 2**28  # the most weights and data that a network holds, and room for the rest
 MAX_EXPANSION = 200
 

@@ -49,6 +49,11 @@ bool is_goal(const fastinv_goal *goal) {
            (!goal->n_constraints || (goal->matrix && goal->least && goal->most));
 }
 
+bool is_table(const fastinv_model &model, size_t n_points, const double *points, const fastinv_layer *keys) {
+    return points && n_points >= 16 && n_points <= 1 << 24 && !(n_points & (n_points - 1)) && is_chain(1, keys) &&
+           keys->n_in == model.network->n_outputs + model.constraints.n_out && keys->n_out <= 16;
+}
+
 bool leads_to_inputs(const fastinv_goal &goal, size_t width, size_t n_steps, const fastinv_inverse_step *steps) {
     if (!n_steps || !steps) return false;
     for (size_t k = 0; k < n_steps; ++k)
@@ -162,9 +167,7 @@ fastinv_error fastinv_repair_create(const fastinv_goal *goal, size_t n_layers, c
 fastinv_error fastinv_table_create(const fastinv_model *model, size_t n_points, const double *points,
                                    const fastinv_layer *keys, int with_jacobians, fastinv_interrupt *interrupt,
                                    fastinv_table **table) {
-    const bool valid = is_model(model) && points && n_points >= 16 && n_points <= 1 << 24 &&
-                       !(n_points & (n_points - 1)) && is_chain(1, keys) &&
-                       keys->n_in == model->network->n_outputs + model->constraints.n_out && keys->n_out <= 16;
+    const bool valid = is_model(model) && is_table(*model, n_points, points, keys);
     return create(valid, table, [&] {
         return model->network->isa->make_table(*model, n_points, points, *keys, with_jacobians, interrupt);
     });
@@ -180,6 +183,15 @@ fastinv_error fastinv_guesser_create(const fastinv_goal *goal, const fastinv_mod
 
 fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, fastinv_stage **stage) {
     return create(is_model_of(goal, model), stage, [&] { return goal->network->isa->make_solver(*goal, *model); });
+}
+
+fastinv_error fastinv_shaped_solver_create(const fastinv_goal *goal, const fastinv_model *model,
+                                           const fastinv_data_shape *shape, fastinv_interrupt *interrupt,
+                                           fastinv_stage **stage) {
+    const bool valid =
+        is_model_of(goal, model) && shape && is_table(*model, shape->n_points, shape->points, shape->keys);
+    return create(valid, stage,
+                  [&] { return goal->network->isa->make_shaped_solver(*goal, *model, *shape, interrupt); });
 }
 
 fastinv_error fastinv_descent_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_cost *cost,

@@ -321,10 +321,34 @@ struct fastinv_search {
     double dead_zone;      /* the share of tol within which a miss costs nothing; if any, no margin is kept */
     int descends;          /* never goes uphill, and runs on to the closest point */
     int predicts;          /* hands in a step that should land within tol without evaluating it */
+    int in_span;           /* for the shaped solver: steps take only a patch's directions */
+    int keeps_x0;          /* likewise: an x0 that meets the target need not keep the relations */
     uint64_t seed;
 };
 
 fastinv_error fastinv_solver_create(const fastinv_goal *goal, const fastinv_model *model, fastinv_stage **stage);
+
+/* Where the training data lies, on standardised inputs; see search/data_shape.hpp. */
+typedef struct {
+    size_t n_points;          /* stand-ins for the data, within the box: 16 times a power of two */
+    const double *points;     /* (n_points, n_inputs) */
+    const double *patches;    /* the patch of each */
+    const double *remoteness; /* a length that counts against each as a start */
+    double reach;             /* of a step from one that stays near the data, in its patch's covariance */
+    size_t n_patches, rank;   /* the first points are the patches' centres */
+    const double *factors;    /* (n_patches, 1 + rank * n_inputs): the floor, then the directions */
+    size_t n_relations;       /* |relations u - levels| <= slacks */
+    const double *relations, *levels, *slacks;
+    int begins_in_span;        /* whether the relations are many, or could not be told */
+    const fastinv_layer *keys; /* this and the next are as for a table of the points */
+    int with_jacobians;
+} fastinv_data_shape;
+
+/* Solves some of the open rows near the data, and leaves the rest as they are. Its search starts from x0 or from the
+ * nearest, and an attempt may travel as far as `within`. After an interrupt, the stage is of no use. */
+fastinv_error fastinv_shaped_solver_create(const fastinv_goal *goal, const fastinv_model *model,
+                                           const fastinv_data_shape *shape, fastinv_interrupt *interrupt,
+                                           fastinv_stage **stage);
 
 /* A grid of local inverses; see search/atlas.hpp. */
 enum { FASTINV_MOST_KEYS = 3 };
@@ -336,7 +360,8 @@ typedef struct {
     size_t n_nodes;       /* more than a polynomial has terms */
     const double *nodes;  /* (n_nodes, n_keys): where a cell is sampled, from its centre */
     size_t n_seeds;
-    const double *seeds; /* (n_seeds, n_inputs): standardised points of the box */
+    const double *seeds;             /* (n_seeds, n_inputs): standardised points of the box */
+    const fastinv_data_shape *shape; /* or NULL. The charts then lie along the data, and its points are the seeds. */
     uint32_t max_iter;
 } fastinv_atlas;
 

@@ -1,7 +1,6 @@
 """Where a network's inputs lie, and how far its outputs spread there."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from .._graph._network import (
 from .._graph._units import standard_units
 from .._problem._box import Box, data_box
 from .._support._arrays import FLOAT32, Array, Floats, frozen
+from .._support._lazy import cached_property
 
 # A box this many times wider than the network's own scaling is a loose limit, not its training range.
 _LOOSE = 16

@@ -25,6 +25,7 @@ from ._sections import (
     Section,
 )
 
+VERSION = 3
 # Enough for 30 inverses of each target.
 _STARTS = 256
 _EARLY_RESTARTS = 3
@@ -94,6 +95,4 @@ def plan_bytes(planners: list[Planner | None], time_limit: float, fixed: Fields)
             sections += [role, section, index, len(fields), *map(pool.number_of, fields)]
     arrays = [part for array in pool.arrays for part in ([len(array)], array)]
     body = np.concatenate([[len(pool.arrays)], *arrays, sections], dtype="<f8").tobytes()
-    # The oldest version that can hold it, which the most releases open.
-    version = 3 if any(planner and planner.shape for planner in planners) else 2
-    return struct.pack("<8s3Q", b"FINVPLAN", version, 32 + len(body), zlib.crc32(body)) + body
+    return struct.pack("<8s3Q", b"FINVPLAN", VERSION, 32 + len(body), zlib.crc32(body)) + body

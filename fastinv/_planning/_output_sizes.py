@@ -1,13 +1,13 @@
 """How large each output is, and how far it spreads, in figures that a few vast values do not swamp."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .._graph._heads import is_class_score
 from .._graph._network import Network, levels_of, output_scaling
 from .._support._arrays import Array, DType, Floats
+from .._support._lazy import cached_property
 from ._domain import Domain, spread_of
 
 # A value is wild if it lies so many times further from the median than this share of them does.

@@ -4,7 +4,6 @@ The core asks for a section when a row first needs it, so a call pays only for t
 depends on the rows.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from .._problem._problem import Problem
 from .._problem._status import Status
 from .._problem._targets import Ranges
 from .._support._arrays import FLOAT32, FLOAT64, DType, Floats, frozen
+from .._support._lazy import cached_property
 from .._support._threads import usable_cpus
 from .._support._watch import OutOfTime, Watch
 from . import _closed_form, _comparison, _starts

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of
-from .._graph._units import data_statistics
+from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of, summary_of
 from .._support._arrays import Array, Floats, frozen, numbers
 from .._support._containers import in_memory, is_keyed, is_plain, is_series, items_of
 from .._support._frame_kinds import frame_of
@@ -142,10 +141,9 @@ def _with_all_levels(box: Box, network: Network) -> Box:
 def data_box(network: Network) -> Box | None:
     """A level is allowed whether or not the data holds it."""
     unbounded = _with_all_levels(Box.open(network.n_inputs), network)
-    if network.data is None:
+    if (summary := summary_of(network)) is None:
         return unbounded if levels_of(network) else None
-    columns = data_statistics(network)
-    return _with_all_levels(Box(columns.least, columns.most, unbounded), network)
+    return _with_all_levels(Box(summary.columns.least, summary.columns.most, unbounded), network)
 
 
 def _allowed_levels(labels: Any, network: Network, i: int) -> set[int]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._graph._network import Network, levels_of, per_network
+from .._graph._data_summary import HOW_TO_KEEP_ROWS
+from .._graph._network import Network, per_network, summary_of
 from .._graph._units import standard_units
 from .._support._arrays import Floats, frozen, numbers, require_finite
 from .._support._names import column_index
@@ -17,7 +18,6 @@ from ._box import per_input, require_no_category
 
 # Added to the correlation matrix: a direction in which the data never vary costs 1,000 times a typical one.
 _LEAST_VARIANCE = 1e-6
-_ROUNDING = 1e-14
 # A user's function need not be safe for threads.
 _one_call_at_a_time = threading.RLock()
 
@@ -79,14 +79,10 @@ Cost = Distance | Linear | Extreme | Callback
 @per_network
 def typical_deviations(network: Network) -> Floats:
     """Each input's median absolute deviation. Where most rows hold one value, that of the other rows from it."""
-    deviations = standard_units(network).scale.copy()
-    for i, column in enumerate(() if network.data is None else network.data.T):
-        sizes = np.abs(column - np.median(column))
-        # Values that only rounding tells apart are one value.
-        is_other = sizes > _ROUNDING * np.abs(column)
-        if is_other.any() and i not in levels_of(network):
-            deviations[i] = np.median(sizes if is_other.mean() >= 0.5 else sizes[is_other])
-    return frozen(deviations)
+    scale, summary = standard_units(network).scale, summary_of(network)
+    return (
+        scale if summary is None else frozen(np.where(summary.median_deviations > 0, summary.median_deviations, scale))
+    )
 
 
 def parse_metric(metric: Any, network: Network) -> Distance:
@@ -100,13 +96,10 @@ def parse_metric(metric: Any, network: Network) -> Distance:
         return Distance(metric, 1 / typical_deviations(network), is_l1=True)
     if metric.lower() != "mahalanobis":
         raise ValueError(f"metric must be 'l1', 'mahalanobis' or a weight for each input, not {metric!r}")
-    if network.data is None:
+    if (summary := summary_of(network)) is None:
         raise ValueError("the Mahalanobis metric comes from the training data; attach it with data= or with_data")
-    standard = units.inner(network.data)
-    correlations, categories = standard.T @ standard / len(standard), list(levels_of(network))
-    # A change of level has no direction, so it counts by itself.
-    correlations[categories] = correlations[:, categories] = 0
-    correlations[categories, categories] = 1
+    if (correlations := summary.correlations) is None:
+        raise ValueError(f"with so many inputs the Mahalanobis metric needs the training rows, and {HOW_TO_KEEP_ROWS}")
     variances, directions = np.linalg.eigh(correlations)
     return Distance(metric, 1 / units.scale, directions.T / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))[:, None])
 

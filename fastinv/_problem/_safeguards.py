@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph._network import Network, input_labels, levels_of, members_of
+from .._graph._network import Network, input_labels, levels_of, members_of, require_kept_rows
 from .._support._arrays import Array, Floats
 from .._support._containers import is_keyed, is_series
 from ._box import per_input, shared_by_input
@@ -94,6 +94,7 @@ def parse_safeguards(members: Any, input_error: Any, within_data: Any, network: 
             raise ValueError(
                 f"within_data is a share of the training rows, above 0 and up to 1, such as 0.95; not {within_data!r}"
             )
+        require_kept_rows(network, "within_data")
         if network.data is None:
             raise ValueError("within_data needs the training data; attach it with data= or with_data")
     error, share = _parse_input_error(input_error, network), None if within_data is None else float(within_data)

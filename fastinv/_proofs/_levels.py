@@ -4,7 +4,6 @@ Arrays have a row for each input, and a column for each box.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from .._graph._layers import Scaling
 from .._graph._network import Network, output_scaling
 from .._problem._cost import Distance, Extreme, Linear
 from .._support._arrays import Array, Floats
+from .._support._lazy import cached_property
 from ._features import EPS, lower, times, upper
 from ._wanted import is_out_of_range, output_ends, undone
 

@@ -5,12 +5,12 @@ that, the parent may have been shrunk. Nothing here is trusted: it only tells th
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._support._arrays import Array, Floats
+from .._support._lazy import cached_property
 from ._choices import ENTRY, ChoiceLog
 
 

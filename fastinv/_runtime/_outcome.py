@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._graph._network import summary_of
 from .._kernels import TRACE, Answers
 from .._planning._planner import Planner
 from .._problem._box import rows_of
@@ -119,4 +120,6 @@ class Outcome:
     @property
     def is_unbounded(self) -> bool:
         planner, problem = self.planner, self.problem
-        return planner.network.data is None and problem.box is None and problem.near is None and planner.box.is_open
+        return (
+            summary_of(planner.network) is None and problem.box is None and problem.near is None and planner.box.is_open
+        )

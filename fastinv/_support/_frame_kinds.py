@@ -2,11 +2,13 @@
 
 import sys
 from abc import ABC, abstractmethod
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .._support._lazy import cached_property
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,6 @@
 """The user's simulator, made to give the same columns as the network."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..._graph._nodes import Graph, Head, Span
 from ..._support._arrays import Array, Floats, as_rows
 from ..._support._containers import in_memory
 from ..._support._frame_kinds import frame_of
+from ..._support._lazy import cached_property
 from ..._support._names import listing, made_unique
 
 

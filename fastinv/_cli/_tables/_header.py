@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
+from ..._support._lazy import cached_property
 from ..._support._names import loose
 from ._columns import choose_columns, kind_of
 from ._numbers import is_gap, is_number, is_quantity

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import IO, Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._graph._storage import check_expansion
+from ..._support._lazy import cached_property
 from ..._support._names import find_columns, listing
 from ..._support._optional import needed
 from ._header import SNIFFED_LINES, Dialect, Record, shape_of, with_names

@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ..._support._arrays import Array
+from ..._support._lazy import cached_property
 
 Entry = dict[str, Any]  # a class_name and a config
 

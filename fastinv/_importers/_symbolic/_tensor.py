@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._support._arrays import Array
+from ..._support._lazy import cached_property
 from ._trace import MAX_WIDTH, Elements, Trace, digest, require_width
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 
 from ..._graph._network import Network, levels_of
 from ..._support._arrays import Array, Floats
+from ..._support._lazy import cached_property
 from .. import _symbolic as sym
 from .._agreement import require_agreement
 from .._arguments import Size, Slot, named_leaves, require_categories, split_rows

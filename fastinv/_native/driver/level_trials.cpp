@@ -26,7 +26,8 @@ Problem HeldLevels::nearest_to(const fastinv_per_row &points, Problem problem) c
 }
 
 LevelTrials::LevelTrials(Call &call, size_t n_lanes, Arena &arena)
-    : settings_(call.settings),
+    : call_(call),
+      settings_(call.settings),
       n_lanes_(n_lanes),
       finder_(call, n_lanes, arena),
       brancher_(call, finder_, n_lanes && needs_branching() ? n_lanes : 0, arena),
@@ -57,9 +58,13 @@ Problem LevelTrials::held(const Problem &whole, size_t count) const {
 void LevelTrials::solve(const Problem &whole, const Answers &best, size_t count, Finder::How how, bool branches) {
     const size_t n = settings_.n;
     Problem part = held(whole, count);
-    for (size_t lane = 0; !whole.x0.values && lane < count; ++lane)
+    // With no cost, the search finds its own starts along the data, whose centre may lie far from it.
+    const Shape *const shape =
+        call_.objective(whole.near.values) == Objective::none ? call_.plan.shape(call_) : nullptr;
+    const bool needs_starts = !whole.x0.values && !(shape && shape->spec.n_points);
+    for (size_t lane = 0; needs_starts && lane < count; ++lane)
         std::copy_n(best.is_solved(row(lane)) ? best.point(row(lane)) : settings_.centre.data(), n, points_ + lane * n);
-    if (!whole.x0.values) part.x0 = {points_, n};
+    if (needs_starts) part.x0 = {points_, n};
     finder_.find(part, how, found);
     if (branches) brancher_.branch(part, found);
 }

@@ -43,6 +43,7 @@ class LevelTrials {
     size_t stage_bytes() const { return n_lanes_ ? finder_.stage_bytes() : 0; }
 
   private:
+    Call &call_;
     const Settings &settings_;
     const size_t n_lanes_;
     const Finder finder_;

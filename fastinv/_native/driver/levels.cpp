@@ -1,6 +1,6 @@
 #include "levels.hpp"
 
-#include "chooser.hpp"
+#include "near_data.hpp"
 
 namespace fastinv {
 namespace {
@@ -70,8 +70,8 @@ double *LevelSearch::finalist(size_t row, size_t place) const {
     return finalists_ + (row * most_finalists + place) * n_categories_;
 }
 
-// The first assignment is the nearest to `near`, or else to the start. With a cost it gets the whole search at once, so
-// no answer is worse than with the categories fixed.
+// The first assignment is the nearest to `near`, or else to the start, or with no cost to where the data meets the
+// row. With a cost it gets the whole search at once, so no answer is worse than with the categories fixed.
 void LevelSearch::begin() {
     const fastinv_per_row &point = problem_.near.values ? problem_.near : problem_.x0;
     size_t count = 0;
@@ -79,9 +79,12 @@ void LevelSearch::begin() {
         const bool is_free = has_choice(problem_, row);
         rows_[row] = {is_free, is_free, 0, 0};
         best_.clear(row, FASTINV_STALLED), best_.is_cut_short[row] = false;
+        const bool follows_data = is_free && !point.values && objective_ == Objective::none;
+        const StandIn typical = follows_data ? nearest_stand_in(call_, problem_, row) : StandIn{};
         for (size_t k = 0; k < n_categories_; ++k) {
             const size_t i = settings_.categories.inputs[k];
-            const double wanted = point.values ? row_of(point, row)[i] : settings_.centre[i];
+            const double usual = typical.inputs ? typical[i] : settings_.centre[i];
+            const double wanted = point.values ? row_of(point, row)[i] : usual;
             finalist(row, 0)[k] = trials_.assignment(count)[k] = nearest_level(settings_, problem_, row, i, wanted);
         }
         if (is_free) neighbourhood_.forget(row);

@@ -100,8 +100,9 @@ double Presolver::allowed_miss(size_t k, const Corner &corner, const double *low
         const double weight = std::abs(settings_.matrix[k * n_ + i]);
         if (!weight || low[i] != high[i]) continue;
         // A value that a search holds, such as a multiple of a step, was never rounded.
-        const bool is_rounded = is_fixed(call_, i) ? was_rounded(low[i], has_float32_fixed(call_, i))
-                                                   : near && near[i] == low[i] && was_rounded(low[i], has_float32_near(call_));
+        const bool is_rounded = is_fixed(call_, i)
+                                    ? was_rounded(low[i], has_float32_fixed(call_, i))
+                                    : near && near[i] == low[i] && was_rounded(low[i], has_float32_near(call_));
         if (!is_rounded) continue;
         coarse_size += weight * std::abs(low[i]);
         typical_coarse_size += weight * (std::abs(settings_.centre[i]) + settings_.scale[i]);

@@ -29,7 +29,9 @@ struct ProofLog : fastinv_proof {
     bool has_slopes = false;
 
   private:
-    static void clear_draft(fastinv_proof *self, size_t draft) { static_cast<ProofLog *>(self)->drafts_[draft].clear(); }
+    static void clear_draft(fastinv_proof *self, size_t draft) {
+        static_cast<ProofLog *>(self)->drafts_[draft].clear();
+    }
 
     static void add_choice(fastinv_proof *self, size_t draft, size_t kind, size_t place, double value) {
         ProofLog &log = *static_cast<ProofLog *>(self);

@@ -48,7 +48,8 @@ inline double as_answer(const Settings &settings, double value, double low, doub
     return low <= inside && inside <= high ? inside : value;
 }
 
-// `is_float32` is whether `given` may have that type. `unit` is a size that matters even where the numbers are near zero.
+// `is_float32` is whether `given` may have that type. `unit` is a size that matters even where the numbers are near
+// zero.
 inline bool is_within_rounding(double given, bool is_float32, double meant, double unit = 0) {
     const double share = was_rounded(given, is_float32) || was_rounded(meant, false) ? FLT_EPSILON : 0;
     const double miss = std::abs(given - meant), size = std::abs(meant);

@@ -60,7 +60,8 @@ fastinv_per_row Settler::near_within_bounds(const Problem &problem) const {
             const double given = row_of(problem.near, row)[i];
             const double inside =
                 smaller(larger(given, row_of(problem.stated_low, row)[i]), row_of(problem.stated_high, row)[i]);
-            near_[row * n + i] = is_within_rounding(given, has_float32_near(call_), inside, settings_.scale[i]) ? inside : given;
+            near_[row * n + i] =
+                is_within_rounding(given, has_float32_near(call_), inside, settings_.scale[i]) ? inside : given;
         }
     // A fixed value may itself lie that little outside, and is kept as it is.
     for (size_t k = 0; k < call_.n_fixed; ++k)

@@ -1,5 +1,5 @@
 // A plan file of version 2 or 3: a pool of arrays, then sections whose fields are numbers of arrays in the pool.
-// Version 3 adds the sections for the data's shape.
+// Version 3 adds the sections for the data's shape, and a share for each margin.
 #include <map>
 #include <tuple>
 

@@ -32,6 +32,7 @@ const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA),
                          make_table,
                          make_guesser,
                          make_solver,
+                         make_shaped_solver,
                          make_descent,
                          make_fitter,
                          make_prover};

@@ -11,6 +11,8 @@ fastinv_stage *make_repair(const fastinv_goal &, size_t n_layers, const fastinv_
                            const fastinv_inverse_step *);
 fastinv_stage *make_guesser(const fastinv_goal &, const fastinv_model &, const fastinv_atlas &, fastinv_interrupt *);
 fastinv_stage *make_solver(const fastinv_goal &, const fastinv_model &);
+fastinv_stage *make_shaped_solver(const fastinv_goal &, const fastinv_model &, const fastinv_data_shape &,
+                                  fastinv_interrupt *);
 fastinv_stage *make_descent(const fastinv_goal &, const fastinv_model &, const fastinv_cost &);
 fastinv_stage *make_fitter(const fastinv_goal &, const fastinv_model &, const fastinv_fit_spec &);
 fastinv_stage *make_prover(const fastinv_goal &, const fastinv_network_spec &, const fastinv_prover_spec &);

@@ -293,7 +293,8 @@ template <class T> class Solver final : public fastinv_stage {
             if (random_lanes || !shared_box_ || !table_->has_jacobians) return false;
             // Unless the point is about to be moved into the box.
             Mask<T> is_outside{};
-            for (size_t i = 0; i < n_; ++i) is_outside |= (state.point[i] < state.low[i]) | (state.point[i] > state.high[i]);
+            for (size_t i = 0; i < n_; ++i)
+                is_outside |= (state.point[i] < state.low[i]) | (state.point[i] > state.high[i]);
             if (any(is_outside)) return false;
             for (const T *&source : sources) source += n_;
             gather_column(sources, m_ * (1 + n_), results);

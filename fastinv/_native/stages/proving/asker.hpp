@@ -60,7 +60,9 @@ class Asker {
         const Scaling<double> &input = rows.goal.network.input;
         const fastinv_per_row &lows = rows.batch.proof_low, &highs = rows.batch.proof_high;
         const auto low_of = [&](size_t row) { return lows.values ? lows.values + row * lows.stride : rows.low(row); };
-        const auto high_of = [&](size_t row) { return highs.values ? highs.values + row * highs.stride : rows.high(row); };
+        const auto high_of = [&](size_t row) {
+            return highs.values ? highs.values + row * highs.stride : rows.high(row);
+        };
         Lanes is_free = Lanes{} - 1;
         for (size_t i = 0; i < question.n; ++i) {
             const V least = fill_lanes<double>(width, [&](size_t lane) { return low_of(own[lane])[i]; });
