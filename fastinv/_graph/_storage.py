@@ -3,7 +3,8 @@
 import json
 import math
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,24 @@ def require_modest_expansion(size: int, stored_bytes: int) -> None:
         )
 
 
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    """The readers of archives, arrays and JSON each raise errors of many kinds on bad bytes."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"it is damaged, cut short or not a network file ({error})") from None
+
+
 def _read_member(archive: zipfile.ZipFile, name: str) -> Array:
-    with archive.open(name) as file:
+    with _naming_damage(), archive.open(name) as file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        if dtype.kind not in "fui" or math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
+        # The checksum is compared only at the member's end, so the array must reach to there.
+        n_bytes = archive.getinfo(name).file_size - file.tell()
+        if dtype.kind not in "fui" or math.prod(shape) * dtype.itemsize != n_bytes:
             raise ValueError(f"{name} does not hold the numbers that it should")
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
@@ -53,15 +67,15 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> Array:
 def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, Array]]:
     """Raises ValueError, with no mention of the path, for anything that is not a whole network file."""
     with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                check_expansion(archive, file.seek(0, 2))
-                if "header.npy" not in archive.namelist():
-                    raise ValueError("it was not written by Network.save; give plain arrays to Network.from_arrays")
-                header = json.loads(_read_member(archive, "header.npy").tobytes())
-                if not isinstance(header, dict) or header.get("format") != FORMAT:
-                    raise ValueError("it was not written by Network.save")
-                require_version(header.get("version"))
-                return header, {name.removesuffix(".npy"): _read_member(archive, name) for name in archive.namelist()}
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-            raise ValueError(f"it is damaged, cut short or not a network file ({error})") from None
+        with _naming_damage():
+            archive = zipfile.ZipFile(file)
+        check_expansion(archive, file.seek(0, 2))
+        if "header.npy" not in archive.namelist():
+            raise ValueError("it was not written by Network.save; give plain arrays to Network.from_arrays")
+        text = _read_member(archive, "header.npy").tobytes()
+        with _naming_damage():
+            header = json.loads(text)
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError("it was not written by Network.save")
+        require_version(header.get("version"))
+        return header, {name.removesuffix(".npy"): _read_member(archive, name) for name in archive.namelist()}

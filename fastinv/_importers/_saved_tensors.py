@@ -94,7 +94,7 @@ def folder_of(path: Path, member: str) -> str | None:
             return next(
                 (name.removesuffix(member) for name in archive.namelist() if name.partition("/")[2] == member), None
             )
-    except (zipfile.BadZipFile, OSError, NotImplementedError):
+    except (zipfile.BadZipFile, OSError, NotImplementedError, ValueError):
         return None
 
 
