@@ -227,6 +227,28 @@ def test_a_fixed_first_axis_is_a_batch_only_if_its_rows_never_mix():
     assert_same(model_of([("Sin", "_"), ("Softmax", "_", {"axis": 0})], (2, 2)), (2, 2))
 
 
+@pytest.mark.parametrize(
+    ("last", "constants"),
+    [
+        (("Identity", "_"), {}),
+        (("Transpose", "_"), {}),
+        (("Reshape", "_ to"), {"to": [789_444, 2, 2]}),
+        (("Reshape", "_ to"), {"to": [-1]}),
+        (("Add", "_ zeros"), {"zeros": np.broadcast_to(0.0, (789_444, 1))}),
+    ],
+)
+@pytest.mark.parametrize("opset", [6, 17])
+def test_a_large_fixed_batch_needs_no_evaluator(last, constants, opset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    net = fi.load(model_of([("Gemm", "_ W B"), ("Tanh", "_"), last], (789_444, 4), opset, **constants))
+    np.testing.assert_allclose(net(X), np.tanh(X @ W + B), atol=1e-5)
+
+
+def test_a_long_first_axis_whose_rows_mix_is_no_batch():
+    assert fi.load(model_of([("Sin", "_"), ("Softmax", "_", {"axis": 0})], (2000, 1))).n_inputs == 2000
+    assert fi.load(model_of([("MatMul", "U _"), ("Tanh", "_")], (2000, 1), U=np.ones((2, 2000)))).n_inputs == 2000
+
+
 @pytest.mark.parametrize("has_runtime", [True, False])
 def test_a_misreading_is_caught_by_an_evaluator(has_runtime, monkeypatch):
     if not has_runtime:

@@ -1,7 +1,6 @@
 """ONNX files and models. The graph is followed on one row, and the network is then compared with an evaluator."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,12 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
 from ..._graph._layers import require_weight_count
-from ..._graph._network import Network, is_chain, levels_of
+from ..._graph._network import Network, levels_of
 from .._arguments import Slot, require_categories
 from ._arithmetic import INDEX_TYPES
-from ._comparison import require_same_as_evaluator, require_same_as_whole
-from ._following import Shapes, follow, require_few_nodes, stored_tensors
+from ._batches import one_row
+from ._comparison import require_same_as_evaluator
+from ._following import follow, require_few_nodes, stored_tensors
 
 _REAL = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
@@ -42,24 +42,6 @@ def _row_shape(value: Any) -> tuple[int, ...]:
     return tuple(max(size, 1) for size in sizes)
 
 
-def _one_row(model: Any, shapes: Shapes, batch: int) -> tuple[Shapes, int]:
-    """The first axis may be a batch whose size the exporter's example fixed. It is one if its rows never mix."""
-    rows = {name: (1, *shape[1:]) for name, shape in shapes.items()}
-    try:
-        whole = follow(model, shapes, 1, None)
-    except ValueError as error:
-        # Only an evaluator could tell whether the rows mix.
-        with suppress(ValueError):
-            if require_same_as_evaluator(model, follow(model, rows, batch, None)):
-                return rows, batch
-        raise error from None
-    if not is_chain(whole.network):
-        with suppress(ValueError):
-            require_same_as_whole(whole, follow(model, rows, batch, None))
-            return rows, batch
-    return shapes, 1
-
-
 def from_onnx(model: Any, data: ArrayLike | None) -> Network:
     # The opsets are written last, so a file cut between two fields shows here.
     if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
@@ -71,8 +53,7 @@ def from_onnx(model: Any, data: ArrayLike | None) -> Network:
     shapes = {value.name: _row_shape(value) for value in model.graph.input if value.name not in constants}
     if not shapes:
         raise ValueError("it has no input")
-    batch, *others = {shape[0] if len(shape) > 1 else 1 for shape in shapes.values()}
-    shapes, batch = (shapes, 1) if others or batch == 1 else _one_row(model, shapes, batch)
+    model, shapes, batch = one_row(model, shapes)
     followed = follow(model, shapes, batch, data)
     whole = {value.name for value in model.graph.input if value.type.tensor_type.elem_type in INDEX_TYPES}
     slots = [Slot(name, shape, "int64" * (name in whole)) for name, shape in shapes.items()]

@@ -122,14 +122,24 @@ def require_same_as_evaluator(model: Any, followed: Followed) -> bool:
     return False
 
 
-def require_same_as_whole(whole: Followed, row: Followed) -> None:
-    """`whole` takes a full batch as one row."""
+def _by_rows(y: Array, alone: tuple[int, ...], batch: int) -> Array:
+    """An output's axis of rows is the one that grows with them."""
+    axis = int(np.argmax(np.not_equal(y.shape, alone))) if y.ndim == len(alone) > 0 else 0
+    return np.moveaxis(np.atleast_1d(y), axis, 0).reshape(batch, -1)
+
+
+def require_same_as_whole(whole: Followed, row: Followed, finds_axes: bool = False) -> None:
+    """`whole` takes a full batch as one row. Unless `finds_axes`, the outputs must have their rows first."""
+    alone = list(row.outputs.values())
 
     def run(parts: list[Array]) -> list[Array]:
         shapes = list(whole.outputs.values())
         outputs = _split(whole.network(np.concatenate(parts, axis=None)[None]), shapes)
-        return [y.reshape(shape) for y, shape in zip(outputs, shapes, strict=True)]
+        outputs = [y.reshape(shape) for y, shape in zip(outputs, shapes, strict=True)]
+        return [_by_rows(*pair, row.batch) for pair in zip(outputs, alone, strict=True)] if finds_axes else outputs
 
+    if finds_axes:
+        row = row._replace(outputs={name: (1, math.prod(shape)) for name, shape in row.outputs.items()})
     try:
         require_agreement(row.network, partial(_predict, run, row, False), _PRECISION, "a full batch")
     except _CannotRun:
