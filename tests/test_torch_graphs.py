@@ -2,6 +2,8 @@
 
 import copy
 import random
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -292,6 +294,78 @@ def test_an_example_whose_first_axis_is_no_batch_is_one_row(shape, make):
     module, x = make(), torch.randn(shape)
     expected = torch.cat([part.flatten() for part in leaves(module(x))]).detach()
     np.testing.assert_allclose(fi.load(module, example=x)(x.flatten()), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("formula", ["f(x.reshape(1, size))", "f.weight @ x", "x * f.weight.T", "x.view(size).sin()"])
+def test_a_column_vector_is_one_row(formula, size):
+    module, x = Model(eval(f"lambda x, f: {formula}", {"size": size}), nn.Linear(size, 1)), torch.randn(size, 1)
+    np.testing.assert_allclose(fi.load(module, example=x)(x.flatten()), module(x).detach().flatten(), atol=1e-6)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.calls = nn.Linear(2, 2), 0
+        self.register_buffer("written", torch.ones(1, 2))
+        self.register_buffer("replaced", torch.ones(1, 2))
+
+    def forward(self, x):
+        h = torch.tanh(self.layer(x) + self.written + self.replaced + self.calls)
+        self.written[:] = h.detach()
+        self.replaced = h.detach()
+        self.calls += 1
+        return h
+
+
+class Meddling(Remembering):
+    def __init__(self, finish):
+        super().__init__()
+        self.finish, self.log, self.generator = finish, [], torch.Generator()
+        self.totals = SimpleNamespace(count=0, sums=np.zeros(2))
+
+    def train(self, mode=True):
+        self.layer.bias.data += 0.5 * (self.training - mode)
+        return super().train(mode)
+
+    def forward(self, x):
+        self.log.append((torch.rand(1), torch.rand(1, generator=self.generator), random.random()))
+        self.last, self.totals.count = x, self.totals.count + 1
+        self.totals.sums += 1
+        return self.finish(super().forward(x))
+
+
+@pytest.mark.parametrize("finish", [torch.sin, torch.round, lambda h: h[9]])
+def test_a_module_is_left_as_it_was(finish):
+    module, x = Meddling(finish), torch.randn(1, 2)
+    twin, names = copy.deepcopy(module), set(vars(module))
+    states = torch.get_rng_state(), module.generator.get_state(), random.getstate()
+    with nullcontext() if finish is torch.sin else pytest.raises(ValueError):
+        net = fi.load(module, example=x)
+    torch.testing.assert_close(module.state_dict(), twin.state_dict(), rtol=0, atol=0)
+    assert (module.calls, module.log, module.totals.count, module.totals.sums.tolist()) == (0, [], 0, [0, 0])
+    assert set(vars(module)) == names and module.training and module.layer.training
+    assert torch.get_rng_state().equal(states[0]) and module.generator.get_state().equal(states[1])
+    assert random.getstate() == states[2]
+    if finish is torch.sin:
+        np.testing.assert_allclose(net(x), module.eval()(x).detach(), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("form", ["script", "program", "program's module"])
+def test_compiled_forms_keep_their_state_too(form):
+    x = torch.randn(1, 2)
+    source = torch.jit.script(Remembering()) if form == "script" else torch.export.export(Remembering(), (x,))
+    source = source.module() if form == "program's module" else source
+    net = fi.load(source, example=x)
+    assert form != "script" or source.training
+    np.testing.assert_allclose(net(x), (source.module() if form == "program" else source)(x).detach(), atol=1e-6)
+    assert net([0, 0]) == pytest.approx(np.tanh(net_bias(source) + 2), abs=1e-6)
+
+
+def net_bias(source):
+    weights = source.state_dict() if callable(source.state_dict) else source.state_dict
+    return weights["layer.bias"].detach().numpy()
 
 
 class Branches(nn.Module):

@@ -37,6 +37,7 @@ class TorchModel:
     like: torch.Tensor  # has the inputs' type and device
     batch: int | None = 1  # the rows that it takes along the first axis; None for any number
     module: torch.nn.Module | None = None  # names the layers
+    reset: Callable[[], None] = lambda: None  # before each run, since a model may keep state between calls
 
     @property
     def n_inputs(self) -> int:
@@ -61,6 +62,7 @@ class TorchModel:
         return outputs
 
     def results(self, rows: Floats) -> list[Array]:
+        self.reset()
         return list(map(constant, self.outputs(self.tensors(rows)).values()))
 
     @cached_property
@@ -86,7 +88,9 @@ class TorchModel:
         model = replace(self, slots=[slot._replace(shape=(1, *slot.shape[1:])) for slot in self.slots], batch=n_rows)
         return model if model.keeps_rows_apart(n_rows) else self
 
-    def traced(self, data: Any = None) -> Network:
+    def traced(self, data: Any = None) -> tuple[Network, float]:
+        """Also gives the precision of the model's arithmetic."""
+        self.reset()
         follower = Follower(tensors := self.tensors(np.ones((1, self.n_inputs))))
         with following(follower, self.module):
             outputs = self.outputs(tensors)
@@ -96,7 +100,7 @@ class TorchModel:
         network = sym.network_of(values).with_names(outputs=sym.names_of(list(outputs), values))
         require_categories(self.slots, levels_of(network))
         inputs = {slot.name: value for slot, value in zip(self.slots, follower.inputs, strict=True)}
-        return sym.named_inputs(network, inputs, data)
+        return sym.named_inputs(network, inputs, data), torch.finfo(self.like.dtype).eps * follower.coarseness
 
     def _predict_batch(self, rows: Floats) -> Floats:
         """An output's axis of rows is the one that grows with them."""
@@ -115,6 +119,6 @@ class TorchModel:
         return np.vstack([self._predict_batch(chunk) for chunk in chunks])[: len(rows)]
 
     def network(self, data: Any) -> Network:
-        network = self.traced(data)
-        require_agreement(network, self.predict, torch.finfo(self.like.dtype).eps, "its forward")
+        network, precision = self.traced(data)
+        require_agreement(network, self.predict, precision, "its forward")
         return network

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_unflatten
 from ..._graph._network import Network
 from .._arguments import Size, Slot, as_table, named_leaves
 from ._model import TorchModel, evaluating
+from ._snapshot import Snapshot
 
 _MOST_VALUES = 2**24
 _RESHAPES = {"view", "_unsafe_view", "reshape", "view_copy"}
@@ -51,8 +52,15 @@ class _OneRow(TorchFunctionMode):
 
 
 def from_graph_function(
-    run: Callable[..., Any], slots: list[Slot], like: torch.Tensor, has_fixed_batch: bool, data: Any, example: Any
+    run: Callable[..., Any],
+    state: Any,
+    slots: list[Slot],
+    like: torch.Tensor,
+    has_fixed_batch: bool,
+    data: Any,
+    example: Any,
 ) -> Network:
+    """`state` holds the tensors that `run` may write to."""
     if example is not None:
         shapes = [tuple(leaf.shape) for _, leaf in named_leaves(example) if hasattr(leaf, "shape")]
         if len(shapes) != len(slots):
@@ -69,8 +77,8 @@ def from_graph_function(
         with _OneRow(batch, tensors) if is_cut else nullcontext():
             return run(*tensors)
 
-    with evaluating():
-        model = TorchModel(run_any, slots, like).by_rows(batch)
+    with evaluating(), (snapshot := Snapshot(state)).restored_after():
+        model = TorchModel(run_any, slots, like, reset=snapshot.restore).by_rows(batch)
         table = as_table(run, data, model.slots)
         try:
             return model.network(table)
@@ -98,12 +106,14 @@ def typed_slots(shapes: dict[str, Size], dtypes: list[torch.dtype]) -> tuple[lis
     return list(map(Slot, shapes, shapes.values(), names)), real.pop()
 
 
-def _from_samples(run: Callable[..., Any], inputs: dict[str, torch.Tensor], data: Any, example: Any) -> Network:
+def _from_samples(
+    run: Callable[..., Any], state: Any, inputs: dict[str, torch.Tensor], data: Any, example: Any
+) -> Network:
     shapes = {name: tuple(map(_known, value.shape)) for name, value in inputs.items()}
     slots, dtype = typed_slots(shapes, [value.dtype for value in inputs.values()])
     first = next(iter(inputs.values()))
     like = torch.zeros((), dtype=dtype, device=first.device)
-    return from_graph_function(run, slots, like, isinstance((*first.shape, 1)[0], int), data, example)
+    return from_graph_function(run, state, slots, like, isinstance((*first.shape, 1)[0], int), data, example)
 
 
 def from_program(program: Any, data: Any, example: Any) -> Network:
@@ -123,7 +133,7 @@ def from_program(program: Any, data: Any, example: Any) -> Network:
         kept = [result for spec, result in results if spec.kind.name == "USER_OUTPUT"]
         return tree_unflatten(kept, program.call_spec.out_spec)
 
-    return _from_samples(run, inputs, data, example)
+    return _from_samples(run, stored, inputs, data, example)
 
 
 class _Unguarded(torch.fx.Interpreter):
@@ -142,4 +152,4 @@ def from_program_module(module: torch.fx.GraphModule, data: Any, example: Any) -
         values = samples | dict(zip(inputs, tensors, strict=True))
         return module.graph.process_outputs(_Unguarded(module).run(*values.values(), enable_io_processing=False))
 
-    return _from_samples(run, inputs, data, example)
+    return _from_samples(run, module, inputs, data, example)

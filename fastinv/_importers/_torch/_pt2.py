@@ -152,7 +152,9 @@ def _network(program: dict[str, Any], stored: dict[str, torch.Tensor], data: Any
         return _nested(out_spec, kept, module.get("treespec_namedtuple_fields", {}))
 
     like = torch.zeros((), dtype=dtype)
-    return from_graph_function(run, slots, like, all("as_int" in size for size in metas[0]["sizes"][:1]), data, example)
+    return from_graph_function(
+        run, stored, slots, like, all("as_int" in size for size in metas[0]["sizes"][:1]), data, example
+    )
 
 
 def read_pt2(path: Path, data: Any, example: Any) -> Network:
