@@ -42,7 +42,7 @@ def test_a_plain_network_is_a_chain(name, activation):
 
 # Each line is one model, which returns all of its formulas.
 FORMULAS = """nn.selu(x), nn.celu(x, 2.0), nn.relu6(4 * x), nn.hard_tanh(x), nn.hard_swish(x), nn.hard_sigmoid(x)
-jnp.sign(x) * jnp.log1p(abs(x)), (x > 1) * (x - 1) ** 2, jnp.arcsinh(x), jnp.arccosh(2 + x * x)
+jnp.sign(x) * jnp.log1p(abs(x)), (x > 1) * (x - 1) ** 2, jnp.arcsinh(x), jnp.arccosh(2 + x * x), jnp.hypot(x, W[0])
 nn.glu(x), nn.mish(x), nn.log_sigmoid(x), nn.squareplus(x), jnp.diff(x), list(x.reshape(2, 2))
 nn.log_softmax(x), nn.logsumexp(x), nn.standardize(x), jnp.logaddexp(x, x[::-1])
 jnp.sin(x), jnp.cos(x), jnp.arctan(x), jnp.sinh(x), jnp.cosh(x), jnp.expm1(x), lax.erf(x), lax.erfc(x), 2**x, x**3
@@ -67,6 +67,31 @@ jax.grad(lambda x: jnp.tanh(x @ V).sum())(x), nn.dot_product_attention(*[x.resha
 def test_functions(formula):
     function = eval(f"lambda x: ({formula})")
     assert_same(fi.load(function, example=np.ones(4)), function, (4,))
+
+
+NEWER = {
+    "one_minus_square": lambda x: (lax.one_minus_square(x), jax.grad(lambda x: jnp.tanh(x).sum())(x)),
+    "log2": lambda x: lax.log2(1 + x * x),
+    "polynomial": lambda x: (lax.polynomial(x, [1.0, W[0], x[::-1], -2.0]), lax.polynomial(x, [3.0])),
+    "fma": lambda x: (lax.fma(x, x[::-1], W[0]), lax.fmuladd(x, W[0], x)),
+    "exp2m1": lambda x: (lax.exp2m1(x), lax.log2p1(x * x)),
+    "sinpi": lambda x: (lax.sinpi(x), lax.cospi(x), lax.tanpi(jnp.tanh(x) / 3)),
+    "atanpi": lambda x: (lax.atanpi(x), lax.asinpi(jnp.tanh(x) / 2), lax.acospi(jnp.tanh(x) / 2)),
+}
+
+
+@pytest.mark.parametrize("name", NEWER)
+def test_primitives_of_newer_releases(name):
+    if not hasattr(lax, name):
+        pytest.skip(f"this JAX has no {name}")
+    assert_same(fi.load(NEWER[name], example=np.ones(4)), NEWER[name], (4,))
+
+
+def test_a_scan_under_a_derivative():
+    def rolled(x):
+        return lax.scan(lambda h, u: ((jnp.tanh(W @ h[0] * x + u), h[1] + u), h[0][0]), (x, 0.0), x)[1].sum()
+
+    assert_same(fi.load(jax.grad(rolled), example=np.ones(4)), jax.grad(rolled), (4,))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -142,7 +167,8 @@ def test_flax_linen():
 
 
 def test_flax_nnx():
-    nnx = pytest.importorskip("flax.nnx")
+    # NNX uses JAX's private names, so it may fail to import with a JAX that is newer than it.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs = nnx.Rngs(0)
     parts = nnx.Linear(3, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs), nnx.gelu
     model = nnx.Sequential(*parts, nnx.Linear(3, 3, rngs=rngs))

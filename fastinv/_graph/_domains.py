@@ -1,13 +1,26 @@
-"""Which features of a graph must stay positive for its outputs to exist, as inputs move."""
+"""Where functions have values, and which features of a graph must stay positive for its outputs to exist."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from .._support._arrays import Array
+from ._activations import Activation
 from ._nodes import Affine, Graph, Map, Maximum, Node, Product, Softmax, Span
 from ._reference import node_values, read
 from ._structure import factors_of, part, source_of, sources_of
+
+
+class Domain(NamedTuple):
+    starts_at_zero: bool
+    has_pole: bool  # at zero
+
+
+def domain_of(function: Activation) -> Domain:
+    exponents = {"sqrt": 0.5, "log": -0.5, "reciprocal": -1}
+    exponent = function.parameters[0] if function.name == "power" else exponents.get(function.name, 1)
+    return Domain(exponent % 1 != 0, exponent < 0)
 
 
 def _is_never_negative(node: Node, earlier: list[bool]) -> bool:
@@ -45,9 +58,8 @@ def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator
         is_safe.append(_is_never_negative(node, is_safe))
         if not isinstance(node, Map):
             continue
-        name, (source, start, size) = node.function.name, node.source
-        exponent = node.function.parameters[0] if name == "power" else {"sqrt": 0.5, "log": -0.5}.get(name, 1)
-        if exponent % 1 == 0 or (exponent > 0 and is_safe[source]):
+        domain, (source, start, size) = domain_of(node.function), node.source
+        if not domain.starts_at_zero or (not domain.has_pole and is_safe[source]):
             continue
         doubtful = np.isnan(read(values, node.source)[0]) & (source > 0 or ~keeps_sign[start : start + size])
         yield from ((part(node.source, k, 1), readers[number]) for k in np.flatnonzero(doubtful).tolist())

@@ -150,8 +150,10 @@ class _Folder:
     def add(self, node: Node) -> None:
         if isinstance(node, Affine):
             bias, blocks = np.array(node.bias), []
+            # A subnormal bias moves an exact zero off a pole. Any other term that came before it would swallow it.
+            is_nudge = bool(((bias != 0) & (np.abs(bias) < np.finfo(np.float64).tiny)).any())
             for block in node.blocks:
-                opened = self._opened(block)
+                opened = None if is_nudge else self._opened(block)
                 blocks += opened[0] if opened else [block]
                 if opened and not isinstance(block, Stencil):
                     bias[block.first : block.first + len(opened[1])] += opened[1]

@@ -1,6 +1,7 @@
 """Runs a jaxpr on symbolic tensors. Loops are unrolled, and JAX itself computes what does not depend on the input."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +15,9 @@ from ._rules import COMPARISONS, PLAIN_MOVES, RULES, why_refused
 # Each runs one inner jaxpr, which has this name among its parameters. Custom derivatives do not change values.
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "custom_vjp_call_jaxpr": "fun_jaxpr"}
+_CALLS |= {"eval_jaxpr": "call_jaxpr"}
+# JAX spells these with branches.
+_WHOLE = {"hypot": lambda a, b: (a * a + b * b) ** 0.5, "fmax": sym.fmax, "fmin": sym.fmin}
 _MOST_STEPS = 200_000
 _BRANCHES = "it branches on the input's values"
 
@@ -29,6 +33,20 @@ def _known(value: Value) -> int:
     if isinstance(value, sym.Tensor):
         raise ValueError(_BRANCHES)
     return int(value)
+
+
+def _is_jax_s_own(closed: Any) -> bool:
+    """A user's function may have the same name."""
+    origin = getattr(getattr(closed, "jaxpr", closed).debug_info, "func_src_info", None) or ""
+    return str(Path(jax.__file__).parent / "_src" / "numpy") in origin
+
+
+def _scan_counts(settings: dict[str, Any]) -> tuple[int, int]:
+    """Of a scan's constants and of its carried values. Newer releases of JAX give them as trees."""
+    if "ft_in" not in settings:
+        return settings["num_consts"], settings["num_carry"]
+    constants, carried, _ = settings["ft_in"].unpack()
+    return len(constants), len(carried)
 
 
 class Interpreter:
@@ -60,12 +78,15 @@ class Interpreter:
 
     def _step(self, equation: Any, values: list[Value], place: str) -> Sequence[Value]:
         name, settings = equation.primitive.name, equation.params
+        varies = any(isinstance(value, sym.Tensor) for value in values)
         if name in _CALLS:
             inner = settings.get("name", "_")
+            if varies and inner in _WHOLE and len(values) == 2 and _is_jax_s_own(settings[_CALLS[name]]):
+                self._any_value.trace.place = f"{inner} in {place}"
+                return [_WHOLE[inner](*values)]
             return self.run(settings[_CALLS[name]], values, place if inner.startswith(("_", "<")) else inner)
         if name == "scan":
             return self._scan(values, place, **settings)
-        varies = any(isinstance(value, sym.Tensor) for value in values)
         try:
             if name == "cond":
                 chosen = settings["branches"][_known(values[0])]
@@ -111,7 +132,7 @@ class Interpreter:
         return result if equation.primitive.multiple_results else [result]
 
     def _scan(self, values: list[Value], place: str, **settings: Any) -> list[Value]:
-        body, n_constants, n_carried = settings["jaxpr"], settings["num_consts"], settings["num_carry"]
+        body, (n_constants, n_carried) = settings["jaxpr"], _scan_counts(settings)
         constants, state = values[:n_constants], values[n_constants : n_constants + n_carried]
         sequences, direction, steps = values[n_constants + n_carried :], -1 if settings["reverse"] else 1, []
         self._require_room(settings["length"] * (1 + len(body.eqns)))

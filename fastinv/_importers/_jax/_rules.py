@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -130,15 +130,14 @@ def _cumulative_sum(x: Value, *, axis: int, reverse: bool) -> Value:
     return _moved(sym.cumsum(_moved(x, flip), axis), flip)
 
 
-def _differs(left: Value, right: Value) -> Value:
-    """Only as a test for NaN or infinity, neither of which is ever part of an answer."""
-    if left is right or (not isinstance(right, sym.Tensor) and np.isinf(right).all()):
-        return np.full(left.shape, left is not right)
-    raise ValueError("it branches on the input's values")
+def _polynomial(x: Value, *factors: Value) -> Value:
+    """By Horner's rule. The constant term comes first."""
+    total = reduce(lambda inner, factor: sym.add(sym.multiply(inner, x), factor), factors[::-1])
+    return sym.broadcast_to(total, np.broadcast_shapes(np.shape(x), np.shape(total)))
 
 
 _UNARY = """tanh exp exp2 expm1 log log1p sin cos tan sinh cosh asin acos atan asinh acosh atanh sqrt rsqrt square abs
-erf erfc neg"""
+erf erfc neg log2"""
 _ELEMENTWISE: dict[str, Rule] = {
     **{name: FUNCTIONS[name] for name in _UNARY.split()},
     **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name", "sharding_constraint"), lambda x: x),
@@ -151,9 +150,18 @@ _ELEMENTWISE: dict[str, Rule] = {
     "min": sym.minimum,
     "clamp": lambda low, x, high: sym.clip(x, low, high),
     "sign": lambda x: 2.0 * sym.greater(x, 0.0) - 1.0,
+    "one_minus_square": lambda x: sym.subtract(1.0, FUNCTIONS["square"](x)),
+    "polynomial": _polynomial,
+    **dict.fromkeys(("fma", "fmuladd"), lambda left, right, term: sym.add(sym.multiply(left, right), term)),
+    "exp2m1": lambda x: FUNCTIONS["exp2"](x) - 1.0,
+    "log2p1": lambda x: FUNCTIONS["log2"](x + 1.0),
+    **{f"{name}pi": lambda x, name=name: FUNCTIONS[name](x * math.pi) for name in ("sin", "cos", "tan")},
+    **{f"{name}pi": lambda x, name=name: FUNCTIONS[name](x) / math.pi for name in ("asin", "acos", "atan")},
     "logistic": FUNCTIONS["sigmoid"],
     "select_n": _select,
     "not": lambda mask: 1 - mask,
+    "and": sym.conjunction,
+    "or": sym.disjunction,
     "device_put": lambda *values: values,
 }
 COMPARISONS: dict[str, Rule] = {
@@ -161,9 +169,9 @@ COMPARISONS: dict[str, Rule] = {
     "ge": partial(sym.greater, or_equal=True),
     "lt": lambda left, right: sym.greater(right, left),
     "le": lambda left, right: sym.greater(right, left, or_equal=True),
-    "ne": _differs,
-    "eq": lambda left, right: ~_differs(left, right),
-    "is_finite": lambda x: np.ones(x.shape, bool),
+    "ne": sym.differs,
+    "eq": lambda left, right: sym.negation(sym.differs(left, right)),
+    "is_finite": sym.is_finite,
 }
 # Constants go through these too, which saves compiling a kernel for each.
 PLAIN_MOVES: dict[str, Rule] = {

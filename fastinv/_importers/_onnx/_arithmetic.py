@@ -12,7 +12,7 @@ from ._node import Node, Operator
 
 F = sym.FUNCTIONS
 _SAME_NAME = "Tanh Sigmoid Relu Softplus Softsign Exp Mish Sin Cos Tan Sinh Cosh Asin Acos Atan Atanh Log Sqrt Abs Erf"
-_SAME_NAME += " Reciprocal Neg Sign"
+_SAME_NAME += " Reciprocal Neg Sign Asinh Acosh"
 _STEPWISE = "Floor Ceil Round Mod Hardmax Equal Xor ThresholdedRelu Shrink TopK NonZero"
 INDEX_TYPES = onnx.TensorProto.INT32, onnx.TensorProto.INT64
 _QUANTISERS = "QuantizeLinear DynamicQuantizeLinear DequantizeLinear QLinearMatMul QLinearConv MatMulInteger"
@@ -74,10 +74,16 @@ def _swish(node: Node, x: sym.Value) -> sym.Value:
 
 
 def _imputer(node: Node, x: sym.Value) -> sym.Value:
-    node.ignore("imputed_value_floats")
     if not np.isnan(node.get("replaced_value_float", 0.0)):
         raise ValueError("it replaces a number, so the outputs jump")
-    return x
+    return sym.replace_nan(x, np.array(node.get("imputed_value_floats", 0.0)))
+
+
+def _is_infinite(node: Node, x: sym.Value) -> sym.Value:
+    ends = [end for end, name in ((np.inf, "detect_positive"), (-np.inf, "detect_negative")) if node.get(name, 1)]
+    if len(ends) == 1:
+        return sym.negation(sym.differs(x, ends[0]))
+    return sym.is_infinite(x) if ends else np.zeros(x.shape, bool)
 
 
 def _reduction(reduce_along: Callable[..., sym.Value]) -> Operator:
@@ -110,7 +116,9 @@ def _cumsum(node: Node, x: sym.Value, given: Any) -> sym.Value:
 
 
 def _lp_normalised(x: sym.Value, axis: int, p: int) -> sym.Value:
-    return sym.divide(x, (_sum_of("abs") if p == 1 else _sum_of("square", "sqrt"))(x, axis, True))
+    """Zeros stay zeros."""
+    total = sym.clip(sym.reduce_sum(F["abs" if p == 1 else "square"](x), axis, True), low=1e-300)
+    return sym.divide(x, total if p == 1 else F["sqrt"](total))
 
 
 _REDUCTIONS: dict[str, Callable[..., sym.Value]] = {
@@ -142,9 +150,10 @@ ARITHMETIC: dict[str, Operator] = {
     "GreaterOrEqual": lambda _, a, b: sym.greater(a, b, or_equal=True),
     "LessOrEqual": lambda _, a, b: sym.greater(b, a, or_equal=True),
     "Not": lambda _, a: 1 - a,
-    "And": lambda _, a, b: a * b,
-    "Or": lambda _, a, b: a + b - a * b,
-    "IsNaN": lambda _, x: np.zeros(x.shape, bool),
+    "And": lambda _, a, b: sym.conjunction(a, b),
+    "Or": lambda _, a, b: sym.disjunction(a, b),
+    "IsNaN": lambda _, x: sym.is_nan(x),
+    "IsInf": _is_infinite,
     "Where": lambda _, condition, a, b: sym.where(condition, a, b),
     "Cast": lambda node, x: _cast(x, node.get("to")),
     "CastLike": _cast_like,

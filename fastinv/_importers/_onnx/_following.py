@@ -186,6 +186,7 @@ class _GraphFollower:
 def follow(model: Any, shapes: Shapes, batch: int, data: ArrayLike | None) -> Followed:
     inputs, names = sym.inputs(list(shapes.values())), [end.name for end in model.graph.output]
     values = _constants(model.graph) | dict(zip(shapes, inputs, strict=True))
+    inputs[0].trace.maxima_skip_nan = True
     follower = _GraphFollower(model, inputs[0], batch)
     follower.run(needed_nodes(model.graph.node, names), values, _opset(model, 1), {})
     outputs: dict[str, Any] = {name: values.get(name) for name in names if values.get(name) is not _LABEL}

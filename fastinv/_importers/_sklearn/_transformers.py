@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.feature_selection import SelectorMixin
+from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import (
@@ -29,9 +30,13 @@ from .. import _symbolic as sym
 from ._columns import RawColumns, only_fills_gaps
 from ._curves import power_transformed, power_undone, quantile_transformed, quantile_undone, spline_transformed
 from ._functions import applied
-from ._steps import refusal, steps_of
+from ._steps import refusal, steps_of, transformed
 
 _SCALERS = (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler)
+_FILLS_NAN = (
+    "it may fill in the NaN of an earlier root, logarithm, power or quotient; "
+    "impute before that function, or clip the function's argument"
+)
 
 
 def _affine(scaler: Any) -> tuple[Any, Any]:
@@ -67,9 +72,12 @@ def _monomials(x: sym.Value, powers: Any) -> sym.Value:
 
 
 def _normalised(x: sym.Value, norm: str) -> sym.Value:
+    """scikit-learn leaves a row as it is if its norm is next to zero."""
+    least = 10 * float(np.finfo(np.float64).eps)
     if norm == "l2":
-        return x / sym.reduce_sum(x * x) ** 0.5
-    return x / (sym.reduce_sum if norm == "l1" else sym.reduce_max)(sym.FUNCTIONS["abs"](x))
+        # The floor keeps the root's slope finite.
+        return sym.unit_length(x, sym.clip(sym.reduce_sum(x * x), low=least**2 / 4) ** 0.5, least)
+    return sym.unit_length(x, (sym.reduce_sum if norm == "l1" else sym.reduce_max)(sym.FUNCTIONS["abs"](x)), least)
 
 
 def _mlp(x: sym.Value, model: Any) -> sym.Value:
@@ -84,6 +92,17 @@ def _scaled(x: sym.Value, scaler: Any) -> sym.Value:
     offset, scale = _affine(scaler)
     x = sym.scale(x, 1 / scale, -offset / scale)
     return sym.clip(x, *getattr(scaler, "feature_range", (-1, 1))) if getattr(scaler, "clip", False) else x
+
+
+def _imputed(x: sym.Value, step: Any, raw: RawColumns) -> sym.Value:
+    """It also fills in the NaN of an earlier function."""
+    y = raw.imputed(x, step)
+    if not sym.may_be_nan(x).any() or step.missing_values is None or isinstance(step.missing_values, str):
+        return y
+    if not isinstance(step, SimpleImputer) or step.add_indicator:
+        return sym.jump(y, _FILLS_NAN)
+    fills = transformed(step, np.full((1, x.size), np.nan))[0]
+    return sym.stack([sym.filled(value, fill, _FILLS_NAN) for value, fill in zip(y, fills, strict=True)])
 
 
 def _through(x: sym.Value, step: Any, raw: RawColumns) -> sym.Value | None:
@@ -107,8 +126,9 @@ def _through(x: sym.Value, step: Any, raw: RawColumns) -> sym.Value | None:
     if isinstance(step, QuantileTransformer):
         return quantile_transformed(x, step)
     if isinstance(step, SplineTransformer) and step.degree:
-        raw.takes_gaps |= getattr(step, "handle_missing", "error") != "error"
-        return spline_transformed(x, step)
+        takes_gaps, y = getattr(step, "handle_missing", "error") != "error", spline_transformed(x, step)
+        raw.takes_gaps |= takes_gaps
+        return sym.jump(y, _FILLS_NAN) if takes_gaps and sym.may_be_nan(x).any() else y
     if isinstance(step, Normalizer):
         return _normalised(x, step.norm)
     if isinstance(step, MLPRegressor | MLPClassifier):
@@ -117,13 +137,22 @@ def _through(x: sym.Value, step: Any, raw: RawColumns) -> sym.Value | None:
         return _backward(forward(x, step.regressor_, "the regressor", raw), step.transformer_)
     if isinstance(step, FunctionTransformer):
         return applied(step.func, step.kw_args, x, getattr(step, "feature_names_in_", ()))
-    return raw.imputed(x, step) if only_fills_gaps(step) else None
+    return _imputed(x, step, raw) if only_fills_gaps(step) else None
 
 
 def forward(x: sym.Value, model: Any, label: str, raw: RawColumns) -> sym.Value:
     for name, step in steps_of(model, label):
+        # Only a user's function may give NaN or take an infinity. The other steps raise an error instead.
+        is_strict = not isinstance(step, FunctionTransformer | ColumnTransformer | FeatureUnion)
+        keeps_clear = is_strict and not sym.may_be_nan(x).any()
+        if isinstance(x, sym.Tensor):
+            x.trace.place = name
+        if is_strict:
+            sym.note_checked(x)
         if (x := _through(x, step, raw)) is None:
             raise refusal(step, name)
+        if keeps_clear:
+            sym.note_never_nan(x)
     return x
 
 

@@ -10,12 +10,15 @@ from ..._graph._activations import IDENTITY, Activation, ActivationSpec, parse_a
 from ..._graph._nodes import Map, Maximum, Product
 from ..._support._arrays import Array
 from . import _patterns
-from ._formulas import GRID, Bends, activation_values, formulas_of, known_activation
+from ._formulas import GRID, Bends, Formula, activation_values, formulas_of, known_activation
+from ._ranges import may_be_nan, range_of
 from ._tensor import Tensor, Value, elements_of, trace_of
 from ._trace import Elements, Trace, require_width
 
 # Exporters write this for "no limit".
 _LARGEST = float(np.finfo(np.float32).max)
+# A slope that makes a ramp a step, and still leaves float32 some room.
+_STEEP = 1e30
 _NAMED_POWERS = {1.0: "identity", 2.0: "square", 0.5: "sqrt", -1.0: "reciprocal"}
 
 
@@ -24,6 +27,10 @@ def flattened(operands: Sequence[Value]) -> tuple[tuple[int, ...], list[Elements
     shape = np.broadcast_shapes(*map(np.shape, operands))
     require_width(shape)
     return shape, [elements_of(value).each(lambda array: np.broadcast_to(array, shape).ravel()) for value in operands]
+
+
+def _keeps_nan(formula: Formula) -> bool:
+    return bool(np.isnan(formula(np.array(np.nan))) or not may_be_nan(formula.variable).any())
 
 
 def step(
@@ -45,7 +52,8 @@ def step(
     formulas = formulas_of(function, operands, bends)
     is_spelt = bool(formulas) and (spells or len(tensors) > 1 or tensors[0].is_spelt)
     for formula in reversed(formulas.values()) if is_spelt else ():
-        if formula.n_steps > 1 and (found := known_activation(formula(GRID))) and formula.bends_in_view():
+        found = known_activation(formula(GRID)) if formula.n_steps > 1 else None
+        if found and formula.bends_in_view() and _keeps_nan(formula):
             return activate(replace(formula.variable, is_spelt=False), found, may_spell=False).reshape(shape)
     return replace(result, formulas=formulas, is_spelt=is_spelt)
 
@@ -115,7 +123,7 @@ def _multiplied(trace: Trace, left: Elements, right: Elements) -> Elements:
 
 def _larger(trace: Trace, left: Elements, right: Elements) -> Elements:
     settled = ~(left.varies | right.varies) | (left.shift == -np.inf) | (right.shift == -np.inf)
-    base = _either(left.shift >= right.shift, left, right)
+    base = _either((left.shift >= right.shift) | np.isnan(left.shift), left, right)
     return _filled(trace, base, ~settled, lambda *pair: _pairwise(trace, Maximum, *pair), left, right)
 
 
@@ -221,13 +229,29 @@ def leak(x: Value, slopes: Value) -> Value:
     return add(above, scale(below, -each.shift)).reshape(shape)
 
 
+def _raised(base: Value, exponent: Tensor) -> Value:
+    """`exp(exponent * log(base))`, and what that misses: 0 ** 0 is 1, and a negative base has whole powers."""
+    lowest = range_of(exponent.trace, elements_of(base)).low.min()
+    logarithm = activate(activate(base, "abs") if lowest < 0 else base, "log")
+    # Zero times minus infinity would be NaN.
+    logarithm = activate(logarithm, Activation("clip", (-1e300, np.inf))) if lowest <= 0 else logarithm
+    size = activate(multiply(exponent, logarithm), "exp")
+    if lowest >= 0:
+        return size
+    is_negative, angle = clip(scale(base, -_STEEP), 0.0, 1.0), scale(exponent, np.pi)
+    sign = 1.0 + is_negative * (activate(angle, "cos") - 1.0)
+    # This root is 1, or NaN where the base is negative and the exponent more than about 1e-12 from a whole number.
+    misfit = is_negative * activate(activate(angle, "sin"), "square")
+    return size * sign * activate(clip(scale(misfit, -1e23, 2.0), high=1.0), "sqrt")
+
+
 def power(base: Value, exponent: Value) -> Value:
     if trace_of(base, exponent) is None:
         return np.power(np.asarray(base, np.float64), exponent)
     if isinstance(exponent, Tensor):
         if not isinstance(base, Tensor) and np.min(base) <= 0:
             raise ValueError("it raises a number that is not positive to a power that depends on the input")
-        return activate(multiply(exponent, activate(base, "log")), "exp")
+        return _raised(base, exponent)
     if _is_uniform(exponent):
         x, number = _spread(base, exponent), float(np.min(exponent))
         if number == 0:

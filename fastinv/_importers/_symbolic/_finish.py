@@ -8,40 +8,34 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._graph._activations import IDENTITY
+from ..._graph._checks import checked_graph
+from ..._graph._domains import domain_of
+from ..._graph._ends import split_output_scaling
+from ..._graph._layers import Scaling
 from ..._graph._levels import Levels
-from ..._graph._network import Network, from_graph, with_inferred_names, with_schema
-from ..._graph._nodes import Affine, Block, Dense, Diagonal, Graph, Head, Map, Maximum, Node, Product, Span, Stencil
+from ..._graph._network import Network, from_graph, unsimplified, with_inferred_names, with_outputs, with_schema
+from ..._graph._nodes import Affine, Block, Dense, Diagonal, Graph, Head, Map, Node, Span, Stencil
 from ..._graph._schema import Schema
+from ..._graph._simplify import folded, tidied
 from ..._support._arrays import Array, Floats, frozen
 from ._chain import as_chain
+from ._guards import require_harmless_guards
 from ._input_units import InputUnits
+from ._poles import passable_poles, through_pole
+from ._ranges import range_of
 from ._tensor import Tensor, Value, concatenate, trace_of
-from ._trace import Elements, Jump, Sum, Trace
+from ._trace import Elements, Guard, Jump, Sum, Trace, ancestors, sources
 
 # Past this many runs of consecutive features, one stencil moves them faster.
 _MOST_RUNS = 16
 
 
-def _sources(node: Any) -> list[int]:
-    match node:
-        case Sum(terms):
-            return [int(number) for term in terms for number in np.unique(term.node[term.varies])]
-        case Affine(_, blocks):
-            return [block.node if isinstance(block, Stencil) else block.source.node for block in blocks]
-        case Product(left, right) | Maximum(left, right):
-            return [left.node, right.node]
-        case Jump(reason):
-            raise ValueError(reason)
-    return [node.source.node]
-
-
 def _live(trace: Trace, outputs: Elements) -> list[tuple[int, Any]]:
-    needed, nodes = set(_sources(Sum((outputs,)))), []
-    for number in range(len(trace.nodes) - 1, 0, -1):
-        if number in needed:
-            needed.update(_sources(trace.nodes[number]))
-            nodes.append((number, trace.nodes[number]))
-    return nodes[::-1]
+    nodes = [(number, trace.nodes[number]) for number in ancestors(trace, sources(Sum((outputs,)))) if number]
+    for _, node in reversed(nodes):
+        if isinstance(node, Jump):
+            raise ValueError(node.reason)
+    return [(number, Sum(node.terms) if isinstance(node, Guard) else node) for number, node in nodes]
 
 
 def _runs(term: Elements, at: Array) -> list[Array]:
@@ -71,6 +65,9 @@ class _Lowering:
         self.nodes.append(node)
         return len(self.nodes)
 
+    def place(self, number: int, node: Node) -> None:
+        self._numbers[number] = self.append(node)
+
     def lower(self, number: int, node: Any) -> None:
         if isinstance(node, Sum):
             blocks = tuple(block for term in node.terms for block in self._blocks(term))
@@ -80,7 +77,7 @@ class _Lowering:
         else:
             spans = {name: self.span(value) for name, value in vars(node).items() if isinstance(value, Span)}
             node = replace(node, **spans)
-        self._numbers[number] = self.append(node)
+        self.place(number, node)
 
     def span(self, span: Span) -> Span:
         return span._replace(node=self._numbers[span.node])
@@ -131,17 +128,51 @@ def _in_few_runs(trace: Trace, outputs: Elements) -> Elements:
     return trace.sum(plain).scaled(outputs.gain, outputs.shift)
 
 
-def _as_graph(trace: Trace, outputs: Elements) -> Network:
-    units, lowering, ends = InputUnits(trace.sizes[0], trace.input_units), _Lowering(), _in_few_runs(trace, outputs)
-    for number, node in _live(trace, ends):
-        lowering.lower(number, Sum(tuple(map(units.convert, node.terms))) if isinstance(node, Sum) else node)
-    ends = units.convert(ends)
+def _lowered(trace: Trace, live: Sequence[tuple[int, Any]], ends: Elements, poles: set[int]) -> Graph:
+    lowering = _Lowering()
+    for number, node in live:
+        if number in poles:
+            lowering.place(number, through_pole(trace, node, lowering.span(node.source), lowering.append))
+        else:
+            lowering.lower(number, node)
     heads = tuple(Head(lowering.run(ends, run), IDENTITY) for run in _runs(ends, np.arange(ends.node.size)))
-    return from_graph(Graph(trace.sizes[0], tuple(lowering.nodes), heads)).with_scaling(
+    return Graph(trace.sizes[0], tuple(lowering.nodes), heads)
+
+
+def _rounds_an_edge(trace: Trace, live: Sequence[tuple[int, Any]], units: Scaling) -> bool:
+    """Whether an input that reaches a root, a logarithm or a quotient would lose its exact zero in these units."""
+    delicate = set[int]()
+    for number, node in reversed(live) if trace.has_limited_domain else ():
+        is_weighted = isinstance(node, Affine) and number not in trace.summed
+        if isinstance(node, Map) and any(domain_of(node.function)):
+            is_near = range_of(trace, trace.read(node.source)).may_round_to_zero.any()
+            delicate.update(sources(node) if is_near or number in delicate else ())
+        elif number in delicate and not is_weighted:
+            delicate.update(sources(node))
+        for term in node.terms if number in delicate and isinstance(node, Sum) else ():
+            own = term.at((term.node == 0) & (term.gain != 0))
+            offsets = units.offset[own.feature]
+            if ((offsets != 0) & (offsets != -own.shift / own.gain)).any():
+                return True
+    return False
+
+
+def _as_graph(trace: Trace, outputs: Elements) -> Network:
+    units, ends = InputUnits(trace.sizes[0], trace.input_units), _in_few_runs(trace, outputs)
+    live = _live(trace, ends)
+    poles = passable_poles(trace, live)
+    converted = [(k, Sum(tuple(map(units.convert, node.terms))) if isinstance(node, Sum) else node) for k, node in live]
+    own_ends = units.convert(ends)
+    if poles or _rounds_an_edge(trace, live, units.scaling):
+        # The graph reads the inputs as they are, and their units only tell searches where to start.
+        graph, scaling = split_output_scaling(tidied(checked_graph(_lowered(trace, live, ends, poles))))
+        network = unsimplified(graph).with_scaling(input_offset=units.scaling.offset, input_scale=units.scaling.scale)
+        return with_outputs(network, folded(graph), Scaling(ends.shift, ends.gain).around(scaling))
+    return from_graph(_lowered(trace, converted, own_ends, poles)).with_scaling(
         input_offset=units.scaling.offset,
         input_scale=units.scaling.scale,
-        output_offset=ends.shift,
-        output_scale=ends.gain,
+        output_offset=own_ends.shift,
+        output_scale=own_ends.gain,
     )
 
 
@@ -157,6 +188,7 @@ def network_of(outputs: Sequence[Value]) -> Network:
     if not np.isfinite(joined.elements.shift).all():
         raise ValueError("some of its outputs are not finite")
     live = _live(trace, joined.elements)
+    require_harmless_guards(trace, joined.elements)
     chain = None if trace.input_units else as_chain(trace.sizes[0], live, joined.elements)
     network = _as_graph(trace, joined.elements) if chain is None else chain
     return with_schema(network, Schema({i: Levels(range(count)) for i, count in sorted(trace.n_levels.items())}))

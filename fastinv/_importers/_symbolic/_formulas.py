@@ -1,7 +1,8 @@
 """Recognises activations that an exporter spelt out, as `x * sigmoid(x)` or with `erf`.
 
 A tensor remembers the last few ancestors of which it is one elementwise formula. A formula is a known activation if
-the two agree on a grid, and every step of it bends only where the grid is sure to show it.
+the two agree on a grid, and every step of it bends only where the grid is sure to show it. A bend that is
+crossed twice between two of the grid's points would not show, so what a step bends on must not turn back either.
 """
 
 import math
@@ -12,15 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._graph._activations import Activation
+from ..._graph._domains import domain_of
 from ..._graph._reference import apply
 from ..._support._arrays import Floats
 from ._tensor import Tensor, Value
 
 _FINE_END = 24
-_HALF_GRID = np.concatenate([np.arange(1, 32 * _FINE_END + 1) / 32, np.geomspace(1e-6, 1e12, 100)])
+# Known activations bend at 0 and at 3 and -3, so a formula may too. The grid closes in on those places.
+_CLOSE = np.geomspace(1e-12, 1e-2, 21)
+_HALF_GRID = np.concatenate(
+    [np.arange(1, 32 * _FINE_END + 1) / 32, np.geomspace(1e-6, 1e12, 100), _CLOSE, 3 - _CLOSE, 3 + _CLOSE]
+)
 GRID = np.concatenate([[0, 1, -1, -1e12], _HALF_GRID, -_HALF_GRID])
-# Known activations bend at 0 and at 3 and -3.
-_ZONES = [(low < GRID) & (high > GRID) for low, high in ((-np.inf, -3), (-3, 0), (0, 3), (3, np.inf))]
+# Bends are looked for further out than values can be compared.
+_WATCHED = np.unique(np.concatenate([GRID, *(sign * np.geomspace(1e13, 1e100, 30) for sign in (-1, 1))]))
+_ZONES = [(low < _WATCHED) & (high > _WATCHED) for low, high in ((-np.inf, -3), (-3, 0), (0, 3), (3, np.inf))]
 _MOST_ANCESTORS = 12
 _MOST_STEPS = 64
 # A formula's constants are often stored in float32.
@@ -29,6 +36,12 @@ _WITHOUT_CONSTANTS = ("identity", "relu", "abs")
 _NAMES = (*_WITHOUT_CONSTANTS, "silu", "gelu", "gelu_tanh", "softsign", "sigmoid", "tanh", "mish", "hard_swish")
 
 Bends = Callable[..., Sequence[Any]]  # from a step's operands, the values at whose zeros it is not affine
+
+
+def _crosses_or_turns(values: Floats) -> bool:
+    changes = np.diff(values)
+    changes = changes[np.abs(changes) > 1e-14 * np.abs(values[1:])]
+    return any((each > 0).any() and (each < 0).any() for each in (values, changes))
 
 
 class Formula(NamedTuple):
@@ -44,10 +57,10 @@ class Formula(NamedTuple):
 
     def bends_in_view(self) -> bool:
         with np.errstate(all="ignore"):
-            watched = self.bends(*(value_at(operand, GRID) for operand in self.operands)) if self.bends else ()
-        for values in (np.broadcast_to(values, GRID.shape) for values in watched):
-            if any((values[zone] > 0).any() and (values[zone] < 0).any() for zone in _ZONES):
-                return False
+            watched = self.bends(*(value_at(operand, _WATCHED) for operand in self.operands)) if self.bends else ()
+            for values in (np.broadcast_to(values, _WATCHED.shape) for values in watched):
+                if any(_crosses_or_turns(values[zone]) for zone in _ZONES):
+                    return False
         return all(operand.bends_in_view() for operand in self.operands if isinstance(operand, Formula))
 
 
@@ -56,7 +69,12 @@ def value_at(formula: Formula | float, x: Value) -> Value:
 
 
 def activation_values(activation: Activation, x: Any) -> Floats:
-    return np.asarray(apply(activation, np.asarray(x, np.float64)))
+    """As the model's own library gives them: a pole is infinite."""
+    x = np.asarray(x, np.float64)
+    if not domain_of(activation).has_pole:
+        return np.asarray(apply(activation, x))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.log(x) if activation.name == "log" else np.power(x, *activation.parameters or [-1.0]))
 
 
 def in_common(operands: Sequence[Value]) -> Iterator[tuple[Tensor, tuple[Formula | float, ...]]]:
@@ -93,14 +111,15 @@ def known_activation(values: Floats) -> Activation | None:
     """From a function's values on the grid."""
     at_zero, at_one, at_minus_one, far_left = map(float, values[:4])
     guesses = [Activation(name, (math.inf,) if name == "relu" else ()) for name in _NAMES]
-    if 0 < -at_minus_one < math.inf:
+    if 0 < -at_minus_one < math.inf and at_minus_one != -1:
         guesses.append(Activation("leaky_relu", (-at_minus_one,)))
     if 0 < -far_left < 1e6 and 1e-6 < at_one < 1e6:
         guesses.append(Activation("selu", (-far_left / at_one, at_one)))
     if 1e-6 < at_zero < 1e6:
         guesses.append(Activation("softplus", (math.log(2) / at_zero,)))
     overflows = (values == np.inf) & (GRID > _FINE_END)  # as in log(1 + exp(x))
-    floor = np.minimum(np.abs(GRID), 1) * min(abs(at_one), 1)
+    # Next to zero, a formula such as `exp(x) - 1` is no finer than the rounding of 1.
+    floor = np.clip(np.abs(GRID), 1e-8, 1) * min(abs(at_one), 1)
     for guess in guesses:
         expected, tolerance = _on_grid(guess), 1e-14 if guess.name in _WITHOUT_CONSTANTS else TOLERANCE
         is_close = np.abs(values - expected) <= tolerance * (np.abs(expected) + floor)

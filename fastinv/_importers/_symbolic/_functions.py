@@ -7,8 +7,12 @@ from functools import partial
 import numpy as np
 
 from ._branches import sign
-from ._elementwise import activate, add, clip, divide, multiply, power, scale, subtract
-from ._tensor import Value
+from ._elementwise import activate, add, clip, divide, multiply, power, scale, step, subtract
+from ._tensor import Tensor, Value, elements_of
+from ._trace import Elements, Trace
+
+# Float32 holds its square, and beside that square 1 counts for nothing.
+_FAR = 2.0**40
 
 
 def elu(x: Value, alpha: float = 1.0) -> Value:
@@ -38,13 +42,52 @@ def _log(x: Value) -> Value:
     return activate(x, "log")
 
 
+def _root(x: Value) -> Value:
+    return activate(x, "sqrt")
+
+
+def _asinh(x: Value) -> Value:
+    """In pieces, since `log(x + sqrt(x**2 + 1))` cancels far below zero, and its square overflows far above."""
+
+    def rise(x: Value, start: float) -> Value:
+        near = clip(x, start, _FAR)
+        return _log(add(near, _root(activate(near, "square") + 1.0))) + _log(clip(x / _FAR, low=1.0))
+
+    # Neither piece has a slope where they meet, so that is no round number.
+    knot = math.log(2)
+    return rise(x, -knot) - rise(-x, knot) + math.asinh(knot)
+
+
+def _erfc(x: Value) -> Value:
+    """`1 - erf(x)` is zero from 6 on. The tail keeps its digits as twice the normal distribution, `gelu(z) / z`."""
+    if not isinstance(x, Tensor):
+        from scipy.special import erfc
+
+        return erfc(x)
+
+    def emit(trace: Trace, flat: Elements) -> Elements:
+        own, knot = Tensor(trace, flat), math.pi / 2
+        z = clip(own, knot, _FAR) * -math.sqrt(2)
+        near = math.erf(knot) - activate(clip(own, high=knot), "erf")
+        return elements_of(near + 2.0 * divide(activate(z, "gelu"), z))
+
+    return step(_erfc, [x], emit, lambda value: [value], spells=True)
+
+
+def unit_length(x: Value, lengths: Value, least: float) -> Value:
+    """`x / lengths`, but zero where the length is less than `least`."""
+    # The ramp is as narrow as float64 allows.
+    is_long = clip(scale(lengths, 2.0**51 / least, 1 - 2.0**51), 0.0, 1.0)
+    return multiply(x, divide(is_long, clip(lengths, low=least)))
+
+
 _CORE = "tanh sigmoid relu silu exp softplus softsign gelu gelu_tanh mish hard_swish sin cos log sqrt reciprocal"
 FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     **{name: partial(activate, spec=name) for name in (*_CORE.split(), "square", "abs", "erf", "atan")},
     "neg": lambda x: scale(x, -1.0),
     "sign": sign,
     "rsqrt": lambda x: power(x, -0.5),
-    "erfc": lambda x: scale(activate(x, "erf"), -1.0, 1.0),
+    "erfc": _erfc,
     "expm1": lambda x: scale(activate(x, "exp"), shift=-1.0),
     "exp2": lambda x: activate(scale(x, math.log(2)), "exp"),
     "log1p": lambda x: _log(scale(x, shift=1.0)),
@@ -59,7 +102,7 @@ FUNCTIONS: dict[str, Callable[[Value], Value]] = {
         activate(divide(x, add(1.0, activate(subtract(1.0, multiply(x, x)), "sqrt"))), "atan"), 2.0
     ),
     "acos": lambda x: scale(FUNCTIONS["asin"](x), -1.0, math.pi / 2),
-    "asinh": lambda x: 2.0 * FUNCTIONS["atanh"](divide(x, 1.0 + activate(1.0 + multiply(x, x), "sqrt"))),
-    "acosh": lambda x: _log(add(x, activate(multiply(x, x) - 1.0, "sqrt"))),
+    "asinh": _asinh,
+    "acosh": lambda x: 2.0 * _log(_root(scale(x, 0.5, 0.5)) + _root(scale(x, 0.5, -0.5))),
     "tanh_shrink": lambda x: subtract(x, activate(x, "tanh")),
 }

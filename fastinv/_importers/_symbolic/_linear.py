@@ -11,6 +11,7 @@ from ..._graph._layers import require_weight_count
 from ..._graph._nodes import Affine, Block, Dense, Stencil
 from ..._support._arrays import Array
 from ._elementwise import add, multiply, scale
+from ._ranges import may_be_infinite, may_be_nan
 from ._tensor import Tensor, Value, rearrange
 from ._trace import Elements, digest, require_width
 
@@ -97,10 +98,21 @@ def sum_rows(rows: Tensor) -> Tensor:
     return totals
 
 
+def banded(x: Value, weights: Array) -> Value:
+    """As `dense`, but without the terms whose weights are zero. So NaN spreads no further than in the model."""
+    columns = np.argsort(weights == 0, axis=1, kind="stable")[:, : max(np.count_nonzero(weights, axis=1).max(), 1)]
+    factors = np.take_along_axis(weights, columns, axis=1)
+    require_width([*x.shape[:-1], *columns.shape])
+    terms = scale(rearrange([x, 0.0], lambda at, zero: np.where(factors == 0, zero, at[..., columns])), factors)
+    rows = terms.reshape(-1, columns.shape[1])
+    return (sum_rows(rows) if isinstance(rows, Tensor) else rows.sum(axis=1)).reshape(*x.shape[:-1], len(weights))
+
+
 def cumsum(x: Value, axis: int) -> Value:
     n = x.shape[axis]
     require_weight_count(n * n)
-    summed = dense(rearrange([x], lambda at: np.moveaxis(at, axis, -1)), np.tri(n))
+    multiply_by = banded if (may_be_nan(x) | may_be_infinite(x)).any() else dense
+    summed = multiply_by(rearrange([x], lambda at: np.moveaxis(at, axis, -1)), np.tri(n))
     return rearrange([summed], lambda at: np.moveaxis(at, -1, axis))
 
 

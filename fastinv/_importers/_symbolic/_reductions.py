@@ -7,14 +7,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..._graph._nodes import Norm, Softmax
-from ._elementwise import activate, add, maximum, multiply, power, scale, subtract
+from ._elementwise import activate, add, clip, maximum, multiply, power, scale, subtract
+from ._guards import guarded
 from ._linear import sum_rows
 from ._patterns import by_rows
-from ._tensor import Tensor, Value, concatenate, rearrange
+from ._ranges import may_be_infinite, may_be_nan
+from ._tensor import Tensor, Value, broadcast_to, concatenate, rearrange, stack
 
 Axes = int | Sequence[int] | None
 # Attention masks are this or less. Their exponentials are zero beside any score that float32 resolves.
 _MASKED = -1e30
+_SKIPS_NAN = (
+    "runtimes may pass over the NaN of an earlier root, logarithm, power or quotient there, so the outputs jump; "
+    "keep that function's argument in its domain with a clamp"
+)
 
 
 def _axes(x: Value, axes: Axes) -> list[int]:
@@ -57,8 +63,17 @@ def reduce_prod(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     return _reduce(x, axes, keepdims, lambda rows: _by_halves(rows, multiply))
 
 
+def _largest(rows: Value) -> Value:
+    largest = _by_halves(rows, maximum).reshape(-1)
+    if not (isinstance(rows, Tensor) and rows.trace.maxima_skip_nan and may_be_nan(largest).any()):
+        return largest
+    is_padding = rows.elements.shift == -np.inf
+    choices = rearrange([rows, largest[:, None]], lambda own, filler: np.where(is_padding, filler, own))
+    return guarded(largest, largest, choices, _SKIPS_NAN)
+
+
 def reduce_max(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
-    return _reduce(x, axes, keepdims, lambda rows: _by_halves(rows, maximum))
+    return _reduce(x, axes, keepdims, _largest)
 
 
 def reduce_min(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
@@ -66,9 +81,18 @@ def reduce_min(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
 
 
 def log_sum_exp(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
-    largest = reduce_max(x, axes, True)
+    largest = _reduce(x, axes, True, lambda rows: _by_halves(rows, maximum))
+    # An infinity less itself would be NaN.
+    largest = clip(largest, _MASKED, -_MASKED) if isinstance(x, Tensor) and may_be_infinite(largest).any() else largest
     total = reduce_sum(activate(subtract(x, largest), "exp"), axes, keepdims)
     return add(activate(total, "log"), largest.reshape(total.shape))
+
+
+def log_add_exp(left: Value, right: Value) -> Value:
+    if may_be_infinite(left).any() or may_be_infinite(right).any():
+        shape = np.broadcast_shapes(np.shape(left), np.shape(right))
+        return log_sum_exp(stack([broadcast_to(left, shape), broadcast_to(right, shape)]), 0)
+    return add(right, activate(subtract(left, right), "softplus"))
 
 
 def _softmax_rows(rows: Tensor, log: bool) -> Tensor:

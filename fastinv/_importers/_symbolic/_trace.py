@@ -2,15 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._graph._domains import domain_of
 from ..._graph._layers import require_weight_count
-from ..._graph._nodes import Node, Span
+from ..._graph._nodes import Map, Node, Span
+from ..._graph._structure import sources_of
 from ..._support._arrays import Array, Floats
 
 MAX_WIDTH = 2**22
@@ -94,21 +96,53 @@ class Sum:
 
 
 @dataclass(frozen=True, eq=False)
+class Guard:
+    """A copy of its one term, at a step where the model may turn NaN into a number. See `_guards`."""
+
+    terms: tuple[Elements]
+    tested: Elements
+    fallbacks: Elements  # (features, choices)
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
 class Jump:
-    """Stands for values that no graph can give. `compared` is kept for a `where`, and `truncated` for a lookup."""
+    """Stands for values that no graph can give. `truncated` is kept for a lookup, and the others for a `where`."""
 
     reason: str
     compared: tuple[Any, Any] | None = None
     truncated: Elements | None = None
+    tested: Any = None  # the tensor, if this is 1 where that is NaN or infinite
+
+
+def sources(node: Any, with_tests: bool = False) -> list[int]:
+    if isinstance(node, Sum | Guard):
+        terms = (*node.terms, node.tested, node.fallbacks) if with_tests and isinstance(node, Guard) else node.terms
+        return [int(number) for term in terms for number in np.unique(term.node[term.varies])]
+    return [] if node is None or isinstance(node, Jump) else sources_of(node)
+
+
+def ancestors(trace: "Trace", last: Iterable[int], known: Container[int] = (), with_tests: bool = False) -> list[int]:
+    """These nodes and all that they depend on, in order. The search stops at those that are known."""
+    found, waiting = set[int](), list(last)
+    while waiting:
+        if (number := waiting.pop()) not in found and number not in known:
+            found.add(number)
+            waiting += sources(trace.nodes[number], with_tests)
+    return sorted(found)
 
 
 class Trace:
     def __init__(self, n_inputs: int) -> None:
-        self.nodes: list[Node | Sum | Jump | None] = [None]
+        self.nodes: list[Node | Sum | Guard | Jump | None] = [None]
         self.sizes = [n_inputs]
         self.place = ""  # the importer's name for the step that it is following
         self.summed: dict[int, Elements] = {}  # for a node of sums, the (features, terms) elements
         self.has_stencils = False
+        self.has_limited_domain = False  # whether any function so far is NaN or infinite somewhere
+        self.maxima_skip_nan = False  # whether the model's maxima along axes may pass over NaN
+        self.checked: set[int] = set()  # the nodes in which the model takes an infinity for an error
+        self.ranges: dict[int, Any] = {}  # see `_ranges`
         self.n_levels: dict[int, int] = {}  # of the inputs that pick rows of tables
         self.input_units: dict[int, tuple[float, float]] = {}  # the offsets and scales that some inputs must have
         self._known: dict[Hashable, int] = {}
@@ -120,7 +154,7 @@ class Trace:
         if self._n_values > MAX_VALUES:
             raise ValueError(f"the graph computes or moves more values than the limit of {MAX_VALUES:,}")
 
-    def emit(self, node: Node | Sum | Jump, size: int, key: Hashable = None) -> Elements:
+    def emit(self, node: Node | Sum | Guard | Jump, size: int, key: Hashable = None) -> Elements:
         """Nodes with equal keys are one node."""
         if key not in self._known or key is None:
             if len(self.nodes) > MAX_NODES:
@@ -129,7 +163,11 @@ class Trace:
             self._known[key] = len(self.nodes)
             self.nodes.append(node)
             self.sizes.append(size)
+            self.has_limited_domain |= isinstance(node, Map) and any(domain_of(node.function))
         return Elements.of(self._known[key], size)
+
+    def is_computed(self, number: int) -> bool:
+        return bool(number) and not isinstance(self.nodes[number], Jump)
 
     def sum(self, *terms: Elements) -> Elements:
         if not all(np.isfinite(term.shift).all() for term in terms):

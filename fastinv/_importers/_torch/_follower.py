@@ -19,8 +19,8 @@ from ._moves import MOVES, moved
 from ._rules import COMPARISONS, IN_TRAINING, RULES, why_refused
 from ._windows import RESAMPLERS, resampled
 
-# Their results do not depend on their operands' values. A NaN is never part of an answer.
-_BLIND = {f"{name}_like" for name in ("zeros", "ones", "full", "empty")} | {"isnan", "isinf", "zero"}
+# Their results do not depend on their operands' values.
+_BLIND = {f"{name}_like" for name in ("zeros", "ones", "full", "empty")} | {"zero"}
 _BLIND |= {f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")} | {"is_same_size"}
 # Views that their schemas do not declare.
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "resize", "_assert_tensor_metadata"}
@@ -39,6 +39,7 @@ class Follower(TorchDispatchMode):
         super().__init__()
         self.memory, self.places = Memory(), ["the model's forward"]
         self.inputs = sym.inputs([tuple(tensor.shape) for tensor in tensors])
+        self.coarseness = 1  # how many rounding errors the model's coarsest step may make
         for tensor, value in zip(tensors, self.inputs, strict=True):
             self.memory.write(tensor, value)
 
@@ -85,6 +86,9 @@ class Follower(TorchDispatchMode):
         try:
             if name in RULES:
                 return RULES[name](*map(value_of, operands.values()))
+            if name in RESAMPLERS and "upsample" in name:
+                # Its weights are the fractions of rounded coordinates.
+                self.coarseness = max(self.coarseness, *operands["self"].shape[2:])
             if name in MOVES or name in RESAMPLERS:
                 follow = moved if name in MOVES else resampled
                 return follow(func, {key: value_of(value) for key, value in operands.items()})

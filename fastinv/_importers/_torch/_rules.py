@@ -56,6 +56,12 @@ def _times(factor: float, x: Value) -> Value:
     return x if factor == 1 else sym.scale(x, factor)
 
 
+def _multiply(left: Value, right: Value) -> Value:
+    """`isfinite` multiplies two masks."""
+    are_masks = all(isinstance(each, sym.Tensor) and sym.is_condition(each) for each in (left, right))
+    return sym.conjunction(left, right) if are_masks else sym.gated(left, right)
+
+
 def _divide(left: Value, right: Value, rounding: str | None = None) -> Value:
     if rounding:
         raise ValueError(why_refused("floor"))
@@ -164,20 +170,12 @@ def _scatter_add(x: Value, axis: int, index: Value, values: Value) -> Value:
     return sym.accumulate(x, np.ravel_multi_index(where, x.shape), values[tuple(map(slice, index.shape))], sym.add)
 
 
-def _differs(left: Value, right: Value) -> Value:
-    """Only as `isfinite` asks it."""
-    if left is right:
-        return np.zeros(left.shape)
-    if not isinstance(right, sym.Tensor) and np.isinf(right).all():
-        return np.ones(left.shape)
-    raise ValueError("it branches on the input's values")
-
-
 _UNARY = """tanh sigmoid relu silu exp mish sin cos tan sinh cosh atanh asin acos atan log log1p log2 log10 exp2 expm1
 sqrt rsqrt reciprocal abs erf erfc neg asinh acosh"""
 _ELEMENTWISE: dict[str, Rule] = {
     **{name: FUNCTIONS[name] for name in _UNARY.split()},
-    **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy", "nan_to_num"), lambda x, *_: x),
+    **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), lambda x, *_: x),
+    "nan_to_num": sym.nan_to_num,
     **dict.fromkeys(("copy", "fill"), lambda x, value, *_: sym.broadcast_to(value, x.shape)),
     **dict.fromkeys(("clamp", "hardtanh", "clamp_min"), sym.clip),
     **dict.fromkeys(("leaky_relu", "_prelu_kernel"), sym.leak),
@@ -192,33 +190,39 @@ _ELEMENTWISE: dict[str, Rule] = {
     "softplus": _softplus,
     "rrelu_with_noise": _rrelu,
     "softshrink": lambda x, width: x - sym.clip(x, -width, width),
-    "threshold": lambda x, knot, value: sym.where(sym.greater(x, knot), x, value),
+    "threshold": lambda x, knot, value: sym.where(sym.greater(knot, x, or_equal=True), value, x),
     "logit": _logit,
     "glu": _glu,
     "add": lambda left, right, alpha: sym.add(left, _times(alpha, right)),
     "sub": lambda left, right, alpha: sym.subtract(left, _times(alpha, right)),
     "rsub": lambda left, right, alpha: sym.subtract(right, _times(alpha, left)),
-    "mul": sym.gated,
+    "mul": _multiply,
     "div": _divide,
     "pow": sym.power,
     "addcmul": lambda x, left, right, value: sym.add(x, _times(value, sym.multiply(left, right))),
     "addcdiv": lambda x, left, right, value: sym.add(x, _times(value, sym.divide(left, right))),
     "lerp": lambda start, end, share: start + share * (end - start),
     "hypot": lambda left, right: (left * left + right * right) ** 0.5,
-    "logaddexp": lambda left, right: sym.add(right, FUNCTIONS["softplus"](sym.subtract(left, right))),
-    **dict.fromkeys(("maximum", "fmax"), sym.maximum),
-    **dict.fromkeys(("minimum", "fmin"), sym.minimum),
+    "logaddexp": sym.log_add_exp,
+    "maximum": sym.maximum,
+    "minimum": sym.minimum,
+    "fmax": sym.fmax,
+    "fmin": sym.fmin,
     "where": sym.where,
     "masked_fill": lambda x, mask, value: sym.where(mask, value, x),
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda mask: 1 - mask),
+    **dict.fromkeys(("logical_and", "bitwise_and"), sym.conjunction),
+    **dict.fromkeys(("logical_or", "bitwise_or"), sym.disjunction),
 }
 COMPARISONS: dict[str, Rule] = {
     "gt": sym.greater,
     "ge": partial(sym.greater, or_equal=True),
     "lt": lambda left, right: sym.greater(right, left),
     "le": lambda left, right: sym.greater(right, left, or_equal=True),
-    "ne": _differs,
-    "eq": lambda left, right: 1 - _differs(left, right),
+    "ne": sym.differs,
+    "eq": lambda left, right: sym.negation(sym.differs(left, right)),
+    "isnan": sym.is_nan,
+    "isinf": sym.is_infinite,
 }
 _REDUCTIONS: dict[str, Rule] = {
     "sum": _reduction(sym.reduce_sum),

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from ..._graph._layers import require_weight_count
-from ..._support._arrays import Array
 from .. import _symbolic as sym
 
 # Each is linear, works on one axis after another, and keeps a constant as it is.
@@ -26,11 +25,6 @@ def _along(x: sym.Value, axis: int, change: Callable[[sym.Value], sym.Value]) ->
     return sym.rearrange([last], lambda at: np.moveaxis(at, -1, axis))
 
 
-def _banded(matrix: Array, x: sym.Value) -> sym.Value:
-    taps = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
-    return sym.reduce_sum(sym.scale(x[..., taps], np.take_along_axis(matrix, taps, 1)), -1)
-
-
 def resampled(operator: Any, operands: dict[str, Any]) -> sym.Value:
     """Each axis's matrix is read off the operator's response to unit steps."""
     x, *settings = operands.values()
@@ -40,7 +34,11 @@ def resampled(operator: Any, operands: dict[str, Any]) -> sym.Value:
         units = np.eye(size).reshape(1, size, *(size if k == axis else 1 for k in range(len(space))))
         response = operator.overloadpacket(torch.tensor(np.broadcast_to(units, (1, size, *space))), *settings).numpy()
         matrix = response[0][(slice(None), *(slice(None) if k == axis else 0 for k in range(len(space))))].T
-        x = x if np.array_equal(matrix, np.eye(size)) else _along(x, axis - len(space), partial(_banded, matrix))
+        x = (
+            x
+            if np.array_equal(matrix, np.eye(size))
+            else _along(x, axis - len(space), partial(sym.banded, weights=matrix))
+        )
     return x
 
 
