@@ -67,11 +67,11 @@ def negation(mask: Value) -> Value:
 
 def conjunction(left: Value, right: Value) -> Value:
     """Two tests of one value for NaN and infinity are one test."""
-    tests = [each.trace.nodes[each.elements.only_node or 0] for each in (left, right) if isinstance(each, Tensor)]
-    if len(tests) == 2 and all(isinstance(test, Jump) and test.tested is not None for test in tests):
-        own, other = left.elements, right.elements._replace(node=left.elements.node)
-        if own.equals(other) and np.array_equal(*(test.tested.elements.places for test in tests)):
-            return left
+    nodes = [each.trace.nodes[each.elements.only_node or 0] for each in (left, right) if isinstance(each, Tensor)]
+    places = [node.tested.elements.places for node in nodes if isinstance(node, Jump) and node.tested is not None]
+    is_one_value = len(places) == 2 and np.array_equal(*places)
+    if is_one_value and left.elements.equals(right.elements._replace(node=left.elements.node)):
+        return left
     return multiply(left, right)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..._graph._activations import Activation
 from ..._graph._domains import domain_of
 from ..._graph._nodes import Affine, Dense, Map, Maximum, Norm, Product, Span
+from ..._graph._structure import factors_of
 from ..._support._arrays import Array, Floats
 from ._formulas import activation_values
 from ._tensor import Tensor, Value
@@ -35,7 +36,7 @@ class Range(NamedTuple):
 
     @property
     def is_finite(self) -> Array:
-        return ~(self.may_be_nan | self.may_be_infinite)
+        return np.asarray(~(self.may_be_nan | self.may_be_infinite))
 
     @property
     def may_be_zero(self) -> Array:
@@ -43,7 +44,7 @@ class Range(NamedTuple):
 
     @property
     def may_round_to_zero(self) -> Array:
-        return (self.low <= _TINY**0.5) & (self.high >= -(_TINY**0.5))
+        return np.asarray((self.low <= _TINY**0.5) & (self.high >= -(_TINY**0.5)))
 
 
 def _bounded(ends: Floats, is_infinite: Array) -> Floats:
@@ -61,6 +62,14 @@ def gathered(x: Elements, of_node: Callable[[int], Array], of_constants: Array) 
     for number in np.unique(x.node[x.varies]):
         found[..., x.node == number] = of_node(int(number))[..., x.feature[x.node == number]]
     return found
+
+
+def _wiring(block: Any) -> tuple[int, Array, Array]:
+    """The node that a block reads, and its reads and writes at each place. A trace has no diagonal blocks."""
+    if not isinstance(block, Dense):
+        return block.node, block.reads, block.writes
+    number, start, size = block.source
+    return number, start + np.arange(size)[None], block.first + np.arange(len(block.weights))[None]
 
 
 def united(node: Any, of_node: Callable[[int], Array]) -> Array:
@@ -82,14 +91,10 @@ def united(node: Any, of_node: Callable[[int], Array]) -> Array:
         groups = read(node.source).reshape(*nothing(0).shape[:-1], -1, node.group)
         return np.repeat(np.bitwise_or.reduce(groups, axis=-1), node.group, axis=-1)
     total = nothing(len(node.bias) + 1)
-    for block in node.blocks:
-        if isinstance(block, Dense):
-            total[..., block.first :][..., : len(block.weights)] |= np.bitwise_or.reduce(read(block.source), -1)[
-                ..., None
-            ]
-        else:
-            taps = np.concatenate([of_node(block.node), nothing(1)], axis=-1)[..., block.reads]  # type: ignore[union-attr]
-            np.bitwise_or.at(total, (..., block.writes), np.bitwise_or.reduce(taps, -1)[..., None])  # type: ignore[union-attr]
+    for number, reads, writes in map(_wiring, node.blocks):
+        taps = np.concatenate([of_node(number), nothing(1)], axis=-1)[..., reads]
+        at: Any = (..., writes)
+        np.bitwise_or.at(total, at, np.bitwise_or.reduce(taps, -1)[..., None])
     return total[..., :-1]
 
 
@@ -111,15 +116,11 @@ def _of_affine(known: dict[int, Range], node: Affine) -> Floats:
     """The two ends."""
     ends = np.tile(np.append(node.bias, 0.0), (2, 1))
     for block in node.blocks:
-        assert hasattr(block, "weights")
-        if isinstance(block, Dense):
-            number, reads = block.source.node, block.source.start + np.arange(block.source.size)[None]
-            writes = block.first + np.arange(len(block.weights))[None]
-        else:
-            number, reads, writes = block.node, block.reads, block.writes
+        (number, reads, writes), weights = _wiring(block), factors_of(block)
         taps = np.pad(np.clip(known[number][:2], -_ENDLESS, _ENDLESS), ((0, 0), (0, 1)))[:, reads]
-        sums = taps @ np.maximum(block.weights, 0).T + taps[::-1] @ np.minimum(block.weights, 0).T
-        np.add.at(ends, (slice(None), writes), sums)
+        sums = taps @ np.maximum(weights, 0).T + taps[::-1] @ np.minimum(weights, 0).T
+        for end, own in zip(ends, sums, strict=True):
+            np.add.at(end, writes, own)
     return _bounded(ends, np.abs(ends) > _PAST_HUGE)[:, :-1]
 
 
@@ -160,7 +161,8 @@ def _of_node(known: dict[int, Range], node: Any, size: int) -> Range:
         return Range(corners.min(axis=0), corners.max(axis=0), a.may_be_nan | b.may_be_nan | is_spoilt)
     is_doubtful = united(node, lambda number: ~known[number].is_finite)
     if isinstance(node, Affine):
-        return Range(*_of_affine(known, node), is_doubtful)
+        low, high = _of_affine(known, node)
+        return Range(low, high, is_doubtful)
     if isinstance(node, Norm):
         return Range(np.full(size, -(node.group**0.5)), np.full(size, node.group**0.5), is_doubtful)
     if node.is_logarithm:
