@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 from onnx.helper import make_graph, make_model, make_opsetid, make_tensor_value_info, np_dtype_to_tensor_dtype
 from onnx.helper import make_node as node
-from skl2onnx import to_onnx
 from sklearn.decomposition import PCA
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -19,6 +18,11 @@ from fastinv._importers._symbolic import FUNCTIONS
 onnxruntime.set_default_logger_severity(3)
 RANDOM = np.random.default_rng(0)
 X, W, B = RANDOM.normal(0, 3, (30, 4)), RANDOM.normal(size=(4, 4)), RANDOM.normal(size=4)
+
+
+def to_onnx(*given, **options):
+    # It may fail to import with a scikit-learn that is newer than it.
+    return pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx(*given, **options)
 
 
 def model_of(nodes, shape=(1, 4), opset=17, dtype=np.float32, listed=False, **constants):
