@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 from onnx.helper import make_graph, make_model, make_opsetid, make_tensor_value_info, np_dtype_to_tensor_dtype
 from onnx.helper import make_node as node
-from skl2onnx import to_onnx
 from sklearn.decomposition import PCA
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -19,6 +18,11 @@ from fastinv._importers._symbolic import FUNCTIONS
 onnxruntime.set_default_logger_severity(3)
 RANDOM = np.random.default_rng(0)
 X, W, B = RANDOM.normal(0, 3, (30, 4)), RANDOM.normal(size=(4, 4)), RANDOM.normal(size=4)
+
+
+def to_onnx(*given, **options):
+    # It may fail to import with a scikit-learn that is newer than it.
+    return pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx(*given, **options)
 
 
 def model_of(nodes, shape=(1, 4), opset=17, dtype=np.float32, listed=False, **constants):
@@ -225,6 +229,28 @@ def test_a_fixed_first_axis_is_a_batch_only_if_its_rows_never_mix():
     rows = fi.load(model_of([("Gemm", "_ W B"), ("Reshape", "_ to"), ("Tanh", "_")], (3, 4), to=[3, 2, 2]))
     np.testing.assert_allclose(rows(X), np.tanh(X @ W + B), atol=1e-5)
     assert_same(model_of([("Sin", "_"), ("Softmax", "_", {"axis": 0})], (2, 2)), (2, 2))
+
+
+@pytest.mark.parametrize(
+    ("last", "constants"),
+    [
+        (("Identity", "_"), {}),
+        (("Transpose", "_"), {}),
+        (("Reshape", "_ to"), {"to": [789_444, 2, 2]}),
+        (("Reshape", "_ to"), {"to": [-1]}),
+        (("Add", "_ zeros"), {"zeros": np.broadcast_to(0.0, (789_444, 1))}),
+    ],
+)
+@pytest.mark.parametrize("opset", [6, 17])
+def test_a_large_fixed_batch_needs_no_evaluator(last, constants, opset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    net = fi.load(model_of([("Gemm", "_ W B"), ("Tanh", "_"), last], (789_444, 4), opset, **constants))
+    np.testing.assert_allclose(net(X), np.tanh(X @ W + B), atol=1e-5)
+
+
+def test_a_long_first_axis_whose_rows_mix_is_no_batch():
+    assert fi.load(model_of([("Sin", "_"), ("Softmax", "_", {"axis": 0})], (2000, 1))).n_inputs == 2000
+    assert fi.load(model_of([("MatMul", "U _"), ("Tanh", "_")], (2000, 1), U=np.ones((2, 2000)))).n_inputs == 2000
 
 
 @pytest.mark.parametrize("has_runtime", [True, False])
