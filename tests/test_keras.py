@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,7 @@ import pytest
 
 import fastinv as fi
 
-pytest.importorskip("torch")
+pytest.importorskip(os.environ["KERAS_BACKEND"])
 keras = pytest.importorskip("keras")
 L = keras.layers
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -1,5 +1,6 @@
 """Keras models in every format that is read, against Keras itself: which array and which call is whose."""
 
+import os
 import shutil
 
 import h5py
@@ -9,7 +10,7 @@ from random_keras import random_model, saved
 
 import fastinv as fi
 
-pytest.importorskip("torch")
+pytest.importorskip(os.environ["KERAS_BACKEND"])
 keras = pytest.importorskip("keras")
 L, ops = keras.layers, keras.ops
 pytestmark = pytest.mark.filterwarnings("ignore")

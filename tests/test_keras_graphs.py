@@ -1,11 +1,13 @@
 """Seeded random Keras graphs, live and in files, against their own predictions."""
 
+import os
+
 import numpy as np
 import pytest
 
 import fastinv as fi
 
-pytest.importorskip("torch")
+pytest.importorskip(os.environ["KERAS_BACKEND"])
 keras = pytest.importorskip("keras")
 L, ops = keras.layers, keras.ops
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -108,10 +108,13 @@ class Proof:
         inside = np.clip(answer.astype(np.float64), low, high)
         if not np.array_equal(inside.astype(answer.dtype), answer):
             return False
+        # A closest point need not lie on the steps, since those nearby may have no outputs.
+        if self.bound is None:
+            return True
         point = _inner(np.array([inside, inside]), network)[:, :, None]
         first, last = self._question.lattice.narrowed(point, input_scaling(network))
-        if self.bound is None or (first > last).any():
-            return not (first > last).any()
+        if (first > last).any():
+            return False
         enclosure = Enclosure(graph, *_inner(np.array([answer, answer], np.float64), network)[:, :, None])
         least, most = enclosure.intervals[:, :, 0]
         return wanted is not None and not (
