@@ -11,6 +11,7 @@ _ONCE |= {"layout", "large_analyses", "symbolic", "onnx_graphs", "keras_graphs",
 _ONCE |= {"graph_commands", "pipelines", "embeddings", "category_commands"}
 _ONCE |= {"table_forms", "workbooks", "flag_names", "build", "graph_structure", "formulas", "model_files"}
 _ONCE |= {"weight_files", "torch_graphs", "torch_programs", "jax", "tensor_arguments", "cuda", "cuda_device"}
+_ONCE |= {"labels", "held_columns", "whole_outputs", "domains_of_imports", "damaged_networks", "training_rows"}
 
 
 def pytest_addoption(parser):

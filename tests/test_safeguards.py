@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -205,3 +206,19 @@ def test_refusals(options, message):
 def test_within_data_needs_data():
     with pytest.raises(ValueError, match="attach it"):
         fi.Inverter(MEMBERS[0].net, within_data=0.9)
+
+
+def test_each_share_of_within_data_replaces_the_last_one():
+    net = Model.random((8, 6, 1)).net.with_data(np.random.default_rng(0).normal(size=(20_000, 8)))
+
+    def held_after(shares):
+        for share in shares:
+            fi.invert(net, fi.at_least(-9), within_data=share, threads=1)
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        first, later = held_after([0.5, 0.6]), held_after(np.linspace(0.7, 0.99, 12))
+    finally:
+        tracemalloc.stop()
+    assert later - first < 2 * net.data.nbytes

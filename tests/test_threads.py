@@ -218,10 +218,8 @@ else:
 
 def test_the_instruction_path_can_be_chosen():
     assert os.environ.get("FASTINV_ISA", _kernels.instruction_paths()[0]) == _kernels.INSTRUCTION_PATH
-    assert (
-        "instruction path: portable"
-        in run_python("import fastinv; fastinv.show_config()", FASTINV_ISA="portable").stdout
-    )
+    last = _kernels.instruction_paths()[-1]
+    assert f"instruction path: {last}" in run_python("import fastinv; fastinv.show_config()", FASTINV_ISA=last).stdout
     assert "FASTINV_ISA is 'mmx'" in run_python("import fastinv", FASTINV_ISA="mmx").stderr
 
 

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+from random_graphs import function
 
 import fastinv as fi
+from fastinv._graph._network import unsimplified
+from fastinv._graph._nodes import Head, Map
+from fastinv._graph._structure import Builder, part
 
 UNREACHABLE = fi.Status.UNREACHABLE
 
@@ -87,6 +91,19 @@ def test_every_verdict_on_all_members_has_a_proof(seed):
     proved = np.flatnonzero(result.status == UNREACHABLE)
     assert len(proved) and all(result.proof(row).check() for row in proved)
     assert fi.invert(net, maximize=1, members="all", bounds=(-1, 1), gap=0.02).proof().check()
+
+
+def test_a_root_that_no_output_reads_needs_no_room_for_input_errors():
+    builder = Builder(2)
+    roots = builder.add(Map(builder.input, function("sqrt")))
+    net = unsimplified(builder.graph([Head(part(roots, 0, 1), function("identity"))]))
+    assert fi.invert(net, fi.at_least(1), bounds=([0, -2], [4, -1]), input_error=0.01).success
+
+
+def test_a_root_spoils_an_output_even_through_a_zero_weight():
+    net = fi.Network.from_arrays([np.eye(2), [[1, 0]]], None, ["sqrt", "identity"])
+    result = fi.invert(net, fi.at_least(1), bounds=([0, -2], [4, -1]), input_error=0.01)
+    assert np.isnan(net([1, -1])) and result.status == UNREACHABLE and result.proof().check()
 
 
 def test_the_check_reads_what_was_asked():

@@ -8,19 +8,19 @@ import numpy as np
 from .._support._arrays import Array
 from ._activations import Activation
 from ._nodes import Affine, Graph, Map, Maximum, Node, Product, Softmax, Span
-from ._reference import node_values, read
-from ._structure import factors_of, part, source_of, sources_of
+from ._reference import node_values, read, value_of
+from ._structure import factors_of, part, source_of
 
 
-class Domain(NamedTuple):
+class FunctionDomain(NamedTuple):
     starts_at_zero: bool
     has_pole: bool  # at zero
 
 
-def domain_of(function: Activation) -> Domain:
+def domain_of(function: Activation) -> FunctionDomain:
     exponents = {"sqrt": 0.5, "log": -0.5, "reciprocal": -1}
     exponent = function.parameters[0] if function.name == "power" else exponents.get(function.name, 1)
-    return Domain(exponent % 1 != 0, exponent < 0)
+    return FunctionDomain(exponent % 1 != 0, exponent < 0)
 
 
 def _is_never_negative(node: Node, earlier: list[bool]) -> bool:
@@ -36,15 +36,19 @@ def _is_never_negative(node: Node, earlier: list[bool]) -> bool:
     )
 
 
-def _readers(graph: Graph) -> list[set[int]]:
-    """For each node, the heads that depend on it."""
-    heads: list[set[int]] = [set() for _ in range(1 + len(graph.nodes))]
-    for k, head in enumerate(graph.heads):
-        heads[head.source.node].add(k)
-    for number in range(len(graph.nodes), 0, -1):
-        for source in sources_of(graph.nodes[number - 1]):
-            heads[source] |= heads[number]
-    return heads
+def _heads_needing(graph: Graph, sizes: list[int], features: Array) -> Array:
+    """For each of these features of a node, a mask of the heads that a NaN there would spoil.
+
+    `sizes` are those of the input and of the nodes up to that one.
+    """
+    values = [np.broadcast_to(0.0, (len(features), size)) for size in sizes[:-1]]
+    values.append(np.where(np.arange(sizes[-1]) == features[:, None], np.nan, 0))
+    with np.errstate(all="ignore"):
+        for node in graph.nodes[len(sizes) - 1 :]:
+            # Only NaN is passed on, so that no other value leaves a domain or overflows.
+            spoilt = read(values, node.source) if isinstance(node, Map) else value_of(node, values)
+            values.append(np.where(np.isnan(spoilt), np.nan, 0))
+    return np.column_stack([np.isnan(read(values, head.source)).any(axis=1) for head in graph.heads])
 
 
 def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator[tuple[Span, set[int]]]:
@@ -53,7 +57,7 @@ def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator
     The two masks tell which inputs move, and which of them never cross zero.
     """
     # NaN spreads to all that depends on it.
-    values, readers, is_safe = node_values(graph, np.where(moves, np.nan, 1)[None]), _readers(graph), [False]
+    values, is_safe = node_values(graph, np.where(moves, np.nan, 1)[None]), [False]
     for number, node in enumerate(graph.nodes, 1):
         is_safe.append(_is_never_negative(node, is_safe))
         if not isinstance(node, Map):
@@ -62,4 +66,9 @@ def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator
         if not domain.starts_at_zero or (not domain.has_pole and is_safe[source]):
             continue
         doubtful = np.isnan(read(values, node.source)[0]) & (source > 0 or ~keeps_sign[start : start + size])
-        yield from ((part(node.source, k, 1), readers[number]) for k in np.flatnonzero(doubtful).tolist())
+        if not len(features := np.flatnonzero(doubtful)):
+            continue
+        sizes = [each.shape[1] for each in values[: number + 1]]
+        for k, heads in zip(features.tolist(), _heads_needing(graph, sizes, features), strict=True):
+            if heads.any():
+                yield part(node.source, k, 1), set(np.flatnonzero(heads).tolist())

@@ -497,6 +497,12 @@ def per_network(
     return remembered
 
 
+def forget_derived(*nets: Network) -> None:
+    """What `per_network` keeps may refer back to its network."""
+    for net in nets:
+        net._derived.clear()
+
+
 @per_network
 def _with_blending(net: Network) -> Network:
     return with_schema(net, replace(schema_of(net), blends=True))

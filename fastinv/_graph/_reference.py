@@ -96,7 +96,7 @@ def _affine(node: Affine, values: Sequence[Floats]) -> Floats:
     return total[:, :-1]
 
 
-def _value(node: Node, values: Sequence[Floats]) -> Floats:
+def value_of(node: Node, values: Sequence[Floats]) -> Floats:
     if isinstance(node, Affine):
         return _affine(node, values)
     if isinstance(node, Product | Maximum):
@@ -120,7 +120,7 @@ def node_values(graph: Graph, x: ArrayLike) -> list[Floats]:
     values = [np.asarray(x, np.float64)]
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            values.append(_value(node, values))
+            values.append(value_of(node, values))
     return values
 
 

@@ -122,7 +122,8 @@ class Domain:
     def standard_box(self) -> Box:
         """Rounded as in the core, so that a start on a face needs no moving there."""
         with np.errstate(over="ignore"):
-            return Box(*((side - self.units.offset) * (1 / self.units.scale) for side in (self.box.low, self.box.high)))
+            low, high = ((side - self.units.offset) * (1 / self.units.scale) for side in (self.box.low, self.box.high))
+        return Box(low, high)
 
     def sample(self, random: np.random.Generator, count: int) -> Floats:
         """Standardised points. Half of them reach into a loose box: all over it, or to any order of magnitude."""

@@ -21,7 +21,7 @@ _LIKELY = 0.01
 def _ranked(sizes: Floats, share: float) -> Floats:
     """A quantile of each column that leaves out NaN, and is NaN where all are."""
     ranks = (share * np.maximum(np.count_nonzero(sizes == sizes, axis=0) - 1, 0)).astype(np.intp)
-    return np.take_along_axis(np.sort(sizes, axis=0), ranks[None], axis=0)[0]
+    return np.asarray(np.take_along_axis(np.sort(sizes, axis=0), ranks[None], axis=0)[0])
 
 
 def tamed(values: Floats) -> Floats:
@@ -82,4 +82,5 @@ class OutputSizes:
         probes = self.domain.probes
         signs = np.random.default_rng(0).choice([-1, 1], probes.shape)
         signs[:, [*levels_of(self.asked)]] = 0
-        return np.max(self.errors(probes * (1 + float(np.finfo(dtype).eps) * signs)), 0, where=self.is_small, initial=0)
+        moves = self.errors(probes * (1 + float(np.finfo(dtype).eps) * signs))
+        return np.asarray(np.max(moves, axis=0, where=self.is_small, initial=0))

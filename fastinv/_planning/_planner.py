@@ -240,6 +240,11 @@ class Planner:
         return {k: each.follows for k, each in hidden if each.follows is not None and each.ends is None}
 
     @property
+    def domain_outputs(self) -> list[int]:
+        """The hidden outputs that a root or a logarithm takes."""
+        return [k for k, each in enumerate(self._safeguarded.hidden, self.asked.n_outputs) if each.ends == (0, np.inf)]
+
+    @property
     def allowed_sums(self) -> Constraints:
         """The constraints, with the widest tol that any answer is allowed."""
         tol = self.tolerance.growth.widest if self.tolerance.growth else self.tolerance.finest
@@ -373,7 +378,8 @@ class Planner:
         how, noise, spread = self.measurement, self.measurement.noise, spread_of(self.domain.outputs, 0.0)
         shared = noise.deviations if noise.deviations is not None and noise.deviations.ndim == 1 else None
         factors = frozen(noise.factors), frozen(noise.factors / output_scaling(self.network).scale[:, None])
-        fields: Fields = [how.has_validation, how.skips_nan, how.is_robust, spread @ spread, *optional(shared)]
+        squares = np.minimum(spread, 1e150) @ np.minimum(spread, 1e150)
+        fields: Fields = [how.has_validation, how.skips_nan, how.is_robust, squares, *optional(shared)]
         fields += [noise.floor, noise.factors.shape[1], *factors, how.whitening is not None]
         if how.whitening is not None:
             same = Scaling.identity(self.network.n_outputs)

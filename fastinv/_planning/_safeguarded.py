@@ -6,6 +6,7 @@ proof takes them as it takes others.
 """
 
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,6 +22,7 @@ from .._graph._inputs import has_limited_domain
 from .._graph._layers import Scaling
 from .._graph._network import (
     Network,
+    forget_derived,
     graph_of,
     input_scaling,
     levels_of,
@@ -190,7 +192,10 @@ def _extended(
     if not extended.hidden:
         return Safeguarded(net, net)
     network = extended.network()
-    return Safeguarded(network, extended.network(has_data=False) if share else network, tuple(extended.hidden), worst)
+    made = Safeguarded(network, extended.network(has_data=False) if share else network, tuple(extended.hidden), worst)
+    # These may hold the training rows, which should not wait for the collector of cycles.
+    weakref.finalize(made, forget_derived, made.network, made.bounded)
+    return made
 
 
 def safeguarded(net: Network, options: Options) -> Safeguarded:

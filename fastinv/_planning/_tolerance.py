@@ -86,7 +86,7 @@ def _typical_outputs(sizes: OutputSizes) -> Floats:
 def _tol_by_spread(sizes: OutputSizes, values: Floats, dtype: DType) -> Floats:
     # A target cannot be stated more finely than its dtype resolves it.
     size = np.max(np.abs(values), axis=0, where=np.isfinite(values), initial=0)
-    return np.maximum(_SPREAD_SHARE[dtype.itemsize] * sizes.spread(values), np.finfo(dtype).eps * size)
+    return np.asarray(np.maximum(_SPREAD_SHARE[dtype.itemsize] * sizes.spread(values), np.finfo(dtype).eps * size))
 
 
 def default_tol(sizes: OutputSizes, dtype: DType) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._graph._nodes import Affine, Map, Product, Span
-from .._support._arrays import Floats
+from .._support._arrays import Array, Floats
 from ._affine import AffineRule
 from ._choices import ChoiceKind, Choices
 from ._curves import curve_of
@@ -197,7 +197,7 @@ class Enclosure:
         self.is_empty |= (x.low > x.high).any(axis=0)
         np.maximum(x.low, x.high, out=x.high)
 
-    def _backward_bounds(self, span: Span, chosen: Floats) -> tuple[Floats, Floats]:
+    def _backward_bounds(self, span: Span, chosen: Array) -> tuple[Floats, Floats]:
         """Sum k bounds each box's k-th chosen feature."""
         ranks = np.cumsum(chosen, axis=0) - 1
         units = 1.0 * ((ranks[:, None] == np.arange(ranks.max() + 1)[:, None]) & chosen[:, None])

@@ -1,5 +1,6 @@
 """With safeguards, a proof is about a network with hidden outputs. This confirms what they are, and says what is wanted
-of them. Only each member's own outputs get a range. The others are left free, which can only make a check stricter."""
+of them. Only the members' outputs and the arguments of roots get a range. The others are left free, which can only
+make a check stricter."""
 
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ class HiddenOutputs:
     network: Network
     versions: dict[int, int]  # those that are said to be a member's, and of which of the user's outputs
     worst: int | None  # the one that is said to be the worst member's cost
+    arguments: list[int]  # those that are said to leave some output without a value where they are negative
 
     @staticmethod
     def of(planner: Planner) -> "HiddenOutputs | None":
@@ -26,16 +28,16 @@ class HiddenOutputs:
             return None
         guards, cost = planner.asked_options.safeguards, planner.options.cost
         if not (guards and guards.all_members):
-            return HiddenOutputs(planner.bounded, {}, None)
-        return HiddenOutputs(
-            planner.bounded, planner.member_outputs, cost.output if isinstance(cost, Extreme) else None
-        )
+            return HiddenOutputs(planner.bounded, {}, None, planner.domain_outputs)
+        worst = cost.output if isinstance(cost, Extreme) else None
+        return HiddenOutputs(planner.bounded, planner.member_outputs, worst, planner.domain_outputs)
 
     def extended(self, target: Floats, tol: Floats) -> tuple[Floats, Floats]:
         """A range holds for each member, and an exact value for the mean alone."""
         least, most = np.broadcast_to(target, (2, len(tol)))
         ends = np.array([[-np.inf], [np.inf]]).repeat(self.network.n_outputs, axis=1)
         ends[:, : len(tol)] = least, most
+        ends[0, self.arguments] = 0
         for hidden, output in self.versions.items():
             if least[output] < most[output]:
                 ends[:, hidden] = least[output], most[output]
@@ -57,6 +59,7 @@ class HiddenOutputs:
 
         holds = [agree(output, values, output) for output, values in enumerate(mean.T)]
         holds += [any(agree(k, values[:, o], o) for values in members) for k, o in self.versions.items()]
+        holds.append(bool(np.isnan(mean[(own[:, self.arguments] < -1e-9).any(axis=1)]).any(axis=1).all()))
         if self.worst is not None and isinstance(cost, Extreme):
             holds.append(
                 agree(self.worst, cost.sign * (cost.sign * members[:, :, cost.output]).max(axis=0), cost.output)

@@ -47,7 +47,7 @@ def _were_rounded(values: Array) -> Array:
     with np.errstate(over="ignore"):
         fits = np.isfinite(values) & (values.astype(FLOAT32) == values) & (values != np.floor(values))
     fits[fits] = [len(Decimal(value).as_tuple().digits) > 15 for value in values[fits]]
-    return fits
+    return np.asarray(fits)
 
 
 def target_and_tol(planner: Planner, problem: Problem) -> tuple[Floats, Floats]:

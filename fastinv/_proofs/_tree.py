@@ -46,7 +46,7 @@ class Tree:
         kept, numbers = np.flatnonzero(is_kept), np.append(np.cumsum(is_kept) - 1, -1)
         parts = numbers[parents], is_upper, splits, points, is_priced > 0, shrunk.reshape(-1, 2, n), *vectors
         choices = ChoiceLog(entries.view(ENTRY), np.append(0, ends)[kept], ends[kept])
-        tree = Tree(whole, has_slopes, *(part[kept] for part in parts), choices)  # type: ignore[call-arg]
+        tree = Tree(whole, has_slopes, *(part[kept] for part in parts), choices)  # type: ignore[call-arg, arg-type]
         return replace(tree, splits=np.where((tree.halves >= 0).all(axis=1), tree.splits, -1))
 
     @cached_property

@@ -25,7 +25,7 @@ _ENDLESS, _PAST_HUGE = 1e280, 1e230
 _NEVER_ZERO = ("exp", "softplus", "sigmoid", "reciprocal", "square", "power")
 
 
-class Range(NamedTuple):
+class Interval(NamedTuple):
     low: Floats
     high: Floats
     may_be_nan: Array
@@ -98,21 +98,21 @@ def united(node: Any, of_node: Callable[[int], Array]) -> Array:
     return total[..., :-1]
 
 
-def _of_elements(known: dict[int, Range], x: Elements) -> Range:
+def _of_elements(known: dict[int, Interval], x: Elements) -> Interval:
     zeros = np.zeros(x.node.size)
     low, high, may_be_nan = (gathered(x, lambda number, k=k: known[number][k], zeros) for k in range(3))  # type: ignore[misc]
     ends = _times(x.gain, np.array([low, high])) + x.shift
     is_spoilt = np.isnan(x.shift) | ((x.gain == 0) & (np.isinf(low) | np.isinf(high)))
-    return Range(ends.min(axis=0), ends.max(axis=0), (may_be_nan > 0) | is_spoilt)
+    return Interval(ends.min(axis=0), ends.max(axis=0), (may_be_nan > 0) | is_spoilt)
 
 
-def _of_sum(terms: list[Range]) -> Range:
+def _of_sum(terms: list[Interval]) -> Interval:
     low, high = sum(term.low for term in terms), sum(term.high for term in terms)
     may_cancel = np.isinf(low) & np.isinf(high) & (sum(term.may_be_infinite for term in terms) > 1)
-    return Range(np.asarray(low), np.asarray(high), np.any([term.may_be_nan for term in terms], axis=0) | may_cancel)
+    return Interval(np.asarray(low), np.asarray(high), np.any([term.may_be_nan for term in terms], axis=0) | may_cancel)
 
 
-def _of_affine(known: dict[int, Range], node: Affine) -> Floats:
+def _of_affine(known: dict[int, Interval], node: Affine) -> Floats:
     """The two ends."""
     ends = np.tile(np.append(node.bias, 0.0), (2, 1))
     for block in node.blocks:
@@ -124,10 +124,10 @@ def _of_affine(known: dict[int, Range], node: Affine) -> Floats:
     return _bounded(ends, np.abs(ends) > _PAST_HUGE)[:, :-1]
 
 
-def _of_map(function: Activation, x: Range) -> Range:
+def _of_map(function: Activation, x: Interval) -> Interval:
     shape, domain = function.shape, domain_of(function)
     if function.name in ("sin", "cos"):
-        return Range(-np.ones_like(x.low), np.ones_like(x.low), ~x.is_finite)
+        return Interval(-np.ones_like(x.low), np.ones_like(x.low), ~x.is_finite)
     low, high = (np.maximum(end, 0) if domain.starts_at_zero else end for end in x[:2])
     # The extremes lie at the ends, at the turning point or to either side of a pole.
     turn = shape.lowest_at if np.isfinite(shape.lowest_at) else 0.0
@@ -139,15 +139,15 @@ def _of_map(function: Activation, x: Range) -> Range:
     # A gate times minus infinity is NaN.
     may_be_nan = x.may_be_nan | np.isnan(values).any(axis=0) | (domain.starts_at_zero & (x.low < 0))
     values = _bounded(np.where(np.isnan(values), 0.0, values), np.isinf(values) & ~is_ordinary)
-    return Range(values.min(axis=0), values.max(axis=0), may_be_nan)
+    return Interval(values.min(axis=0), values.max(axis=0), may_be_nan)
 
 
-def _of_node(known: dict[int, Range], node: Any, size: int) -> Range:
-    def read(span: Span) -> Range:
-        return Range(*(array[span.start : span.start + span.size] for array in known[span.node]))
+def _of_node(known: dict[int, Interval], node: Any, size: int) -> Interval:
+    def read(span: Span) -> Interval:
+        return Interval(*(array[span.start : span.start + span.size] for array in known[span.node]))
 
     if node is None or isinstance(node, Jump):
-        return Range(np.full(size, -_HUGE), np.full(size, _HUGE), np.zeros(size, bool))
+        return Interval(np.full(size, -_HUGE), np.full(size, _HUGE), np.zeros(size, bool))
     if isinstance(node, Sum | Guard):
         return _of_sum([_of_elements(known, term) for term in node.terms])
     if isinstance(node, Map):
@@ -155,22 +155,22 @@ def _of_node(known: dict[int, Range], node: Any, size: int) -> Range:
     if isinstance(node, Product | Maximum):
         a, b = read(node.left), read(node.right)
         if isinstance(node, Maximum):
-            return Range(np.maximum(a.low, b.low), np.maximum(a.high, b.high), a.may_be_nan | b.may_be_nan)
+            return Interval(np.maximum(a.low, b.low), np.maximum(a.high, b.high), a.may_be_nan | b.may_be_nan)
         corners = np.array([_times(left, right) for left in a[:2] for right in b[:2]])
         is_spoilt = (a.may_be_infinite & b.may_be_zero) | (a.may_be_zero & b.may_be_infinite)
-        return Range(corners.min(axis=0), corners.max(axis=0), a.may_be_nan | b.may_be_nan | is_spoilt)
+        return Interval(corners.min(axis=0), corners.max(axis=0), a.may_be_nan | b.may_be_nan | is_spoilt)
     is_doubtful = united(node, lambda number: ~known[number].is_finite)
     if isinstance(node, Affine):
         low, high = _of_affine(known, node)
-        return Range(low, high, is_doubtful)
+        return Interval(low, high, is_doubtful)
     if isinstance(node, Norm):
-        return Range(np.full(size, -(node.group**0.5)), np.full(size, node.group**0.5), is_doubtful)
+        return Interval(np.full(size, -(node.group**0.5)), np.full(size, node.group**0.5), is_doubtful)
     if node.is_logarithm:
-        return Range(np.where(is_doubtful, -np.inf, -_HUGE), np.zeros(size), is_doubtful)
-    return Range(np.where(is_doubtful, 0.0, _TINY), np.ones(size), is_doubtful)
+        return Interval(np.where(is_doubtful, -np.inf, -_HUGE), np.zeros(size), is_doubtful)
+    return Interval(np.where(is_doubtful, 0.0, _TINY), np.ones(size), is_doubtful)
 
 
-def range_of(trace: Trace, x: Elements) -> Range:
+def range_of(trace: Trace, x: Elements) -> Interval:
     """Flat. Each node's range is worked out once, when it is first needed."""
     known, flat = trace.ranges, x.flat()
     with np.errstate(all="ignore"):
@@ -179,7 +179,7 @@ def range_of(trace: Trace, x: Elements) -> Range:
         return _of_elements(known, flat)
 
 
-def _asked(x: Value, of_range: Callable[[Range], Array], of_constants: Callable[[Array], Array]) -> Array:
+def _asked(x: Value, of_range: Callable[[Interval], Array], of_constants: Callable[[Array], Array]) -> Array:
     if not isinstance(x, Tensor):
         return np.asarray(of_constants(np.asarray(x, np.float64)))
     if not x.trace.has_limited_domain:
