@@ -292,6 +292,21 @@ def test_another_librarys_arrays_are_not_copied_and_come_back_as_its_own():
         inverter(type("Other", (Tensor,), {"__dlpack_device__": lambda _: (2, 1)})(y), x0=Tensor(inside(2000)))
 
 
+@on_host_only
+def test_jax_without_x64_gets_the_float64_answer_that_was_checked(monkeypatch):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setattr(Tensor, "__array_namespace__", lambda _: jax.numpy)
+    from_dlpack = jax.numpy.from_dlpack
+    monkeypatch.setattr(jax.numpy, "from_dlpack", lambda array: from_dlpack(array.on_host))
+    inverter, y = fi.Inverter(ARM.net, **BOX), targets(50)
+    with jax.enable_x64(False):
+        # float32 cannot hold this value, so the work is in float64.
+        there, here = inverter(Tensor(y), fixed={0: 0.1}), inverter(y, fixed={0: 0.1})
+        assert isinstance(there.x, jax.Array) and here.x.dtype == np.float64
+        for name in ("x", "residual", "tol"):
+            assert np.asarray(getattr(there, name)).tobytes() == getattr(here, name).tobytes()
+
+
 # ---- Fits and sweeps ----
 
 COVARIANCE = 1e-4 * (np.eye(12) + 0.2)

@@ -43,6 +43,9 @@ def test_jax():
     result = inverter(jax.numpy.asarray(y))
     assert isinstance(result.x, jax.Array) and np.array_equal(result.x, inverter(y).x) and result.success.all()
     assert fi.contraction_sweep(ARM.net, result.x, [1, 2], device="cuda").norms.shape == (10_000, 2)
+    # float32 cannot hold this value, so the answers are in float64, though this JAX has not enabled that.
+    fine = inverter(jax.numpy.asarray(y[:100]), fixed={0: 0.1})
+    assert np.asarray(fine.x).tobytes() == inverter(y[:100], fixed={0: 0.1}).x.tobytes()
 
 
 @pytest.mark.parametrize("model", [ARM, WIDE], ids=["fused", "staged"])

@@ -57,6 +57,16 @@ def _torch_of(array: Any) -> Any:
     return torch if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor) else None
 
 
+def handed_to(library: Any, array: Any) -> Any:
+    """With the same bits. Left to itself, JAX would round float64 to float32, and so change a checked answer."""
+    if library is not sys.modules.get("jax.numpy"):
+        return library.from_dlpack(array)
+    jax: Any = sys.modules["jax"]
+    # Older versions have it only in `experimental`.
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        return library.from_dlpack(array)
+
+
 class Foreign:
     """The device arrays of one call. DLPack makes the current stream wait for whatever is still writing them."""
 
@@ -77,7 +87,7 @@ class Foreign:
         with self.gpu.selected():
             array = array if self.gpu.holds(array) else self.gpu.xp.asarray(np.array(array, order="C"))
             self.gpu.wait()
-            return self._library.from_dlpack(array) if self._library else array
+            return handed_to(self._library, array) if self._library else array
 
     def on_host(self, value: Any) -> Any:
         """Arguments or a problem, with copies of their device arrays."""
