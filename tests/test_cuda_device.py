@@ -4,19 +4,21 @@ import gc
 
 import numpy as np
 import pytest
-from gpu_stand_in.backend import IS_REAL
+from gpu_stand_in.backend import IS_REAL, cupy  # noqa: F401
 from reference import Model, same_rows
 
 import fastinv as fi
 
+# ruff: noqa: F811
 pytestmark = pytest.mark.skipif(not IS_REAL, reason="needs a GPU: ./dev gpu")
 
-ARM, WIDE = Model.random([4, 12, 12, 2], last="identity"), Model.random([4, 240, 240, 2], "relu", "identity")
+ARM, WIDE = Model.random([4, 12, 12, 2], last="identity"), Model.random([4, 460, 460, 2], "relu", "identity")
+DEEP = Model.random([27, 50, 50, 50, 7], last="identity")
 BOX = {"bounds": (-1, 1), "device": "cuda"}
 
 
 def targets(model, n_rows):
-    return model.net(np.random.default_rng(1).uniform(-1, 1, (n_rows, 4))).astype(np.float32)
+    return model.net(np.random.default_rng(1).uniform(-1, 1, (n_rows, model.net.n_inputs))).astype(np.float32)
 
 
 def test_pytorch_on_a_busy_stream():
@@ -48,11 +50,9 @@ def test_jax():
     assert np.asarray(fine.x).tobytes() == inverter(y[:100], fixed={0: 0.1}).x.tobytes()
 
 
-@pytest.mark.parametrize("model", [ARM, WIDE], ids=["fused", "staged"])
-def test_kernels_stay_in_bounds_and_free_their_memory(model):
+@pytest.mark.parametrize("model", [ARM, DEEP, WIDE], ids=["fused", "tiled", "staged"])
+def test_kernels_stay_in_bounds_and_free_their_memory(cupy, model):
     """Each allocation lies between two guards, which must come back as they were."""
-    import cupy
-
     blocks, guard = [], 512
 
     def guarded(size):
@@ -75,9 +75,7 @@ def test_kernels_stay_in_bounds_and_free_their_memory(model):
     assert cupy.get_default_memory_pool().used_bytes() == before
 
 
-def test_a_batch_larger_than_the_memory():
-    import cupy
-
+def test_a_batch_larger_than_the_memory(cupy):
     inverter, y, pool = fi.Inverter(ARM.net, **BOX), targets(ARM, 4_000_000), cupy.get_default_memory_pool()
     wanted, on_device = inverter(y), cupy.asarray(y)
     pool.free_all_blocks()

@@ -1,6 +1,7 @@
 """Inversions with device="cuda": the GPU settles the rows that it can, and the CPU stages take the rest."""
 
 import copy
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,18 +11,20 @@ import numpy as np
 
 from .._cuda._destination import Destination
 from .._cuda._foreign import Foreign
-from .._cuda._gpu import checked_device
+from .._cuda._gpu import Gpu, checked_device
 from .._cuda._plan import DevicePlan, too_large
-from .._cuda._stages import invert_chunk
+from .._cuda._stages import Inversion
 from .._cuda._sweep import outputs_on_gpu
 from .._graph._network import Network, require_network
 from .._kernels import TRACE
 from .._planning._planner import Planner
+from .._planning._recent import reused
 from .._problem._handover import Handover
 from .._problem._problem import Problem
 from .._problem._status import Stage, Status, Stop
 from .._runtime._engine import Engine
 from .._runtime._outcome import Outcome
+from .._runtime._quick import QuickCalls
 from .._support._arrays import Array
 from .._support._watch import Watch
 from ._resident import Resident
@@ -29,11 +32,47 @@ from ._result import Result, outcome_of, overwritten
 
 CUT_SHORT = np.array((0, Stage.NONE, Stop.TIME_LIMIT, 0), TRACE).view(np.uint64).item()
 _BLANK = {"x": np.nan, "status": Status.APPROXIMATE.value, "layer": -1, "residual": np.nan, "trace": CUT_SHORT}
+TOO_SMALL = Handover("the batch is too small to gain from the GPU")
+
+# In the units of `Planner.row_cost`. A call on the GPU takes about as long as 16 cores take for the least work. It also
+# lasts as long as its hardest row, in which time they solve thousands, unless the network is huge.
+_LEAST_WORK, _FEWEST_ROWS, _AMPLE_WORK = 2.5e9, 8192, 8e10
+# A row that the GPU has left costs the CPU about so many usual ones, and is given threads to match.
+_HARD_ROW = 200
 
 
-def device_plan(engine: Engine, planner: Planner, foreign: Foreign) -> DevicePlan:
-    plans, key = engine.device_plans, (planner, foreign.gpu)
-    return cast(DevicePlan, plans.get(key) or plans.setdefault(key, DevicePlan(foreign.gpu, planner)))
+def device_plan(engine: Engine, planner: Planner, gpu: Gpu) -> DevicePlan:
+    """The last one is kept with its network, since `invert` and `fit` make a new planner for every call."""
+    if plan := engine.device_plans.get((planner, gpu)):
+        return cast(DevicePlan, plan)
+    how, make = planner.measurement, partial(DevicePlan, gpu, planner)
+    if how and how.noise.deviations is not None and how.noise.deviations.ndim > 1:
+        plan = make()
+    else:
+        asked = engine.bounds, planner.box, planner.options.as_arguments(), planner.dtype, planner.tolerance, how
+        plan = reused(planner.network, f"cuda:{gpu.number}", pickle.dumps(asked), make)
+    return cast(DevicePlan, engine.device_plans.setdefault((planner, gpu), plan))
+
+
+def gpu_pays(n_rows: int, row_cost: float) -> bool:
+    """For host arrays, once the kernels are compiled. No answer may follow the number of threads."""
+    return n_rows * row_cost >= (_LEAST_WORK if n_rows >= _FEWEST_ROWS else _AMPLE_WORK)
+
+
+class SmallCalls(QuickCalls):
+    """The CPU's quick calls, for an inverter that has a GPU."""
+
+    def plain(self, targets: Array) -> Outcome | None:
+        return _marked(super().plain(targets))
+
+    def with_known_inputs(self, targets: Array, x0: Any, bounds: Any, near: Any, fixed: Any) -> Outcome | None:
+        return _marked(super().with_known_inputs(targets, x0, bounds, near, fixed))
+
+
+def _marked(outcome: Outcome | None) -> Outcome | None:
+    if outcome is not None:
+        outcome.handover = TOO_SMALL
+    return outcome
 
 
 @contextmanager
@@ -72,7 +111,7 @@ def _finish_on_cpu(
 ) -> None:
     outcome = Outcome.empty(planner, problem, None, (len(rows),), watch.is_timed)
     found = outcome.answers
-    engine.run(planner, problem, watch, lambda call, chunk: call.run(found, chunk.start), found.trace)
+    engine.run(planner, problem, watch, lambda call, chunk: call.run(found, chunk.start), found.trace, _HARD_ROW)
     if watch.is_timed:
         # The deadline may have left the CPU with a worse point than the GPU's, or with none.
         residuals, trace = answers.read("residual", rows), outcome.trace
@@ -81,6 +120,23 @@ def _finish_on_cpu(
         found.x[is_kept], outcome.residuals[is_kept] = answers.read("x", rows[is_kept]), residuals[is_kept]
         trace["stage"][is_kept] = Stage.SOLVER
     answers.write(rows, _arrays_of(outcome))
+
+
+def _solve(
+    engine: Engine, planner: Planner, problem: Problem, watch: Watch, foreign: Foreign, answers: Destination
+) -> Handover:
+    plan = device_plan(engine, planner, foreign.gpu)
+
+    def work(chunk: Problem, parts: dict[str, Any], patience: Watch) -> None:
+        Inversion(plan, chunk, parts, watch, patience).run()
+
+    def finish(rows: Array) -> None:
+        _finish_on_cpu(sharing, planner, foreign.on_host(problem[rows]), watch, answers, rows)
+
+    with one_bar(engine, problem.n_rows) as (sharing, advance):
+        handover = answers.fill(plan, problem.__getitem__, work, finish, _BLANK, watch, engine.threads, advance)
+    foreign.gpu.wait()
+    return handover
 
 
 def inverted_on_gpu(
@@ -98,21 +154,17 @@ def inverted_on_gpu(
 
         parsed = {name: foreign.with_stand_ins(value, name == "bounds") for name, value in per_row.items()}
         planner, problem, shape = engine.pose(given := foreign.with_stand_ins(targets), **parsed)
-        problem, plan = foreign.without_stand_ins(problem), device_plan(engine, planner, foreign)
+        problem = foreign.without_stand_ins(problem)
         empty = partial(Outcome.empty, planner, problem, given, is_timed=watch.is_timed)
         # One target's result has no batch axis, so it is shaped on the host.
         stays = foreign.is_resident and bool(shape)
         outcome = empty((0,)) if stays else empty(shape, reused=None if out is None else outcome_of(out).answers)
         answers = Destination(foreign.gpu, _arrays_of(outcome), problem.n_rows if stays else None)
-
-        def work(chunk: slice, parts: dict[str, Any], patience: Watch) -> None:
-            invert_chunk(plan, problem[chunk], parts, watch, patience)
-
-        with one_bar(engine, problem.n_rows) as (sharing, advance):
-            handover = outcome.handover = answers.fill(plan, work, _BLANK, watch, advance)
-            for rows in handover.blocks():
-                _finish_on_cpu(sharing, planner, foreign.on_host(problem[rows]), watch, answers, rows)
-        foreign.gpu.wait()
+        if foreign.is_resident or gpu_pays(problem.n_rows, planner.row_cost):
+            handover = outcome.handover = _solve(engine, planner, problem, watch, foreign, answers)
+        else:
+            found, outcome.handover = outcome.answers, TOO_SMALL
+            engine.run(planner, problem, watch, lambda call, chunk: call.run(found, chunk.start), found.trace)
     if not foreign.is_resident:
         return Result(outcome) if out is None else overwritten(out, outcome)
     if not stays:

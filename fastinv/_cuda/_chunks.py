@@ -1,7 +1,8 @@
 """Runs the rows of a call through the GPU, a chunk at a time."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from threading import Lock
 from typing import Any
 
@@ -9,24 +10,44 @@ from .._support._watch import Watch
 from ._gpu import Gpu
 
 # In float32 multiply-adds, of which a large GPU does about 1e13 a second. Ctrl-C and the deadline wait for a chunk.
-_CHUNK_WORK, _TIMED_CHUNK_WORK = 1e12, 5e10
-_SCRATCH_BYTES, _STREAMED_BYTES = 2**32, 2**25
+_CHUNK_WORK, _TIMED_CHUNK_WORK = 2e12, 5e10
+# The second bounds the pinned memory that each stream keeps.
+_SCRATCH_BYTES, _STREAMED_BYTES = 2**32, 2**26 - 2**10
 _FEWEST_ROWS, _MOST_ROWS = 256, 2**26
+# A batch is cut into a few chunks, to overlap, if each has the bytes or the work to outweigh its Python.
+_FEW_CHUNKS, _AMPLE_BYTES, _AMPLE_WORK = 4, 2**25, 1e11
 
 
-def chunk_rows(row_cost: float, scratch_bytes: int, streamed_bytes: int, watch: Watch) -> int:
-    """From what a row needs. Small chunks of host arrays overlap their copies with each other's work."""
+def chunk_rows(row_cost: float, scratch_bytes: int, watch: Watch) -> int:
+    """The most, from what a row needs."""
     by_work = (_TIMED_CHUNK_WORK if watch.is_timed else _CHUNK_WORK) / row_cost
-    by_memory = min(_SCRATCH_BYTES / (scratch_bytes + 1), _STREAMED_BYTES / max(streamed_bytes, 1e-3))
-    return int(min(max(min(by_work, by_memory), _FEWEST_ROWS), _MOST_ROWS))
+    return int(min(max(min(by_work, _SCRATCH_BYTES / (scratch_bytes + 1)), _FEWEST_ROWS), _MOST_ROWS))
 
 
-def run_chunks(gpu: Gpu, work: Callable[[slice], None], n_rows: int, size: int, streams: bool, watch: Watch) -> int:
+def streamed_rows(n_rows: int, row_bytes: int, row_cost: float) -> int:
+    """In a chunk of host arrays. The copies of one chunk overlap the work of others."""
+    n_worthwhile = int(n_rows * max(row_bytes / _AMPLE_BYTES, row_cost / _AMPLE_WORK))
+    n_chunks = max(min(n_worthwhile, _FEW_CHUNKS), -(-n_rows * row_bytes // _STREAMED_BYTES), 1)
+    return max(-(-n_rows // n_chunks), _FEWEST_ROWS)
+
+
+def run_chunks(
+    gpu: Gpu,
+    work: Callable[[slice], None],
+    n_rows: int,
+    size: int,
+    streams: bool,
+    watch: Watch,
+    meanwhile: Callable[[], None] | None = None,
+) -> int:
     """Returns how many rows were run before the deadline. A chunk that finds too little memory is run in halves.
 
-    With `streams`, threads take the chunks in turn, each on a stream of its own. Else all is on the caller's stream.
+    With `streams` and several chunks, threads take them in turn, each on a stream of its own, and the caller's thread
+    calls `meanwhile` whenever one is done. Else all is on the caller's thread and stream.
     """
     lock, taken = Lock(), 0
+    # A chunk has ended, or with True a thread.
+    news: SimpleQueue[bool] = SimpleQueue()
 
     def run(first: int, end: int) -> None:
         try:
@@ -48,6 +69,7 @@ def run_chunks(gpu: Gpu, work: Callable[[slice], None], n_rows: int, size: int, 
                         return
                     first, end = taken, (taken := min(taken + size, n_rows))
                 run(first, end)
+                news.put(False)
 
     def run_beside(stream: Any) -> None:
         try:
@@ -57,14 +79,28 @@ def run_chunks(gpu: Gpu, work: Callable[[slice], None], n_rows: int, size: int, 
         except BaseException:
             watch.abandoned.set()
             raise
+        finally:
+            news.put(True)
 
     if not streams or n_rows <= size:
         run_all(None)
         return taken
-    with ThreadPoolExecutor(len(gpu.streams)) as threads:
+    # The caller's stream may still be writing the arguments.
+    with gpu.selected():
+        gpu.wait()
+    with ThreadPoolExecutor(len(gpu.streams), "fastinv") as threads:
+        running: list[Future[None]] = []
         try:
-            list(threads.map(run_beside, gpu.streams))
-        except BaseException:
+            running += [threads.submit(run_beside, stream) for stream in gpu.streams]
+            for _ in running:
+                while not news.get():
+                    if meanwhile and not watch.abandoned.is_set():
+                        meanwhile()
+        except BaseException as error:
+            has_other_reason = isinstance(error, InterruptedError) and watch.abandoned.is_set()
             watch.abandoned.set()
-            raise
+            if not has_other_reason:
+                raise
+    for thread in running:
+        thread.result()
     return taken

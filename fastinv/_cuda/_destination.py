@@ -1,20 +1,26 @@
 """Where a call's answers go, and the loop that has the GPU fill them in."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._graph._network import graph_of
 from .._problem._handover import Handover
 from .._support._arrays import Array
+from .._support._threads import usable_cpus
 from .._support._watch import OutOfTime, Watch
-from ._chunks import chunk_rows, run_chunks
+from ._chunks import chunk_rows, run_chunks, streamed_rows
+from ._copier import Copier
+from ._foreign import mapped
 from ._gpu import DeviceArray, Gpu
-from ._passes import scratch_bytes
-from ._plan import DevicePlan
-from ._source import OPEN
+from ._kernel import open_rows
+from ._plan import DevicePlan, scratch_bytes
+from ._source import GIVEN_UP, OPEN
+
+# The CPU takes so many at a time, which bounds their copies.
+_CPU_ROWS = 2**20
 
 
 class Destination:
@@ -45,15 +51,23 @@ class Destination:
     def fill(
         self,
         plan: DevicePlan,
-        work: Callable[[slice, dict[str, DeviceArray], Watch], None],
+        asked: Callable[[Any], Any],
+        work: Callable[[Any, dict[str, DeviceArray], Watch], None],
+        finish_on_cpu: Callable[[Array], None],
         blank: Mapping[str, Any],
         watch: Watch,
+        threads: int | None,
         advance: Callable[[int], None],
     ) -> Handover:
-        """`work` also gets the time to wait for the compiler. Rows that the deadline leaves untouched get `blank`."""
-        gpu, n_rows, found = self._gpu, len(self.arrays["status"]), [np.zeros(0, np.intp)]
+        """`work` gets what a chunk has `asked`, its answers, and the time to wait for the compiler.
+
+        The rows that it leaves open go to `finish_on_cpu`. Those that the deadline leaves untouched get `blank`.
+        """
+        gpu, n_rows = self._gpu, len(self.arrays["status"])
         patience = Watch.allowing(watch.seconds_left / 2 if watch.is_timed else None)
         handover = Handover("the GPU found no answer in its starts, or in its time")
+        waiting: deque[Array] = deque()
+        finished = [np.zeros(0, np.intp)]
 
         def clear(parts: Mapping[str, Any]) -> None:
             for name, part in parts.items():
@@ -65,24 +79,41 @@ class Destination:
             if watch.is_timed:
                 clear(parts)
             try:
-                work(chunk, parts, patience)
+                work(mapped(copier.upload, asked(chunk)), parts, patience)
             except OutOfTime:
                 clear(parts)
                 parts["status"].fill(OPEN)
                 handover.reason = "the time limit did not allow waiting for the compiler"
-            is_open = parts["status"] == OPEN
-            rows = gpu.xp.flatnonzero(is_open).get() if is_open.any() else found[0]
-            for name in () if self._is_resident else parts:
-                parts[name].get(out=own[name])
-            found.append(chunk.start + rows)
+            if not self._is_resident:
+                copier.download([*parts.values()], [*own.values()])
+                rows = np.flatnonzero(own["status"] >= GIVEN_UP)
+            elif len(rows := open_rows(gpu, parts["status"], GIVEN_UP)):
+                rows = np.sort(rows.get()).astype(np.intp)
+            if len(rows):
+                waiting.append(chunk.start + rows)
             advance(chunk.stop - chunk.start - len(rows))
 
-        streamed = 0 if self._is_resident else sum(array[:1].nbytes for array in self.arrays.values())
-        planner = plan.planner
-        scratch = scratch_bytes(graph_of(planner.network), planner.dtype, planner.searches)
-        size = chunk_rows(planner.row_cost, scratch, streamed, watch)
-        handover.n_run = run_chunks(gpu, run, n_rows, size, not self._is_resident, watch)
+        def finish_waiting() -> None:
+            if waiting:
+                finished.append(rows := np.concatenate([waiting.popleft() for _ in range(len(waiting))]))
+                for first in range(0, len(rows), _CPU_ROWS):
+                    finish_on_cpu(rows[first : first + _CPU_ROWS])
+
+        # Under a time limit the CPU takes its rows together, so that the first cannot use up the time of the last.
+        meanwhile = None if watch.is_timed else finish_waiting
+        size, streams = self._chunk_rows(plan, n_rows, watch), not (self._is_resident and watch.is_timed)
+        with Copier(gpu, min(threads or usable_cpus(), usable_cpus())) as copier:
+            handover.n_run = run_chunks(gpu, run, n_rows, size, streams, watch, meanwhile)
         if handover.n_run < n_rows:
             clear({name: array[handover.n_run :] for name, array in self.arrays.items()})
-        handover.rows = np.sort(np.concatenate(found))
+        finish_waiting()
+        handover.rows = np.sort(np.concatenate(finished))
         return handover
+
+    def _chunk_rows(self, plan: DevicePlan, n_rows: int, watch: Watch) -> int:
+        planner, network = plan.planner, plan.planner.network
+        size = chunk_rows(planner.row_cost, scratch_bytes(network, planner.dtype, planner.searches), watch)
+        if self._is_resident:
+            return size
+        row_bytes = sum(array[:1].nbytes for array in self.arrays.values()) + network.n_outputs * planner.dtype.itemsize
+        return min(size, streamed_rows(n_rows, row_bytes, planner.row_cost))

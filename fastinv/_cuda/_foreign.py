@@ -59,7 +59,7 @@ def _torch_of(array: Any) -> Any:
 
 def handed_to(library: Any, array: Any) -> Any:
     """With the same bits. Left to itself, JAX would round float64 to float32, and so change a checked answer."""
-    if library is not sys.modules.get("jax.numpy"):
+    if getattr(library, "__name__", None) != "jax.numpy":
         return library.from_dlpack(array)
     jax: Any = sys.modules["jax"]
     # Older versions have it only in `experimental`.

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._support._arrays import Array, working_dtype
+from ._blocks import Blocks
 
 DeviceArray = Any  # CuPy's
 
-BLOCK_SIZE = 128
 # As in the core, only the fma() calls that are written are fused. CuPy adds the option that makes all code device code.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--diag-suppress=39,177")
 _BLOCKS_PER_PROCESSOR = 16
-# One chunk goes up, one is worked on and one comes down.
+# One chunk goes up, one is worked on and one comes down. More threads would only wait for each other's Python.
 _N_STREAMS = 3
 
 
@@ -67,7 +67,9 @@ class Gpu:
     def __init__(self, cupy: Any, number: int) -> None:
         self.xp, self.number = cupy, number
         with self.selected():
-            self._most_blocks = _BLOCKS_PER_PROCESSOR * cupy.cuda.Device(number).attributes["MultiProcessorCount"]
+            attributes = cupy.cuda.Device(number).attributes
+            self._most_blocks = _BLOCKS_PER_PROCESSOR * attributes["MultiProcessorCount"]
+            self.most_shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
             # They last, since CuPy keeps freed memory for the stream that used it.
             self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(_N_STREAMS)]
         # CuPy also keeps the machine code on disk, by the source's hash.
@@ -92,9 +94,10 @@ class Gpu:
         module.compile()
         return module
 
-    def launch(self, kernel: Any, n_rows: int, job: Array) -> None:
+    def launch(self, kernel: Any, n_items: int, job: Array, blocks: Blocks) -> None:
         """CuPy passes a NumPy array of one item by value."""
-        kernel((min(-(-n_rows // BLOCK_SIZE), self._most_blocks),), (BLOCK_SIZE,), (job,))
+        n_blocks = min(-(-n_items // blocks.n_rows), self._most_blocks)
+        kernel((n_blocks,), (blocks.size,), (job,), shared_mem=blocks.shared_bytes)
 
     def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, transposes_a: bool, adds: bool) -> None:
         """At full precision: unlike CuPy's `matmul`, this never takes TF32."""

@@ -18,7 +18,7 @@ _BY_VALUE = {"Matrix": _MATRIX, "long": np.int64, "double": np.float64}
 
 @cache
 def job_dtype() -> DType:
-    body = re.sub("//.*", "", header("job")).split("struct Job {")[1].split("};")[0]
+    body = re.sub("//.*", "", header("job")).split("struct Job {")[1].split("FASTINV_INLINE")[0]
     return np.dtype(
         [
             (name, np.uint64 if star else _BY_VALUE[kind])
@@ -28,17 +28,29 @@ def job_dtype() -> DType:
     )
 
 
-def packed_job(fields: Mapping[str, Any]) -> Array:
-    """Fields that are None or left out are zero. The caller keeps the arrays alive until the kernel is queued."""
-    job = np.zeros(1, job_dtype())
+@cache
+def _places() -> dict[str, tuple[int, str]]:
+    """Each field's first word, and its dtype's kind."""
+    return {name: (field[1] // 8, field[0].kind) for name, field in (job_dtype().fields or {}).items()}
+
+
+def packed_job(fields: Mapping[str, Any], base: Array | None = None) -> Array:
+    """Fields that are None or left out are as in `base`, or zero. The caller keeps the arrays alive."""
+    job = np.zeros(1, job_dtype()) if base is None else base.copy()
+    # Through plain words, which take a tenth of the time of named fields.
+    words, numbers, places = job.view(np.int64).data, job.view(np.float64).data, _places()
     for name, value in fields.items():
         if value is None:
             continue
-        if job.dtype[name] == _MATRIX:
+        place, kind = places[name]
+        if kind == "V":
             strides = [
                 step // value.itemsize * (size > 1) for step, size in zip(value.strides, value.shape, strict=True)
             ]
-            job[name] = (value.data.ptr, *(0, *strides)[-2:], value.dtype == FLOAT32)
+            for k, word in enumerate((value.data.ptr, *(0, *strides)[-2:], value.dtype == FLOAT32), place):
+                words[k] = word
+        elif kind == "f":
+            numbers[place] = value
         else:
-            job[name] = value.data.ptr if job.dtype[name] == np.uint64 else value
+            words[place] = value.data.ptr if kind == "u" else int(value)
     return job

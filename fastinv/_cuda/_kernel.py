@@ -9,28 +9,35 @@ import numpy as np
 from .._graph._layers import Scaling
 from .._support._arrays import FLOAT64
 from .._support._watch import Watch
+from ._blocks import Blocks, arena_offsets, blocks_for
 from ._gpu import DeviceArray, Gpu
 from ._job import packed_job
-from ._passes import MatrixProduct, Pass, Place
-from ._source import arena_offsets, kernel_source, staged_steps
+from ._passes import Driver, MatrixProduct, Pass, Place
+from ._source import kernel_source, listing_source, staged_steps
 
 # The CPU is quicker on the last few rows than rounds that leave the GPU all but empty.
 _STRAGGLING_SHARE = 1e-3
 _WARP_SIZE = 32
+# The tasks whose rows differ in their number of passes.
+_SEARCHES = ("Guesser", "Solver", "Fitter")
 
 
 class Kernel:
-    def __init__(self, gpu: Gpu, written: Pass, task: str, inputs: Scaling, outputs: Scaling) -> None:
-        self._gpu, self._dtype, self._searches = gpu, written.dtype, written.n_directions > 0
-        self._function = cache(gpu.compiled(kernel_source(written, task)).get_function)
+    def __init__(self, gpu: Gpu, written: Pass, task: str, inputs: Scaling, outputs: Scaling, **of_task: int) -> None:
+        self._gpu, self._dtype, self.is_staged = gpu, written.dtype, written.driver is Driver.STAGED
+        self._searches, self._blocks = task in _SEARCHES, blocks_for(written, task, gpu.most_shared_bytes)
+        self._function = cache(gpu.compiled(kernel_source(written, task, self._blocks, of_task)).get_function)
+        if self._blocks.shared_bytes:
+            self._function("run").max_dynamic_shared_size_bytes = self._blocks.shared_bytes
         self._constants: dict[str, Any] = {}
         self._constants["weights"], self._constants["positions"] = map(gpu.upload, written.data())
         for side, scaling in (("input", inputs), ("output", outputs)):
             self._constants[f"{side}_offset"] = gpu.upload(scaling.offset, FLOAT64)
             self._constants[f"{side}_scale"] = gpu.upload(scaling.scale, FLOAT64)
-        self._steps, self._offsets = [] if written.is_fused else staged_steps(written), arena_offsets(written)
-        self._arena_width = sum(written.buffers.values())
-        self._task_bytes = self._counted("measure", 1, {}) if self._steps else 0
+        self._job = packed_job(self._constants)
+        if self.is_staged:
+            self._steps, (self._offsets, self._arena_width) = staged_steps(written), arena_offsets(written)
+            self._task_bytes = self._counted("measure", 1, {})
         # Other streams will read the constants.
         gpu.wait()
 
@@ -38,36 +45,42 @@ class Kernel:
         """With more fields of the job: numbers, and host arrays that have their field's dtype."""
         own = {name: self._gpu.upload(v) if isinstance(v, np.ndarray) else v for name, v in constants.items()}
         (kernel := copy.copy(self))._constants = self._constants | own
+        kernel._job = packed_job(kernel._constants)
         self._gpu.wait()
         return kernel
 
-    def __call__(self, n_rows: int, watch: Watch, **fields: Any) -> None:
-        """Queues the work. Only a staged search looks at the time, and leaves the rows that it gives up as they are."""
-        gpu, fields = self._gpu, self._constants | fields | {"n_rows": n_rows}
-        if not self._steps:
+    def __call__(self, n_items: int, watch: Watch, n_rows: int = 0, **fields: Any) -> None:
+        """Queues the work, which may be for a part of `n_rows`.
+
+        Only a staged search looks at the time, and leaves the rows that it gives up as they are.
+        """
+        gpu, fields["n_items"] = self._gpu, n_items
+        if not self.is_staged:
             fields["counter"] = gpu.xp.zeros(1, np.uint32) if self._searches else None
-            return self._launch("run", n_rows, fields)
-        arena = gpu.xp.empty(self._arena_width * _whole_warps(n_rows), self._dtype)
-        fields |= {"arena": arena, "tasks": gpu.xp.empty(n_rows * self._task_bytes, np.uint8), "n_active": n_rows}
-        active, spare = (gpu.xp.empty(n_rows, np.uint32) for _ in range(2))
-        count = self._counted("advance", n_rows, fields | {"next_active": active})
-        while count and not (self._searches and (count < _STRAGGLING_SHARE * n_rows or watch.seconds_left <= 0)):
+            return gpu.launch(self._function("run"), n_items, packed_job(fields, self._job), self._blocks)
+        arena = gpu.xp.empty(self._arena_width * _whole_warps(n_items), self._dtype)
+        fields |= {"arena": arena, "tasks": gpu.xp.empty(n_items * self._task_bytes, np.uint8), "n_active": n_items}
+        active, spare = (gpu.xp.empty(n_items, np.uint32) for _ in range(2))
+        count = self._counted("advance", n_items, fields | {"next_active": active})
+        fewest = _STRAGGLING_SHARE * max(n_items, n_rows)
+        while count and not (self._searches and (count < fewest or watch.seconds_left <= 0)):
             watch.require_wanted()
             fields |= {"active": active, "next_active": spare, "n_active": count, "stride": _whole_warps(count)}
-            job = packed_job(fields)
+            job = packed_job(fields, self._job)
             for number, step in enumerate(self._steps):
                 if isinstance(step, MatrixProduct):
                     self._multiply(step, arena, fields["stride"])
                 else:
-                    gpu.launch(self._function(f"segment{number}"), count, job)
+                    gpu.launch(self._function(f"segment{number}"), count, job, self._blocks)
             count, active, spare = self._counted("advance", count, fields), spare, active
 
-    def _launch(self, name: str, n_rows: int, fields: dict[str, Any]) -> None:
-        self._gpu.launch(self._function(name), n_rows, packed_job(fields))
+    def launch(self, name: str, n_threads: int, fields: dict[str, Any]) -> None:
+        """Queues another kernel of the same source."""
+        self._gpu.launch(self._function(name), n_threads, packed_job(fields, self._job), Blocks())
 
-    def _counted(self, name: str, n_rows: int, fields: dict[str, Any]) -> int:
+    def _counted(self, name: str, n_threads: int, fields: dict[str, Any]) -> int:
         counter = self._gpu.xp.zeros(1, np.uint32)
-        self._launch(name, n_rows, fields | {"counter": counter})
+        self.launch(name, n_threads, fields | {"counter": counter})
         return int(counter.get()[0])
 
     def _multiply(self, step: MatrixProduct, arena: DeviceArray, stride: int) -> None:
@@ -79,6 +92,16 @@ class Kernel:
         n_from, n_to = (step.n_out, step.n_in) if step.is_adjoint else (step.n_in, step.n_out)
         source, target = matrix(step.source, n_from), matrix(step.target, n_to)
         self._gpu.multiply(weights, source, target, not step.is_adjoint, step.adds)
+
+
+def open_rows(gpu: Gpu, status: DeviceArray, lowest: int, among: DeviceArray | None = None) -> DeviceArray:
+    """The rows whose status is at least `lowest`, in no order."""
+    count = len(status if among is None else among)
+    rows, counter = gpu.xp.empty(count, np.uint32), gpu.xp.zeros(1, np.uint32)
+    fields = {"status": status, "failure": lowest, "listed": among, "n_listed": count, "n_items": count}
+    job = packed_job(fields | {"next_active": rows, "counter": counter})
+    gpu.launch(gpu.compiled(listing_source()).get_function("list_open_rows"), count, job, Blocks())
+    return rows[: int(counter.get()[0])]
 
 
 def _whole_warps(count: int) -> int:

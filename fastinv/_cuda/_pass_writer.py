@@ -12,7 +12,11 @@ from .._graph._layers import Layer
 from .._graph._nodes import Affine, Dense, Diagonal, Graph, Map, Maximum, Node, Norm, Product, Softmax, Span, Stencil
 from .._graph._structure import sources_of, widths_of
 from .._support._arrays import DType
-from ._passes import MatrixProduct, Pass, PassSize, Place, flag, literal, parameters
+from ._blocks import arena_bytes
+from ._passes import Driver, MatrixProduct, Pass, PassSize, Place, flag, literal, parameters
+
+# Of shared memory, for one row. The smallest tile then fits every GPU since 2017.
+_MOST_TILED_BYTES = 14_000
 
 
 def _times(size: int, gains: object, source: Place, target: Place, adds: bool) -> str:
@@ -45,19 +49,19 @@ class _GraphWriter:
     def write(self) -> None:
         written, graph = self._pass, self._graph
         inputs, outputs = Span(0, 0, graph.n_inputs), []
-        written.steps.append(f"copy<{inputs.size}>(task.point, {self._values(inputs)});")
+        written.steps.append(f"put_point(task.point, {self._values(inputs)});")
         terms = [term for number, node in enumerate(graph.nodes, 1) for term in self._node(number, node)]
         first = 0
         for span, link in graph.heads:
-            written.steps.append(f"copy<{span.size}>({self._values(span)}, task.values + {first});")
+            written.steps.append(f"take<{span.size}>({self._values(span)}, task.values + {first});")
             written.links.append((link, first, span.size))
             outputs.append((span, first))
             first += span.size
         if written.n_directions and self._is_adjoint:
             flipped = [term._replace(source=term.target, target=term.source) for term in reversed(terms)]
-            self._sweep(outputs, flipped, [(inputs, 0)], 1, inputs.size)
+            self._sweep(outputs, flipped, [(inputs, 0)])
         elif written.n_directions:
-            self._sweep([(inputs, 0)], terms, outputs, inputs.size, 1)
+            self._sweep([(inputs, 0)], terms, outputs)
 
     def _values(self, span: Span) -> Place:
         return self._pass.buffer(f"values{self._homes[span.node]}", self._widths[span.node])._replace(start=span.start)
@@ -106,15 +110,8 @@ class _GraphWriter:
         written.steps.append(write(*places, True))
         return _Term(block.source, target, write, True)
 
-    def _sweep(
-        self,
-        seeds: list[tuple[Span, int]],
-        terms: list[_Term],
-        results: list[tuple[Span, int]],
-        by_feature: int,
-        by_direction: int,
-    ) -> None:
-        """Tangents or adjoints. The last two are the strides in the Jacobian."""
+    def _sweep(self, seeds: list[tuple[Span, int]], terms: list[_Term], results: list[tuple[Span, int]]) -> None:
+        """Tangents or adjoints. Each span comes with the number of its first input or output."""
         written = self._pass
         add, group = written.derivative_steps.append, written.group
 
@@ -133,24 +130,35 @@ class _GraphWriter:
             sets = can_set and (is_first or name(source) == name(target))
             add(write(place(source), place(target, not sets), **({"adds": not sets} if can_set else {})))
         for span, index in results:
-            sizes = f"{span.size}, {group}, {written.n_directions}, {by_feature}, {by_direction}"
-            add(f"harvest<{sizes}>(first, {place(span)}, task.jacobian + {index * by_feature});")
+            rule = f"take_adjoints<{group}>" if self._is_adjoint else f"take_tangents<{span.size}, {group}>"
+            add(f"{rule}(first, {place(span)}, task.jacobian + {index * written.n_inputs});")
+
+
+def _with_best_driver(size: PassSize, write: Callable[[Pass], None]) -> Pass:
+    for driver in size.drivers:
+        write(written := Pass(size, driver))
+        if driver is not Driver.TILED or arena_bytes(written) <= _MOST_TILED_BYTES:
+            break
+    return written
 
 
 def graph_pass(graph: Graph, dtype: DType, has_jacobian: bool) -> Pass:
     """It ends before the links."""
-    written = Pass(PassSize.of(graph, dtype, has_jacobian))
-    _GraphWriter(graph, written).write()
-    return written
+    return _with_best_driver(PassSize.of(graph, dtype, has_jacobian), lambda to: _GraphWriter(graph, to).write())
 
 
 def inverse_pass(steps: Sequence[Layer], dtype: DType) -> Pass:
     """The closed form. Its last output is the layer at which it left a domain, or -1."""
     width, work = steps[0].weights.shape[1], sum(step.weights.size + len(step.bias) for step in steps)
-    written = Pass(PassSize(width, len(steps[-1].bias) + 1, 0, sum(len(step.bias) for step in steps), work, dtype))
+    size = PassSize(width, len(steps[-1].bias) + 1, 0, sum(len(step.bias) for step in steps), work, dtype)
+    return _with_best_driver(size, partial(_write_inverse, steps))
+
+
+def _write_inverse(steps: Sequence[Layer], written: Pass) -> None:
+    width, dtype = written.n_inputs, written.dtype
     add, left_at, values = written.steps.append, written.buffer("left_at", 1), written.buffer("targets", width)
     written.links.append((steps[0].activation, 0, width))
-    add(f"fill<1>(-1, {left_at}), copy<{width}>(task.point, {values});")
+    add(f"fill<1>(-1, {left_at}), put_point(task.point, {values});")
     for k, step in enumerate(steps):
         # A dead ReLU's zero comes back from the layer above with rounding of either sign.
         slack = literal(1024 * float(np.finfo(dtype).eps) if k else 0)
@@ -160,5 +168,4 @@ def inverse_pass(steps: Sequence[Layer], dtype: DType) -> Pass:
         sums = written.buffer(f"values{k}", width := len(step.bias))
         add(f"copy<{width}>(weights + {written.weights(step.bias)}, {sums});")
         add(written.dense(step.weights, values, values := sums, False, True))
-    add(f"copy<{width}>({values}, task.values), copy<1>({left_at}, task.values + {width});")
-    return written
+    add(f"take<{width}>({values}, task.values), take<1>({left_at}, task.values + {width});")

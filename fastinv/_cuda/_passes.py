@@ -5,6 +5,7 @@ kernels that are already compiled.
 """
 
 import math
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,27 @@ import numpy as np
 from .._graph._activations import Activation
 from .._graph._nodes import Graph, Map, Stencil
 from .._graph._structure import blocks_of, multiplications, output_count, widths_of
-from .._support._arrays import FLOAT64, Array, DType, Floats
+from .._support._arrays import Array, DType, Floats
 
 # The most features to keep in registers, and the most multiplications and features for one thread's pass.
 _MOST_UNROLLED, _MOST_FUSED = 160, 50_000
 # The driver sets a thread's local memory aside for every thread that the GPU can hold: on an H200, 4 GB in all.
 _MOST_LOCAL_BYTES = 16_000
+# A task that is larger than this is slow in a thread that also makes its pass.
+_MOST_SMALL_BYTES = 1200
+# With more multiplications, the weights are too many for a tile's few rows, and cuBLAS is quicker.
+_MOST_TILED = 200_000
 # Directions that share each load of a weight.
 _FEW_DIRECTIONS, _MOST_DIRECTIONS = 2, 4
 # In a staged pass, a block with so many weights goes to cuBLAS.
 _FEWEST_FOR_CUBLAS = 256
 _PACK_BYTES = 16
+
+
+class Driver(Enum):
+    FUSED = "each thread makes its own row's pass"
+    TILED = "a block makes the passes of its rows together, in shared memory"
+    STAGED = "a pass is a run of kernels, with cuBLAS between them"
 
 
 class Place(NamedTuple):
@@ -55,6 +66,7 @@ class PassSize(NamedTuple):
     n_features: int
     work: int
     dtype: DType
+    has_stencil: bool = False
 
     @staticmethod
     def of(graph: Graph, dtype: DType, has_jacobian: bool) -> "PassSize":
@@ -62,22 +74,27 @@ class PassSize(NamedTuple):
         # Activations mostly work in place.
         n_features = n + sum(w for w, node in zip(widths[1:], graph.nodes, strict=True) if not isinstance(node, Map))
         work = sum(map(multiplications, blocks_of(graph))) + sum(widths)
-        return PassSize(n, m, min(n, m) * has_jacobian, n_features, work, dtype)
+        has_stencil = any(isinstance(block, Stencil) for block in blocks_of(graph))
+        return PassSize(n, m, min(n, m) * has_jacobian, n_features, work, dtype, has_stencil)
+
+    @property
+    def task_bytes(self) -> int:
+        """About."""
+        copies = 10 + self.n_directions if self.n_directions else 2
+        return (self.n_inputs + self.n_outputs) * copies * self.dtype.itemsize
 
     def row_bytes(self, at_once: int) -> int:
         """About what a task and its pass hold, with so many directions at once."""
-        of_task = (self.n_inputs + self.n_outputs) * (10 + self.n_directions if self.n_directions else 2)
-        return (of_task + self.n_features * (2 + min(at_once, self.n_directions))) * self.dtype.itemsize
+        return self.task_bytes + self.n_features * (2 + min(at_once, self.n_directions)) * self.dtype.itemsize
 
     @property
-    def is_fused(self) -> bool:
-        return self.work <= _MOST_FUSED and self.row_bytes(_FEW_DIRECTIONS) <= _MOST_LOCAL_BYTES
-
-
-def scratch_bytes(graph: Graph, dtype: DType, searches: bool) -> int:
-    """About the most device memory that a row takes, in its search or in its check."""
-    sizes = PassSize.of(graph, dtype, searches), PassSize.of(graph, FLOAT64, False)
-    return max(0 if size.is_fused else size.row_bytes(size.n_directions) for size in sizes)
+    def drivers(self) -> list[Driver]:
+        """Those that may suit, best first. Whether a tile has room shows only once the pass is written."""
+        row_bytes = self.row_bytes(_FEW_DIRECTIONS)
+        fits_a_thread = self.work <= _MOST_FUSED and row_bytes <= _MOST_LOCAL_BYTES
+        is_small = fits_a_thread and self.n_features <= _MOST_UNROLLED and self.task_bytes <= _MOST_SMALL_BYTES
+        may_tile = self.work <= _MOST_TILED and self.task_bytes <= _MOST_LOCAL_BYTES and not self.has_stencil
+        return [Driver.TILED] * (may_tile and not is_small) + [Driver.FUSED if fits_a_thread else Driver.STAGED]
 
 
 def literal(value: float) -> str:
@@ -95,17 +112,18 @@ def flag(value: bool) -> str:
 class Pass:
     """`steps` give the values. `derivative_steps` give `group` directions of the Jacobian, from `first` on."""
 
-    def __init__(self, size: PassSize) -> None:
+    def __init__(self, size: PassSize, driver: Driver) -> None:
         self.n_inputs, self.n_outputs, self.n_directions, self.dtype = (
             size.n_inputs,
             size.n_outputs,
             size.n_directions,
             size.dtype,
         )
-        self.is_fused, self.is_unrolled = size.is_fused, size.is_fused and size.n_features <= _MOST_UNROLLED
+        self.size, self.driver = size, driver
+        self.is_unrolled = driver is Driver.FUSED and size.n_features <= _MOST_UNROLLED
         has_room = not self.is_unrolled and size.row_bytes(_MOST_DIRECTIONS) <= _MOST_LOCAL_BYTES
         at_once = _MOST_DIRECTIONS if has_room else _FEW_DIRECTIONS
-        self.group = min(size.n_directions, at_once) if self.is_fused else size.n_directions
+        self.group = min(size.n_directions, at_once) if driver is Driver.FUSED else size.n_directions
         self.buffers: dict[str, int] = {}
         self.steps: list[str | MatrixProduct] = []
         self.derivative_steps: list[str | MatrixProduct] = []
@@ -143,7 +161,11 @@ class Pass:
         return f"positions + {self._offsets[key][0]}"
 
     def dense(self, matrix: Floats, source: Place, target: Place, is_adjoint: bool, adds: bool) -> str | MatrixProduct:
-        (n_out, n_in), is_large = matrix.shape, not self.is_fused and matrix.size >= _FEWEST_FOR_CUBLAS
+        if self.driver is Driver.TILED:
+            n_from, n_to = matrix.shape if is_adjoint else matrix.T.shape
+            rule = f"TileProduct<{n_from}, {n_to}, {source.depth}>::forward<{flag(adds)}>"
+            return f"{rule}(weights + {self.weights(matrix, not is_adjoint)}, {source}, {target});"
+        (n_out, n_in), is_large = matrix.shape, self.driver is Driver.STAGED and matrix.size >= _FEWEST_FOR_CUBLAS
         offset = self.weights(matrix, True, not is_large)
         if is_large:
             return MatrixProduct(offset, n_in, n_out, source, target, is_adjoint, adds)

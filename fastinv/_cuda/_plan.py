@@ -1,7 +1,9 @@
 """The kernels for one planner on one GPU. Each is made when a row first needs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
+from functools import cached_property
+from itertools import pairwise
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -17,22 +19,34 @@ from .._planning import _closed_form, _comparison
 from .._planning._domain import spread_of
 from .._planning._factors import layer_factors
 from .._planning._planner import Planner
-from .._planning._sections import Section
+from .._planning._sections import FIRST_FIT_TABLE, LARGE_TABLE, SMALL_TABLE, Section
 from .._planning._standardise import standard_body
 from .._planning._tolerance import Growth, float32_margin
 from .._support._arrays import FLOAT64, DType
 from .._support._watch import OutOfTime, Watch
-from ._gpu import Gpu
+from ._atlas import atlas_of
+from ._gpu import DeviceArray, Gpu
 from ._kernel import Kernel
 from ._pass_writer import graph_pass, inverse_pass
+from ._passes import Driver
 from ._starts import start_table
 
 Made = TypeVar("Made")
 
-# Starts on the device, by default and at most. A row that needs more is better served by the CPU's ranked starts.
-_USUAL_ATTEMPTS, _MOST_ATTEMPTS = 8, 25
+# A fit's starts on the device, by default and at most.
+_USUAL_FIT_ATTEMPTS, _MOST_FIT_ATTEMPTS = 8, 25
+# The attempts that a row has had after each round of the solver. Only a hard network gets more than the first two.
+_EASY_ROUNDS, _HARD_ROUNDS = (4, 16), (64, 400, 1600)
+# On an easy network, a row whose attempts leave this cost, a miss of a third of the spread, is left to the prover.
+_EASY_HOPE = 0.1
+# From the table on: the steps without progress that end an attempt, the length of its first one, and how often it
+# starts from anywhere. First attempts are bold and brief. Later ones take short, patient steps, as on the CPU.
+_FIRST_ATTEMPT = {"patience": 5, "random_every": 8}
+_LATER_ATTEMPTS = {"patience": 10, "radius": 0.25, "random_every": 16}
 # So that no search holds the GPU for long.
 _MOST_STEPS = 200
+# A round lasts as long as its longest attempt.
+_MOST_LATER_STEPS = 50
 # Of a graph's nodes and blocks, which the compiler's time follows; and of the products in one thread's step.
 _MOST_PARTS, _MOST_STEP_WORK = 2000, 2**21
 _MOST_FITTED_INPUTS = 32
@@ -48,6 +62,13 @@ def too_large(network: Network, searches: bool = False, fits: bool = False) -> s
     if searches and min(n, m) ** 2 * (n + m) > _MOST_STEP_WORK:
         return f"a Jacobian of {m} by {n} is too large for one thread"
     return None
+
+
+@per_network
+def scratch_bytes(network: Network, dtype: DType, searches: bool) -> int:
+    """About the most device memory that a row takes, in its search or in its check."""
+    passes = graph_pass(graph_of(network), dtype, searches), graph_pass(graph_of(network), FLOAT64, False)
+    return max(each.size.row_bytes(each.n_directions) if each.driver is Driver.STAGED else 0 for each in passes)
 
 
 @per_network
@@ -81,6 +102,11 @@ class DevicePlan:
         except futures.TimeoutError:
             raise OutOfTime from None
 
+    def box(self) -> dict[str, DeviceArray]:
+        ends = {"low": self.gpu.matrix(self.planner.box.low), "high": self.gpu.matrix(self.planner.box.high)}
+        self.gpu.wait()
+        return ends
+
     def shortcut(self) -> tuple[bool, bool]:
         """Whether the closed form is worth trying, and whether its answers need no check."""
         helps, is_exact = self.planner.fields(Section.SHORTCUT, 0, Watch())
@@ -96,20 +122,51 @@ class DevicePlan:
     def judge(self) -> Kernel:
         return forward_kernel(self.planner.network, self.gpu, "Judge", FLOAT64).given(**self._tolerance())
 
+    def guesser(self) -> Kernel | None:
+        if not (atlas := atlas_of(self.planner)):
+            return None
+        return self._on_standard_network("Guesser", self._root_model, **atlas[0]).given(**atlas[1], **self._aims)
+
     def solver(self) -> Kernel:
-        domain = self.planner.domain
-        no_sums = self.planner.options.constraints.as_layer(domain.units)
-        model = _comparison.root_model(domain, _comparison.compared_values(domain), no_sums)
-        margin, origin = float32_margin(domain)
-        return self._search("Solver", model, margin=margin, margin_origin=origin, **self._tolerance())
+        return self._search("Solver", self._root_model, SMALL_TABLE, **_FIRST_ATTEMPT, **self._aims)
+
+    def restarter(self) -> Kernel:
+        """The solver, with the table for the rows that its first attempt has left."""
+        most = min(self.planner.options.max_iter, _MOST_LATER_STEPS)
+        return self._search("Solver", self._root_model, LARGE_TABLE, **_LATER_ATTEMPTS, **self._aims, max_iter=most)
+
+    def hope(self) -> float:
+        """The solver's cost beyond which a row is most likely out of reach, or 0 if the easy rounds are enough."""
+        planner = self.planner
+        if not planner.fields(Section.DIFFICULTY, 0, Watch())[0]:
+            return 0
+        tol_in_spreads = planner.tolerance.finest * self._root_model.weights / output_scaling(planner.network).scale
+        return float(planner.fields(Section.HOPE, 0, Watch())[0] * np.max(tol_in_spreads**2))
+
+    def rounds(self, patience: Watch) -> Iterator[dict[str, Any]]:
+        """After the first attempt: each one's first turn, its number of turns, and the cost that a row must come below.
+
+        Turn 1 only completes the first attempt, so turn k is attempt k.
+        """
+        restarts = self.planner.options.restarts
+        hope = self.part(DevicePlan.hope, patience) if restarts is None else np.inf
+        for done, wanted in pairwise((0, *_EASY_ROUNDS, *(_HARD_ROUNDS if hope else ()))):
+            if (end := wanted if restarts is None else min(wanted, 1 + restarts)) > done:
+                # On a hard network, the first few attempts say little.
+                own_hope = _EASY_HOPE if not hope else hope if done else np.inf
+                yield {"first_turn": done + 1, "n_turns": end - done, "hope": own_hope}
 
     def fitter(self) -> Kernel:
         domain, how = self.planner.domain, self.planner.measurement
         assert how
+        restarts = self.planner.options.restarts
         spread = spread_of(domain.outputs, 0.0)
         return self._search(
             "Fitter",
             _comparison.output_model(domain),
+            FIRST_FIT_TABLE,
+            random_every=3,
+            n_attempts=_USUAL_FIT_ATTEMPTS if restarts is None else min(1 + restarts, _MOST_FIT_ATTEMPTS),
             noise_floor=how.noise.floor,
             whitening=how.whitening,
             skips_nan=how.skips_nan,
@@ -122,14 +179,30 @@ class DevicePlan:
         growth = self.planner.tolerance.growth or Growth(0 * finest, 0 * finest, finest)
         return {"tol": finest, "tol_share": growth.share, "tol_origin": growth.origin, "widest_tol": growth.widest}
 
-    def _search(self, task: str, model: _comparison.Comparison, **constants: Any) -> Kernel:
-        network, domain, options = self.planner.network, self.planner.domain, self.planner.options
-        body = standard_body(network, domain.units)
-        graph = body if isinstance(body, Graph) else chain_graph(body)
-        constants |= start_table(domain, graph, model, options.seed, self.planner.dtype)
-        constants["n_attempts"] = (
-            _USUAL_ATTEMPTS if options.restarts is None else min(1 + options.restarts, _MOST_ATTEMPTS)
-        )
-        constants["max_iter"] = min(options.max_iter, _MOST_STEPS)
-        written = graph_pass(graph, self.planner.dtype, True)
-        return Kernel(self.gpu, written, task, domain.units, output_scaling(network)).given(**constants)
+    @cached_property
+    def _aims(self) -> dict[str, Any]:
+        margin, origin = float32_margin(self.planner.domain)
+        return {"margin": margin, "margin_origin": origin, **self._tolerance()}
+
+    @cached_property
+    def _root_model(self) -> _comparison.Comparison:
+        domain = self.planner.domain
+        no_sums = self.planner.options.constraints.as_layer(domain.units)
+        return _comparison.root_model(domain, _comparison.compared_values(domain), no_sums)
+
+    @cached_property
+    def _standard_graph(self) -> Graph:
+        body = standard_body(self.planner.network, self.planner.domain.units)
+        return body if isinstance(body, Graph) else chain_graph(body)
+
+    def _on_standard_network(self, task: str, model: _comparison.Comparison, **of_task: int) -> Kernel:
+        planner, dtype = self.planner, self.planner.dtype
+        written = graph_pass(self._standard_graph, dtype, task != "Guesser")
+        kernel = Kernel(self.gpu, written, task, planner.domain.units, output_scaling(planner.network), **of_task)
+        with np.errstate(over="ignore"):
+            arrays = {"output_weights": model.weights.astype(dtype), "typical_outputs": model.centre.astype(dtype)}
+        return kernel.given(**arrays, max_iter=min(planner.options.max_iter, _MOST_STEPS))
+
+    def _search(self, task: str, model: _comparison.Comparison, table: int, **constants: Any) -> Kernel:
+        constants |= start_table(self.planner, table, self._standard_graph, model)
+        return self._on_standard_network(task, model).given(**constants)

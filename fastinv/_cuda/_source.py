@@ -1,19 +1,20 @@
 """Joins a pass, a task and a driver into one CUDA source, with the mathematics of the core's own headers."""
 
 import re
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 from .._problem._status import Stage, Status, Stop, Verdict
 from .._support._arrays import FLOAT32
-from ._gpu import BLOCK_SIZE
-from ._passes import MatrixProduct, Pass, parameters
-from ._starts import LEAF_SIZE
+from ._atlas import Grade
+from ._blocks import Blocks, arena_offsets
+from ._passes import Driver, MatrixProduct, Pass, parameters
+from ._starts import MOST_KEYS
 
-# Statuses on the way: no stage has settled the row, and it waits for the check.
-OPEN, _HANDED_IN = 255, 254
+# Statuses on the way: no stage has settled the row; none is to try; and it waits for the check.
+OPEN, GIVEN_UP, _HANDED_IN = 255, 254, 253
 # Every GPU gives a block this much without being asked.
 _MOST_SHARED_BYTES = 48 * 1024
 
@@ -24,7 +25,8 @@ _TASKS = {
     "Judge": ["forward"],
     "Sweeper": ["forward"],
     "ClosedForm": ["closed_form"],
-    "Solver": [*_SEARCH, "solver"],
+    "Guesser": ["../../_native/search/guess", "aims", "guesser"],
+    "Solver": ["../../_native/search/root_state", "../../_native/search/root_iteration", *_SEARCH, "aims", "solver"],
     "Fitter": ["../../_native/driver/chi_square", "../../_native/driver/fit_limits", *_SEARCH, "fitter"],
 }
 
@@ -48,16 +50,20 @@ def _enum(kind: type[IntEnum]) -> str:
     return f"struct {kind.__name__} {{ enum : uint8_t {{ {', '.join(f'{v.name} = {v.value}' for v in kind)} }}; }};"
 
 
-def _constants(written: Pass) -> str:
-    is_shared = written.is_fused and written.n_weights * written.dtype.itemsize <= _MOST_SHARED_BYTES
+def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str:
+    is_shared = written.driver is Driver.FUSED and written.n_weights * written.dtype.itemsize <= _MOST_SHARED_BYTES
     links = [(f"{{{link.kind}, {{{parameters(link)}}}}}", first, size) for link, first, size in written.links]
     return _generated(
         f"using T = {'float' if written.dtype == FLOAT32 else 'double'};",
-        f"constexpr int N = {written.n_inputs}, M = {written.n_outputs}, leaf_size = {LEAF_SIZE};",
-        f"constexpr uint8_t open = {OPEN}, handed_in = {_HANDED_IN};",
-        f"constexpr int block_size = {BLOCK_SIZE}, n_shared_weights = {written.n_weights * is_shared};",
+        f"constexpr int N = {written.n_inputs}, M = {written.n_outputs}, most_keys = {MOST_KEYS};",
+        f"constexpr uint8_t open = {OPEN}, given_up = {GIVEN_UP}, handed_in = {_HANDED_IN};",
+        f"constexpr int block_size = {blocks.size}, tile_rows = {blocks.n_rows}, n_sharers = {blocks.n_sharers};",
+        f"constexpr int blocks_at_once = {blocks.at_once}, n_shared_weights = {written.n_weights * is_shared};",
+        f"constexpr bool is_tiled = {int(written.driver is Driver.TILED)};",
+        *(f"constexpr int {name} = {value};" for name, value in of_task.items()),
         f"constexpr bool has_jacobian = {int(written.n_directions > 0)}, is_unrolled = {int(written.is_unrolled)};",
-        *map(_enum, (Status, Stage, Stop, Verdict)),
+        *map(_enum, (Status, Stage, Stop, Verdict, Grade)),
+        *(f"constexpr int FASTINV_{stop.name} = {stop.value};" for stop in Stop),
         "template <class Visit> FASTINV_INLINE void each_head(Visit visit) {",
         *(f"    visit(fastinv_activation{link}, {first}, {size});" for link, first, size in links),
         "}",
@@ -78,9 +84,15 @@ def _fused_pass(written: Pass) -> str:
     )
 
 
-def arena_offsets(written: Pass) -> dict[str, int]:
-    """In columns' worth of values."""
-    return dict(zip(written.buffers, accumulate(written.buffers.values(), initial=0), strict=False))
+def _tiled_pass(written: Pass) -> str:
+    """It takes all directions at once."""
+    return _generated(
+        "FASTINV_INLINE void pass(const T *__restrict__ weights, const int *, Task &task) {",
+        "    constexpr int first = 0;",
+        *(f"    const Strided {name} = tile_at({offset});" for name, offset in arena_offsets(written)[0].items()),
+        *(f"    {step} __syncthreads();" for step in [*written.steps, *written.derivative_steps]),
+        "}",
+    )
 
 
 def staged_steps(written: Pass) -> list[list[str] | MatrixProduct]:
@@ -108,11 +120,20 @@ def _segment(number: int, statements: list[str], offsets: dict[str, int]) -> str
     )
 
 
-def kernel_source(written: Pass, task: str) -> str:
-    parts = [header("scalar"), *map(_native, _CORE), _constants(written), header("job"), header("operations")]
-    parts += [_native("search/head"), header("task"), *map(header, _TASKS[task]), _generated(f"using Task = {task};")]
-    if written.is_fused:
+def kernel_source(written: Pass, task: str, blocks: Blocks, of_task: Mapping[str, int]) -> str:
+    """`of_task` are further constants, which the task names."""
+    parts = [header("scalar"), *map(_native, _CORE), _constants(written, blocks, of_task)]
+    parts += [header("job"), header("team"), header("operations"), _native("search/head"), header("task")]
+    parts += [*map(header, _TASKS[task]), _generated(f"using Task = {task};")]
+    if written.driver is Driver.FUSED:
         return "\n".join([*parts, _fused_pass(written), header("fused")])
-    offsets, steps = arena_offsets(written), enumerate(staged_steps(written))
+    if written.driver is Driver.TILED:
+        return "\n".join([*parts, header("tile"), _tiled_pass(written), header("fused")])
+    (offsets, _), steps = arena_offsets(written), enumerate(staged_steps(written))
     segments = [_segment(number, step, offsets) for number, step in steps if isinstance(step, list)]
     return "\n".join([*parts, header("staged"), *segments])
+
+
+@cache
+def listing_source() -> str:
+    return "\n".join([header("scalar"), _generated("using T = float;"), header("job"), header("open_rows")])

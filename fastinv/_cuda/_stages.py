@@ -1,5 +1,7 @@
-"""The order of the kernels on a chunk of rows. Each function leaves the status OPEN in rows that it has not settled."""
+"""The order of the kernels on a chunk of rows. Rows that they do not settle get the status GIVEN_UP or OPEN."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,16 @@ from .._problem._box import Box
 from .._problem._problem import Problem
 from .._problem._status import Status
 from .._problem._targets import Ranges
-from .._support._watch import Watch
+from .._support._watch import OutOfTime, Watch
 from ._gpu import DeviceArray, Gpu
+from ._kernel import Kernel, open_rows
 from ._plan import DevicePlan
 from ._source import OPEN
+
+# The CPU is quicker on fewer rows than stages that leave the GPU all but empty.
+_FEWEST_STAGED_SHARE = 5e-3
+# For the results of the attempts in one launch.
+_CANDIDATE_BYTES = 2**27
 
 
 def _ends(gpu: Gpu, wanted: Any, n_rows: int) -> dict[str, DeviceArray]:
@@ -44,46 +52,95 @@ def _box(gpu: Gpu, box: Box, problem: Problem, n_inputs: int) -> dict[str, Devic
     }
 
 
-def _asked(plan: DevicePlan, problem: Problem) -> dict[str, Any]:
+def _asked(plan: DevicePlan, problem: Problem, patience: Watch) -> dict[str, Any]:
     gpu, planner = plan.gpu, plan.planner
-    box = _box(gpu, problem.box or planner.box, problem, planner.network.n_inputs)
+    if problem.box or problem.fixed:
+        box = _box(gpu, problem.box or planner.box, problem, planner.network.n_inputs)
+    else:
+        box = plan.part(DevicePlan.box, patience)
     x0 = None if problem.x0 is None else gpu.matrix(problem.x0)
     return _ends(gpu, problem.wanted, problem.n_rows) | box | {"inputs": x0}
 
 
-def invert_chunk(
-    plan: DevicePlan, problem: Problem, answers: dict[str, DeviceArray], watch: Watch, patience: Watch
-) -> None:
-    """`patience` is for kernels that are not yet compiled."""
-    planner, n_rows, status = plan.planner, problem.n_rows, answers["status"]
-    job = _asked(plan, problem) | answers | {"failure": OPEN if planner.searches else Status.APPROXIMATE.value}
+class Inversion:
+    """Of one chunk. `patience` is for the parts of the plan that are not yet made."""
 
-    def check() -> None:
-        plan.part(DevicePlan.judge, patience)(n_rows, watch, **job | {"inputs": answers["x"]})
+    def __init__(
+        self, plan: DevicePlan, problem: Problem, answers: dict[str, DeviceArray], watch: Watch, patience: Watch
+    ) -> None:
+        self._plan, self._problem, self._watch, self._patience = plan, problem, watch, patience
+        failure = OPEN if plan.planner.searches else Status.APPROXIMATE.value
+        self._job: dict[str, Any] = _asked(plan, problem, patience) | answers | {"failure": failure}
+        # The rows that are open. None stands for all.
+        self._rows: DeviceArray | None = None
+        self._count = problem.n_rows
 
-    is_plain = problem.x0 is None and not isinstance(problem.wanted, Ranges)
-    is_direct, is_exact = (
-        plan.part(DevicePlan.shortcut, patience) if is_plain and planner.searches else (is_plain, True)
-    )
-    if is_direct:
-        is_open = problem.box is None and not problem.fixed and planner.box.is_open
-        is_checked = planner.options.verify or (planner.searches and not (is_exact and is_open))
-        own = job | {"is_checked": is_checked} | ({"low": None} if is_open else {})
-        plan.part(DevicePlan.closed_form, patience)(n_rows, watch, **own)
-        if is_checked:
-            check()
-        if not planner.searches or not (status == OPEN).any():
+    def run(self) -> None:
+        plan, problem, planner = self._plan, self._problem, self._plan.planner
+        is_plain = problem.x0 is None and not isinstance(problem.wanted, Ranges)
+        has_plans_box = problem.box is None and not problem.fixed
+        is_direct, is_exact = self._part(DevicePlan.shortcut) if is_plain and planner.searches else (is_plain, True)
+        if is_direct:
+            is_open = has_plans_box and planner.box.is_open
+            is_checked = planner.options.verify or (planner.searches and not (is_exact and is_open))
+            own = {"is_checked": is_checked} | ({"low": None} if is_open else {})
+            self._launch(self._part(DevicePlan.closed_form), **own)
+            if not planner.searches:
+                return self._check() if is_checked else None
+            self._settle(is_checked)
+        else:
+            self._job["status"].fill(OPEN)
+            self._job["layer"].fill(-1)
+        if self._count and is_plain and has_plans_box and self._part(DevicePlan.guesser):
+            self._launch(self._part(DevicePlan.guesser))
+            self._settle()
+        if not self._count:
             return
-    else:
-        status.fill(OPEN)
-        answers["layer"].fill(-1)
-    plan.part(DevicePlan.solver, patience)(n_rows, watch, **job)
-    check()
+        solver = self._part(DevicePlan.solver)
+        self._launch(solver)
+        self._settle()
+        fewest = _FEWEST_STAGED_SHARE * problem.n_rows if solver.is_staged else 0
+        rounds = plan.rounds(self._patience)
+        with suppress(OutOfTime):
+            while self._count > fewest and self._watch.seconds_left > 0 and (fields := next(rounds, None)):
+                self._restart(self._part(DevicePlan.restarter), **fields)
+                self._settle()
+
+    def _part(self, make: Callable[[DevicePlan], Any]) -> Any:
+        return self._plan.part(make, self._patience)
+
+    def _launch(self, kernel: Kernel, **fields: Any) -> None:
+        job = self._job | {"listed": self._rows, "n_listed": self._count} | fields
+        kernel(self._count, self._watch, self._problem.n_rows, **job)
+
+    def _check(self) -> None:
+        self._launch(self._part(DevicePlan.judge), inputs=self._job["x"])
+
+    def _settle(self, is_checked: bool = True) -> None:
+        if is_checked:
+            self._check()
+        self._rows = open_rows(self._plan.gpu, self._job["status"], OPEN, self._rows)
+        self._count = len(self._rows)
+
+    def _restart(self, solver: Kernel, n_turns: int, **fields: Any) -> None:
+        """A round of later turns. It takes so many rows at a time that it needs little more memory than the first."""
+        assert self._rows is not None
+        xp, x = self._plan.gpu.xp, self._job["x"]
+        most_items = max(len(x), 0 if solver.is_staged else _CANDIDATE_BYTES // (x[:1].nbytes + 16))
+        for first in range(0, self._count, size := max(most_items // n_turns, 1)):
+            rows = self._rows[first : first + size]
+            n_items = n_turns * len(rows)
+            job = self._job | fields | {"listed": rows, "n_listed": len(rows)}
+            job |= {"winners": xp.full(len(rows), 2**32 - 1, np.uint32), "steps": xp.zeros(n_items, np.uint32)}
+            job |= {"costs": xp.full(n_items, np.inf, x.dtype), "candidates": xp.empty((n_items, x.shape[1]), x.dtype)}
+            solver(n_items, self._watch, len(x), **job)
+            solver.launch("pick", len(rows), job | {"n_items": n_items})
 
 
 def fit_chunk(
     plan: DevicePlan, problem: Problem, deviations: Any, fits: dict[str, DeviceArray], watch: Watch, patience: Watch
 ) -> None:
-    job = _asked(plan, problem) | fits | {"deviations": None if deviations is None else plan.gpu.matrix(deviations)}
+    job = _asked(plan, problem, patience) | fits
+    job["deviations"] = None if deviations is None else plan.gpu.matrix(deviations)
     fits["status"].fill(OPEN)
     plan.part(DevicePlan.fitter, patience)(problem.n_rows, watch, **job)

@@ -3,19 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._graph._network import Network, graph_of, pass_cost
+from .._graph._network import Network, pass_cost
 from .._support._arrays import FLOAT64, DType, Floats
 from .._support._watch import Watch
-from ._chunks import chunk_rows, run_chunks
+from ._chunks import chunk_rows, run_chunks, streamed_rows
 from ._gpu import DeviceArray, Gpu
-from ._passes import scratch_bytes
-from ._plan import forward_kernel, too_large
+from ._plan import forward_kernel, scratch_bytes, too_large
 
 
-def _chunk_rows(network: Network, dtype: DType, streamed_bytes: int) -> int:
-    return chunk_rows(
-        pass_cost(network, dtype), scratch_bytes(graph_of(network), dtype, False), streamed_bytes, Watch()
-    )
+def _chunk_rows(network: Network, dtype: DType) -> int:
+    return chunk_rows(pass_cost(network, dtype), scratch_bytes(network, dtype, False), Watch())
 
 
 def outputs_on_gpu(gpu: Gpu, network: Network, x: DeviceArray) -> DeviceArray:
@@ -27,7 +24,7 @@ def outputs_on_gpu(gpu: Gpu, network: Network, x: DeviceArray) -> DeviceArray:
     def work(chunk: slice) -> None:
         kernel(chunk.stop - chunk.start, watch, inputs=x[chunk], y=y[chunk])
 
-    run_chunks(gpu, work, len(x), _chunk_rows(network, FLOAT64, 0), False, watch)
+    run_chunks(gpu, work, len(x), _chunk_rows(network, FLOAT64), False, watch)
     return y
 
 
@@ -51,5 +48,8 @@ def sweep_on_gpu(
         kernel(norms.size, watch, inputs=part, n_rays=norms.shape[1], y=norms)
         take(chunk, part, norms)
 
-    size = max(_chunk_rows(network, dtype, dtype.itemsize) // n_betas, 1)
-    run_chunks(gpu, work, len(rays), size, not gpu.holds(rays), watch)
+    size, streams = max(_chunk_rows(network, dtype) // n_betas, 1), not gpu.holds(rays)
+    if streams:
+        ray_bytes = (n_betas + network.n_inputs) * dtype.itemsize
+        size = min(size, streamed_rows(len(rays), ray_bytes, n_betas * pass_cost(network, dtype)))
+    run_chunks(gpu, work, len(rays), size, streams, watch)

@@ -6,9 +6,6 @@ import numpy as np
 
 from .._support._arrays import Array
 
-# The CPU takes so many at a time, which bounds their copies.
-_BLOCK_ROWS = 2**20
-
 
 @dataclass(eq=False)
 class Handover:
@@ -20,9 +17,6 @@ class Handover:
 
     def part(self, rows: Array) -> "Handover":
         return Handover(self.reason, len(rows), np.flatnonzero((rows >= self.n_run) | np.isin(rows, self.rows)))
-
-    def blocks(self) -> list[Array]:
-        return [self.rows[first : first + _BLOCK_ROWS] for first in range(0, len(self.rows), _BLOCK_ROWS)]
 
 
 def settled_on_gpu(handover: Handover | None, n_rows: int) -> Array:
@@ -38,18 +32,15 @@ class Division:
 
     on_gpu: int = 0
     on_cpu: int = 0
-    reason: str | None = None
+    reasons: list[str] | None = None  # None until a call has had a GPU
 
     def add(self, handover: Handover | None, n_rows: int) -> "Division":
         if handover:
             settled = handover.n_run - len(handover.rows)
-            self.on_gpu, self.on_cpu, self.reason = (
-                self.on_gpu + settled,
-                self.on_cpu + n_rows - settled,
-                handover.reason,
-            )
+            self.on_gpu, self.on_cpu = self.on_gpu + settled, self.on_cpu + n_rows - settled
+            self.reasons = [*dict.fromkeys([*(self.reasons or ()), *[handover.reason] * (settled < n_rows)])]
         return self
 
     def lines(self) -> list[str]:
-        rest = f"; left to the CPU: {self.on_cpu:,}, as {self.reason}" if self.on_cpu else ""
-        return [f"settled on the GPU: {self.on_gpu:,}{rest}"] if self.reason else []
+        rest = f"; left to the CPU: {self.on_cpu:,}, as {', or '.join(self.reasons)}" if self.reasons else ""
+        return [] if self.reasons is None else [f"settled on the GPU: {self.on_gpu:,}{rest}"]

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from fastinv._api import _on_gpu
 from fastinv._cuda import _passes
 
 from . import host_cupy
@@ -15,15 +16,29 @@ on_host_only = pytest.mark.skipif(IS_REAL, reason="it reads or sets the stand-in
 
 
 @pytest.fixture(autouse=True)
-def cupy(monkeypatch):
+def cupy(monkeypatch, request):
     for name, module in () if IS_REAL else host_cupy.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
+    if "small_batches_stay" not in request.fixturenames:
+        monkeypatch.setattr(_on_gpu, "_LEAST_WORK", 0)
+        monkeypatch.setattr(_on_gpu, "_FEWEST_ROWS", 0)
+        monkeypatch.setattr(_on_gpu, "_marked", lambda outcome: None)
     return __import__("cupy")
+
+
+@pytest.fixture
+def small_batches_stay():
+    """On the CPU, as they do for users. Other tests send every batch to the GPU."""
+
+
+def tile_everything(monkeypatch):
+    monkeypatch.setattr(_passes, "_MOST_SMALL_BYTES", 0)
 
 
 def stage_everything(monkeypatch):
     """Small networks then take the path of wide ones. A network that was used before keeps its kernels."""
     monkeypatch.setattr(_passes, "_MOST_FUSED", 0)
+    monkeypatch.setattr(_passes, "_MOST_TILED", 0)
     monkeypatch.setattr(_passes, "_FEWEST_FOR_CUBLAS", 20)
 
 

@@ -1,48 +1,113 @@
-// What CUDA gives a kernel, for a C++ compiler. Blocks run in turn, and the threads of a block are real threads.
+// What CUDA gives a kernel, for a C++ compiler. Blocks run in turn. The threads of a block are coroutines, and each
+// runs on until it must wait for others, so a missing barrier gives a wrong answer every time.
+#undef _FORTIFY_SOURCE  // which forbids jumps between stacks
 #include <math.h>
-#include <pthread.h>
+#include <setjmp.h>
 #include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
 
 // The C library has functions of the same names.
 #define __global__ __attribute__((visibility("hidden")))
 #define __shared__ static
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __noinline__
+#define __launch_bounds__(...)
 
-struct Index {
-    unsigned x;
+struct Launch {
+    unsigned n_blocks, n_threads, shared_bytes;
 };
-static thread_local Index threadIdx;
-static Index blockIdx, blockDim, gridDim;
-static pthread_barrier_t barrier;
 
-static void __syncthreads() { pthread_barrier_wait(&barrier); }
-// Each thread is a warp.
+static struct {
+    unsigned x;
+} threadIdx, blockIdx, blockDim, gridDim;
+static void *shared_memory;
+
+static struct Thread {
+    jmp_buf place;
+    bool is_done;
+    unsigned n_barriers, n_offers[2];
+    double offered[2][2];
+} threads[1024];
+static jmp_buf scheduler;
+static unsigned long n_arrivals;
+static bool votes[3];
+
+static void give_way() {
+    if (!_setjmp(threads[threadIdx.x].place)) _longjmp(scheduler, 1);
+}
+
+static bool __syncthreads_or(bool holds) {
+    const unsigned number = threads[threadIdx.x].n_barriers++;
+    votes[number % 3] |= holds, votes[(number + 1) % 3] = false;
+    for (++n_arrivals; n_arrivals < (number + 1ul) * blockDim.x;) give_way();
+    return votes[number % 3];
+}
+
+static void __syncthreads() { __syncthreads_or(false); }
+
+// Waits until all these lanes of the warp have offered a value, and gives the one of each. A whole warp and its parts
+// keep separate counts, since parts may meet more or less often.
+static auto offer(unsigned lanes, double value) {
+    const unsigned is_whole = lanes == ~0u, number = threads[threadIdx.x].n_offers[is_whole]++;
+    Thread *const warp = threads + threadIdx.x / 32 * 32;
+    threads[threadIdx.x].offered[is_whole][number % 2] = value;
+    for (unsigned lane = 0; lane < 32; ++lane)
+        while (lanes >> lane & 1 && warp[lane].n_offers[is_whole] <= number) give_way();
+    return [=](unsigned lane) { return lanes >> lane & 1 ? warp[lane].offered[is_whole][number % 2] : (abort(), 0); };
+}
+
+template <class T> static T __shfl_xor_sync(unsigned lanes, T value, int apart) {
+    return T(offer(lanes, value)(threadIdx.x % 32 ^ apart));
+}
+
+// In a block of only a few threads, each is a warp, and they take turns at their passes.
+static bool __any_sync(unsigned lanes, bool holds) {
+    if (blockDim.x < 32) return give_way(), holds;
+    const auto offered = offer(lanes, holds);
+    for (unsigned lane = 0; lane < 32; ++lane) holds |= offered(lane) != 0;
+    return holds;
+}
+
 static void __syncwarp() {}
-static bool __any_sync(unsigned, bool holds) { return holds; }
-static unsigned atomicAdd(unsigned *sum, unsigned term) { return __atomic_fetch_add(sum, term, __ATOMIC_RELAXED); }
+
+static unsigned atomicAdd(unsigned *sum, unsigned term) { return (*sum += term) - term; }
+static void atomicMin(unsigned *least, unsigned value) { *least = value < *least ? value : *least; }
+static long __double_as_longlong(double value) { return __builtin_bit_cast(long, value); }
+static double __longlong_as_double(long bits) { return __builtin_bit_cast(double, bits); }
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
-template <class Job> void launch_on_host(void (*kernel)(Job), unsigned n_blocks, const Job &job) {
-    struct Thread {
-        pthread_t id;
-        unsigned number;
-        void (*kernel)(Job);
-        const Job *job;
-    } threads[3];
-    const auto run = [](void *own) -> void * {
-        const Thread &thread = *static_cast<Thread *>(own);
-        threadIdx.x = thread.number, thread.kernel(*thread.job);
-        return nullptr;
-    };
-    gridDim.x = n_blocks < 2 ? n_blocks : 2, blockDim.x = sizeof threads / sizeof *threads;
-    pthread_barrier_init(&barrier, nullptr, blockDim.x);
+template <class Job> void launch_on_host(void (*kernel)(Job), const Launch &launch, const Job &job) {
+    static void (*own_kernel)(Job);
+    static const Job *own_job;
+    own_kernel = kernel, own_job = &job, gridDim.x = launch.n_blocks, blockDim.x = launch.n_threads;
+    constexpr size_t stack_bytes = 1 << 18, guard_bytes = 64;
+    char *const stacks = (char *)malloc(blockDim.x * stack_bytes);
+    shared_memory = malloc(launch.shared_bytes + guard_bytes);
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
-        for (unsigned k = 0; k < blockDim.x; ++k) {
-            threads[k] = {{}, k, kernel, &job};
-            pthread_create(&threads[k].id, nullptr, run, threads + k);
+        // As numbers, these bytes are NaN.
+        memset(shared_memory, 0xff, launch.shared_bytes + guard_bytes);
+        memset(threads, 0, blockDim.x * sizeof(Thread));
+        n_arrivals = votes[0] = 0;
+        for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
+            ucontext_t context;
+            getcontext(&context);
+            context.uc_stack.ss_sp = stacks + threadIdx.x * stack_bytes, context.uc_stack.ss_size = stack_bytes;
+            const auto run = +[] {
+                own_kernel(*own_job);
+                threads[threadIdx.x].is_done = true;
+                give_way();
+            };
+            makecontext(&context, run, 0);
+            if (!_setjmp(scheduler)) setcontext(&context);
         }
-        for (Thread &thread : threads) pthread_join(thread.id, nullptr);
+        for (volatile bool is_busy = true; is_busy;)
+            for (threadIdx.x = is_busy = 0; threadIdx.x < blockDim.x; ++threadIdx.x)
+                if (!threads[threadIdx.x].is_done && (is_busy = true) && !_setjmp(scheduler))
+                    _longjmp(threads[threadIdx.x].place, 1);
+        for (size_t k = 0; k < guard_bytes; ++k)
+            if (((unsigned char *)shared_memory)[launch.shared_bytes + k] != 0xff) abort();
     }
-    pthread_barrier_destroy(&barrier);
+    free(stacks), free(shared_memory);
 }

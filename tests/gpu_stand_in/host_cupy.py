@@ -21,6 +21,7 @@ import numpy as np
 # For tests to read and set.
 state = SimpleNamespace(capacity=np.inf, used=0, downloaded=0, products=[], sources={})
 _lock = Lock()
+_MOST_SHARED = "MaxSharedMemoryPerBlockOptin"
 
 
 class OutOfMemoryError(MemoryError):
@@ -81,7 +82,11 @@ class ndarray:
     def T(self):
         return ndarray(self.on_host.T)
 
-    def get(self, out=None):
+    def set(self, array):
+        assert (array.shape, array.dtype) == (self.shape, self.dtype)
+        self.on_host[...] = array
+
+    def get(self, out=None, blocking=True):
         state.downloaded += self.nbytes
         if out is None:
             return self.on_host.copy()
@@ -128,31 +133,36 @@ class RawModule:
 
     def compile(self):
         entries = [
-            f'extern "C" void host_{name}(unsigned n_blocks, const fastinv::cuda::Job *job) '
-            f"{{ launch_on_host(fastinv::cuda::{name}, n_blocks, *job); }}"
+            f'extern "C" void host_{name}(const Launch *launch, const fastinv::cuda::Job *job) '
+            f"{{ launch_on_host(fastinv::cuda::{name}, *launch, *job); }}"
             for name in re.findall(r"(\w+)\(const Job job\)", self._code)
         ]
         entries.append('extern "C" int job_size() { return sizeof(fastinv::cuda::Job); }')
-        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-pthread", "-ffp-contract=off"]
+        code = self._code.replace("extern __shared__ Pack tile[];", "Pack *const tile = (Pack *)shared_memory;")
+        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-ffp-contract=off"]
         with tempfile.TemporaryDirectory() as folder:
             command = [os.environ.get("CXX", "c++"), *flags, "-include", Path(__file__).with_name("host.hpp")]
             command += ["-x", "c++", "-", "-o", path := f"{folder}/kernel.so"]
-            built = subprocess.run(command, input="\n".join([self._code, *entries]), text=True, capture_output=True)
+            built = subprocess.run(command, input="\n".join([code, *entries]), text=True, capture_output=True)
             assert built.returncode == 0, built.stderr
             self._library = ctypes.CDLL(path)
 
     def get_function(self, name):
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, shared_mem):
             (job,) = arguments
             assert grid[0] > 0 and job.size == 1 and job.nbytes == self._library.job_size()
+            assert shared_mem <= launch.max_dynamic_shared_size_bytes <= _Device().attributes[_MOST_SHARED]
+            # Only the threads of a tile work together. Of others, a few will do.
+            shape = (ctypes.c_uint * 3)(min(grid[0], 2), block[0] if shared_mem else 3, shared_mem)
             with _lock:
-                getattr(self._library, f"host_{name}")(grid[0], ctypes.c_void_p(job.ctypes.data))
+                getattr(self._library, f"host_{name}")(shape, ctypes.c_void_p(job.ctypes.data))
 
+        launch.max_dynamic_shared_size_bytes = 0
         return launch
 
 
 class _Device(nullcontext):
-    attributes = property(lambda self: {"MultiProcessorCount": 1})
+    attributes = property(lambda self: {"MultiProcessorCount": 1, _MOST_SHARED: 227 * 1024})
 
 
 class _Stream(nullcontext):
@@ -167,6 +177,7 @@ cublas = SimpleNamespace(gemm=_gemm)
 cuda = SimpleNamespace(
     Device=_Device,
     Stream=_Stream,
+    alloc_pinned_memory=bytearray,
     get_current_stream=_Stream,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0),

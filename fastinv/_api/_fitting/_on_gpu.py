@@ -17,7 +17,7 @@ from ..._problem._problem import Problem
 from ..._problem._status import Verdict
 from ..._runtime._engine import Engine
 from ..._support._watch import Watch
-from .._on_gpu import CUT_SHORT, device_plan, one_bar
+from .._on_gpu import CUT_SHORT, TOO_SMALL, device_plan, gpu_pays, one_bar
 from .._resident import Resident
 from ._result import Fit, Fits
 
@@ -64,18 +64,21 @@ def fitted_on_gpu(
         problem, deviations = foreign.without_stand_ins((problem, deviations))
         if reason := _reason_for_cpu(planner, deviations is not None):
             return of_host(finish(on_cpu(engine, *foreign.on_host((problem, deviations))), handover=Handover(reason)))
-        plan, n_rows = device_plan(engine, planner, foreign), problem.n_rows
+        if not (foreign.is_resident or gpu_pays(problem.n_rows, planner.row_cost)):
+            return finish(on_cpu(engine, problem, deviations), handover=TOO_SMALL)
+        plan, n_rows = device_plan(engine, planner, foreign.gpu), problem.n_rows
         stays = foreign.is_resident and not is_single
         fits = empty(0 if stays else n_rows)
         answers = Destination(foreign.gpu, _arrays_of(fits), n_rows if stays else None)
 
-        def work(chunk: slice, parts: dict[str, Any], patience: Watch) -> None:
-            fit_chunk(plan, *part(chunk), parts, watch, patience)
+        def work(chunk: tuple[Problem, Any], parts: dict[str, Any], patience: Watch) -> None:
+            fit_chunk(plan, *chunk, parts, watch, patience)
+
+        def fit_again(rows: Any) -> None:
+            answers.write(rows, _arrays_of(on_cpu(sharing, *foreign.on_host(part(rows)))))
 
         with one_bar(engine, n_rows) as (sharing, advance):
-            handover = answers.fill(plan, work, _BLANK, watch, advance)
-            for rows in handover.blocks():
-                answers.write(rows, _arrays_of(on_cpu(sharing, *foreign.on_host(part(rows)))))
+            handover = answers.fill(plan, part, work, fit_again, _BLANK, watch, engine.threads, advance)
         foreign.gpu.wait()
     if not stays:
         return of_host(finish(fits, handover=handover))

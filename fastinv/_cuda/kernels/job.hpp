@@ -31,13 +31,24 @@ struct Job {
     const double *input_offset, *input_scale, *output_offset, *output_scale;
 
     // What the rows ask for. A point is a range with equal ends.
-    long n_rows;
     Matrix least, most, low, high, inputs;
     const double *tol, *tol_share, *tol_origin, *widest_tol, *margin, *margin_origin;
 
-    // A search.
-    const T *output_weights, *typical_outputs, *planes, *entries;
-    long n_entries, n_attempts, max_iter;
+    // A search, and its table of starts. `metrics` and `passes` may be null.
+    const T *output_weights, *typical_outputs, *to_keys, *planes, *entry_keys, *metrics, *entries, *passes;
+    long n_leaves, leaf_size, random_every, n_attempts, max_iter, patience;
+    double radius;
+
+    // The solver's later turns. `winners` has a turn for each listed row, and the others hold each item's result.
+    long first_turn;
+    double hope;
+    unsigned *winners, *steps;
+    T *costs, *candidates;
+
+    // An atlas.
+    const T *charts, *per_tol;
+    const uint8_t *grades;
+    long reach;
 
     // The answers. `failure` is the status of a row that the closed form or the check fails.
     T *x, *y;
@@ -59,6 +70,10 @@ struct Job {
     const double *betas, *centre, *origin;
     long n_rays;
 
+    // The work comes in items. They are the rows, or else they go round and round a list of rows.
+    long n_items, n_listed;
+    const unsigned *listed;
+
     // The driver's own.
     unsigned *counter;
     const unsigned *active;
@@ -66,6 +81,8 @@ struct Job {
     void *tasks;
     T *arena;
     long n_active, stride;
+
+    FASTINV_INLINE long row_of(long item) const { return listed ? listed[unsigned(item) % unsigned(n_listed)] : item; }
 };
 
 }  // namespace fastinv::cuda

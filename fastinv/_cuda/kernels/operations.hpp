@@ -1,4 +1,5 @@
-// A graph's operations on one row. Arguments are pointers in a fused kernel, and `Strided` in a staged one.
+// A graph's operations on one row. Arguments are pointers into a thread's own memory, or `Strided` in a tile and in
+// a staged kernel. In a tile, several threads each take a part of a row's features.
 //
 // Derivatives hold G directions side by side for each feature. A rule for them adds to `to` if `Adds`, and else sets
 // it.
@@ -8,6 +9,12 @@
 #define FASTINV_EACH(i, count) FASTINV_PRAGMA(unroll(is_unrolled ? count : 4)) for (int i = 0; i < count; ++i)
 // A task's long loops gain nothing from being unrolled whole, and the compiler would take long over it.
 #define FASTINV_LOOP(i, count) FASTINV_PRAGMA(unroll(count <= 4 ? count : 2)) for (int i = 0; i < count; ++i)
+// A task's loops over its inputs and its outputs. Unrolled whole, they let a small task stay in registers.
+#define FASTINV_OWN(i) FASTINV_PRAGMA(unroll(Own <= 16 ? Own : 4)) for (int i = 0; i < Own; ++i)
+#define FASTINV_OUTPUTS(o) FASTINV_PRAGMA(unroll(M *Own <= 160 ? M : 4)) for (int o = 0; o < M; ++o)
+// This thread's part of a loop over the features in a `V`.
+#define FASTINV_PART(V, i, count) \
+    FASTINV_PRAGMA(unroll(is_unrolled ? count : 4)) for (int i = part_of<V>(); i < count; i += n_parts<V>)
 #define FASTINV_ALL(i, count) FASTINV_PRAGMA(unroll) for (int i = 0; i < count; ++i)
 
 namespace fastinv::cuda {
@@ -19,6 +26,9 @@ struct Strided {
     FASTINV_INLINE T &operator[](int i) const { return data[i * stride]; }
     FASTINV_INLINE Strided operator+(int i) const { return {data + i * stride, stride}; }
 };
+
+template <class V> constexpr int n_parts = is_tiled && is_same<V, Strided> ? block_size / tile_rows : 1;
+template <class V> FASTINV_INLINE int part_of() { return n_parts<V> > 1 ? threadIdx.x / tile_rows : 0; }
 
 // The widest load. All threads read the same weights, so loads and not multiplications limit a dense layer.
 constexpr int pack_size = 16 / sizeof(T);
@@ -39,21 +49,43 @@ template <int Kind> FASTINV_INLINE auto function(double first, double second) {
     return made;
 }
 
-template <int Size, class To> FASTINV_INLINE void fill(T value, To to) { FASTINV_EACH(i, Size) to[i] = value; }
+template <int Size, class To> FASTINV_INLINE void fill(T value, To to) { FASTINV_PART(To, i, Size) to[i] = value; }
 
 // use(i, read(i)) for each i. Several reads go ahead of the writes, which the compiler dares not arrange in an arena.
-template <int Size, class Read, class Use> FASTINV_INLINE void each_read(Read read, Use use) {
-    constexpr int ahead = 8;
+template <int Size, class To, class Read, class Use> FASTINV_INLINE void each_read(Read read, Use use) {
+    constexpr int apart = n_parts<To>, ahead = min((Size + apart - 1) / apart, is_tiled ? 4 : 8), span = ahead * apart;
 #pragma unroll(is_unrolled ? Size : 1)
-    for (int first = 0; first < Size; first += ahead) {
+    for (int first = part_of<To>(); first < Size; first += span) {
         decltype(read(0)) items[ahead];
-        FASTINV_ALL(k, ahead) if (Size % ahead == 0 || first + k < Size) items[k] = read(first + k);
-        FASTINV_ALL(k, ahead) if (Size % ahead == 0 || first + k < Size) use(first + k, items[k]);
+        FASTINV_ALL(k, ahead) if (Size % span == 0 || first + k * apart < Size) items[k] = read(first + k * apart);
+        FASTINV_ALL(k, ahead) if (Size % span == 0 || first + k * apart < Size) use(first + k * apart, items[k]);
     }
 }
 
 template <int Size, class From, class To> FASTINV_INLINE void copy(From from, To to) {
-    each_read<Size>([&](int i) { return from[i]; }, [&](int i, T value) { to[i] = value; });
+    each_read<Size, To>([&](int i) { return from[i]; }, [&](int i, T value) { to[i] = value; });
+}
+
+FASTINV_INLINE bool holds_a_task() { return !is_tiled || threadIdx.x < tile_rows * n_sharers; }
+
+// The features of the row whose task this thread holds. In a tile, that is not the row that it works on in a pass.
+template <class V> FASTINV_INLINE V of_task(V features) {
+    if constexpr (is_tiled) features.data += int(threadIdx.x / n_sharers) - int(threadIdx.x % tile_rows);
+    return features;
+}
+
+// From a task to its pass, and back.
+template <class V> FASTINV_INLINE void put_point(const T *point, V to) {
+    if (!holds_a_task()) return;
+#pragma unroll(is_unrolled || Own <= 16 ? Own : 8)
+    for (int k = 0; k < Own; ++k)
+        if (is_input(k)) of_task(to)[input_at(k)] = point[k];
+}
+
+template <int Size, class V> FASTINV_INLINE void take(V from, T *values) {
+    if (!holds_a_task()) return;
+#pragma unroll(is_unrolled || Size <= 16 ? Size : 8)
+    for (int i = 0; i < Size; ++i) values[i] = of_task(from)[i];
 }
 
 // `weights` has a row of whole packs for each input. The outputs go a tile at a time, whose sums stay in registers.
@@ -131,7 +163,7 @@ template <int In, int Out, int G> struct Dense {
 template <int Size, int G, bool Adds, class Gains, class From, class To>
 FASTINV_INLINE void times(Gains gains, From from, To to) {
     const auto result = [&](int k) { return Adds ? fma(gains[k / G], from[k], to[k]) : gains[k / G] * from[k]; };
-    each_read<Size * G>(result, [&](int k, T value) { to[k] = value; });
+    each_read<Size * G, To>(result, [&](int k, T value) { to[k] = value; });
 }
 
 // Always adds. Its adjoint is the stencil with the transposed weights, and with reads and writes exchanged.
@@ -152,7 +184,7 @@ template <int Size, class Function, class V> FASTINV_INLINE void map(Function fu
         to[i] = function.value(z, slope);
         if constexpr (has_jacobian) slopes[i] = slope;
     };
-    each_read<Size>([&](int i) { return from[i]; }, apply);
+    each_read<Size, V>([&](int i) { return from[i]; }, apply);
 }
 
 // The closed form's inverse of a map. `left_at` keeps the first layer at which a value lay outside the range.
@@ -161,7 +193,7 @@ FASTINV_INLINE void undo(Function function, T slack, int layer, V from, V to, V 
     const Range range = function.range();
     const T low = range.low, high = range.high;
     bool is_inside = true;
-    FASTINV_EACH(i, Size) {
+    FASTINV_PART(V, i, Size) {
         const T h = from[i];
         is_inside &= range.closed ? h >= low - slack && h <= high + slack && is_finite(h) : h > low && h < high;
         to[i] = function.inverse(range.closed ? clip(h, low, high) : h);
@@ -171,7 +203,7 @@ FASTINV_INLINE void undo(Function function, T slack, int layer, V from, V to, V 
 
 // `slopes` gets those in the left span, then those in the right one.
 template <int Size, class Rule, class V> FASTINV_INLINE void pairwise(V left, V right, V to, V slopes) {
-    FASTINV_EACH(i, Size) {
+    FASTINV_PART(V, i, Size) {
         T left_slope, right_slope;
         to[i] = Rule::value(left[i], right[i], left_slope, right_slope);
         if constexpr (has_jacobian) slopes[i] = left_slope, slopes[Size + i] = right_slope;
@@ -181,7 +213,7 @@ template <int Size, class Rule, class V> FASTINV_INLINE void pairwise(V left, V 
 // See graph/operations/norm.hpp. The Jacobian is symmetric, so one rule serves tangents and adjoints.
 template <int Size, int Group, bool Centres> struct Norm {
     template <class V> static FASTINV_INLINE void evaluate(T epsilon, V from, V to, V factors) {
-        FASTINV_EACH(k, Size / Group) {
+        FASTINV_PART(V, k, Size / Group) {
             const V x = from + k * Group, y = to + k * Group;
             T mean = 0, square = 0;
             if constexpr (Centres) FASTINV_EACH(i, Group) mean += x[i];
@@ -195,7 +227,8 @@ template <int Size, int Group, bool Centres> struct Norm {
     }
 
     template <int G, class V> static FASTINV_INLINE void add_derivatives(V values, V factors, V from, V to) {
-        FASTINV_EACH(k, Size / Group) FASTINV_EACH(g, G) {
+        FASTINV_PART(V, both, Size / Group * G) {
+            const int k = both / G, g = both % G;
             const V y = values + k * Group, in = from + (k * Group * G + g), out = to + (k * Group * G + g);
             T mean = 0, along = 0;
             FASTINV_EACH(i, Group) mean += Centres ? in[i * G] : 0, along = fma(in[i * G], y[i], along);
@@ -207,7 +240,7 @@ template <int Size, int Group, bool Centres> struct Norm {
 // With shares p, the Jacobian is diag(p) - p p', and that of the logarithm is I - 1 p'.
 template <int Size, int Group, bool IsLogarithm> struct GroupSoftmax {
     template <class V> static FASTINV_INLINE void evaluate(V from, V to) {
-        FASTINV_EACH(k, Size / Group) {
+        FASTINV_PART(V, k, Size / Group) {
             const V z = from + k * Group, y = to + k * Group;
             T top = z[0], total = 0;
             FASTINV_EACH(i, Group) top = max(top, z[i]);
@@ -217,7 +250,8 @@ template <int Size, int Group, bool IsLogarithm> struct GroupSoftmax {
     }
 
     template <int G, bool IsAdjoint, class V> static FASTINV_INLINE void add_derivatives(V values, V from, V to) {
-        FASTINV_EACH(k, Size / Group) FASTINV_EACH(g, G) {
+        FASTINV_PART(V, both, Size / Group * G) {
+            const int k = both / G, g = both % G;
             const V in = from + (k * Group * G + g), out = to + (k * Group * G + g);
             const auto share = [&](int i) { return IsLogarithm ? exp(values[k * Group + i]) : values[k * Group + i]; };
             T sum = 0;
@@ -230,15 +264,24 @@ template <int Size, int Group, bool IsLogarithm> struct GroupSoftmax {
 
 // Adds the unit directions from `first` on, to features that are the inputs or outputs from `Index` on.
 template <int Size, int Index, int G, class V> FASTINV_INLINE void seed(int first, V to) {
-    FASTINV_EACH(i, Size) FASTINV_ALL(g, G) to[i * G + g] += Index + i == first + g;
+    FASTINV_PART(V, i, Size) FASTINV_ALL(g, G) to[i * G + g] += Index + i == first + g;
 }
 
-// Copies derivatives to the Jacobian, where features lie `ByFeature` apart and directions `ByDirection`.
-template <int Size, int G, int Directions, int ByFeature, int ByDirection, class V>
-FASTINV_INLINE void harvest(int first, V from, T *jacobian) {
-    FASTINV_EACH(i, Size) FASTINV_ALL(g, G) {
-        if (first + g < Directions) jacobian[i * ByFeature + (first + g) * ByDirection] = from[i * G + g];
-    }
+// Copies the tangents of some outputs to their rows of the Jacobian.
+template <int Size, int G, class V> FASTINV_INLINE void take_tangents(int first, V from, T *jacobian) {
+    if (!holds_a_task()) return;
+#pragma unroll(is_unrolled || Size * G <= 160 ? Size : 4)
+    for (int o = 0; o < Size; ++o)
+        FASTINV_ALL(g, G) if (first + g < N) jacobian[o * N + first + g] = of_task(from)[o * G + g];
+}
+
+// Copies the adjoints of this thread's inputs to their columns of the Jacobian.
+template <int G, class V> FASTINV_INLINE void take_adjoints(int first, V from, T *jacobian) {
+    if (!holds_a_task()) return;
+#pragma unroll(is_unrolled || Own <= 16 ? Own : 4)
+    for (int k = 0; k < Own; ++k) FASTINV_ALL(g, G) if (first + g < M) {
+            jacobian[(first + g) * Own + k] = is_input(k) ? of_task(from)[input_at(k) * G + g] : 0;
+        }
 }
 
 // What the core's `Head` asks of graph/activate.hpp.

@@ -1,5 +1,5 @@
 // Stands in for the core's simd folder, with one row in a thread: a vector is a number, and a mask is a bool.
-// The core's activations, functions and heads then compile as they are.
+// The core's activations, functions, heads and iterations then compile as they are.
 
 #define FASTINV_ISA cuda
 #define FASTINV_INLINE __forceinline__
@@ -21,6 +21,8 @@ struct fastinv_activation {
     int kind;
     double parameters[2];
 };
+
+enum { FASTINV_MOST_KEYS = 3 };
 
 struct fastinv_activation_info {
     const char *name, *parameters[2];
@@ -53,6 +55,14 @@ static_assert(float(infinity) > 0x1.fffffep127f && -infinity < -0x1.ffffffffffff
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 
+template <bool IsFirst, class A, class B> struct Choice {
+    using Type = A;
+};
+template <class A, class B> struct Choice<false, A, B> {
+    using Type = B;
+};
+template <bool IsFirst, class A, class B> using Either = typename Choice<IsFirst, A, B>::Type;
+
 template <class T> FASTINV_INLINE T splat(T value) { return value; }
 
 // Both give `b` where either is NaN, as the core's do. CUDA's own would drop the NaN.
@@ -65,6 +75,21 @@ template <class T> FASTINV_INLINE bool is_finite(T x) { return abs(x) < T(infini
 template <class T> FASTINV_INLINE T with_sign_of(T source, T magnitude) { return copysign(magnitude, source); }
 template <class T> FASTINV_INLINE T expm1_of_negative(T x) { return expm1(x); }
 template <class T> FASTINV_INLINE T pow(T x, double exponent) { return T(::pow(double(x), exponent)); }
+
+FASTINV_INLINE float tanh(float x) { return ::tanh(x); }
+
+// By the formula of simd/math.hpp. CUDA's own takes three times as many instructions, since a warp takes both of its
+// branches. It is a call, or a copy for each feature would overflow the cache for instructions.
+static __noinline__ double tanh(double x) {
+    constexpr double half_ln2 = 0.346573590279972654709, shift = 0x3p51 + 1023;
+    const double size = min(20.0, abs(x)), shifted = fma(size, 1 / half_ln2, shift);
+    const double r = fma(shifted - shift, -half_ln2, size), square = r * r;
+    const double odd = fma(square * r, fma(square, 1.0 / 495, 4.0 / 33), r);
+    const double even_tail = fma(fma(square, 1.0 / 10395, 2.0 / 99), square, 5.0 / 11);
+    const double grown = __longlong_as_double(uint64_t(__double_as_longlong(shifted)) << 52) - 1;
+    const double above = fma(grown, fma(square, even_tail, odd), fma(2.0, odd, grown));
+    return copysign(above / fma(2.0, fma(square, even_tail, 1.0) - odd, above), x);
+}
 
 template <class T> FASTINV_INLINE T sigmoid(T x, T &slope) {
     const T small = exp(-abs(x)), upper = 1 / (1 + small), lower = small * upper;

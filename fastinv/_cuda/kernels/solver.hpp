@@ -1,131 +1,103 @@
-// The bounded solver: the iteration of search/root_finder.hpp, with its constants, from one start after another.
-// It hands in the best point of all attempts, for the judge.
+// The bounded solver. Each item is one attempt on one row, by the core's `RootIteration`.
+//
+// Turn 0 starts from x0 or the table. Like the CPU's first attempt, it hands in a step that should land within tol
+// unseen, and turn 1 goes on from there if the judge refused that. Later turns start from the table.
+// A launch runs several of those turns side by side. `pick` then takes the first that succeeded, as if they had run in
+// order, so an attempt may stop once an earlier one has won.
 
 namespace fastinv::cuda {
 
 struct Solver : Search {
+    T aim_low[M], aim_high[M], slack[M];
+    RootState<T>::Progress progress;
+
     FASTINV_INLINE Next begin(const Job &job, long row) {
-        if (job.status[row] != open || !load_box(job, row) || !load_aims(job, row)) return Next::row;
-        for (int o = 0; o < M; ++o) residual_[o] = clip(job.typical_outputs[o], aim_low_[o], aim_high_[o]);
-        find_nearest(job, residual_);
-        attempt = all_steps = 0, job.residual[row] = not_a_number;
-        return restart(job, row);
+        const int turn = turn_of(job);
+        if (turn == 0) job.residual[row] = not_a_number, job.trace[row] = {0, Stage::SOLVER, Stop::STALLED, 0};
+        if (is_beaten(job) || (turn == 1 && job.trace[row].stop != Stop::ROUNDING)) return Next::row;
+        Head<T>::Aim aims[M];
+        if (!load_box(job, row) || !find_aims(job, row, aims)) {
+            job.status[row] = given_up;
+            return Next::row;
+        }
+        FASTINV_OUTPUTS(o) {
+            aim_low[o] = aims[o].low, aim_high[o] = aims[o].high, slack[o] = aims[o].slack;
+            values[o] = clip(job.typical_outputs[o], aim_low[o], aim_high[o]);
+        }
+        progress = {0, 0, T(job.max_iter), T(infinity), T(infinity), 0, 1, 1, 1, T(turn < 2 ? 2 : job.radius)};
+        if (turn == 1) return start_at(job, [&](int i) { return job.x[row * N + i]; });
+        find_nearest(job, values);
+        attempt = 0;
+        return turn ? start_from_table(job, turn - 2) : start(job, row);
     }
 
     FASTINV_INLINE Next advance(const Job &job, long row) {
+        const bool is_used = (n_sharers == 1 || !is_idle) && !is_beaten(job);
+        if (!any(is_used)) return Next::row;
         apply_heads(false);
-        T cost = 0;
-        bool is_met = true;
-        for (int o = 0; o < M; ++o) {
-            const T miss = values[o] - clip(values[o], aim_low_[o], aim_high_[o]);
-            is_met &= abs(miss) <= slack_[o];
-            residual_[o] = miss * job.output_weights[o];
-            cost = fma(residual_[o], residual_[o], cost);
-        }
-        cost = min(cost, T(infinity));
-        // Uphill steps are kept, unless they are absurd.
-        const bool retreats = !(cost < best_cost_ * T(tuning::worst_climb));
-        if (is_met || cost < best_cost_) copy<N>(point, best), best_cost_ = cost;
-        adapt(cost);
+        const bool is_first = job.first_turn == 0;
+        RootRules<T> rules(M, N, is_first && !job.inputs.data);
+        rules.patience = job.patience, rules.predicts = is_first;
+        const Model model{job.output_weights};
+        const Unpolled poll;
+        T residual[M], unit[Own];
+        const int stop =
+            RootIteration(model, rules, step_, poll, residual, unit)(*this, is_used, values, jacobian, false);
+        if (!is_used) return Next::row;
+        if (stop < 0) return Next::pass;
 
-        const bool goes_on = !is_met && is_finite(best_cost_) && idle_ < patience && steps_ < job.max_iter;
-        if (goes_on && (retreats ? retreat() : take_step(job, cost))) return ++steps_, ++all_steps, Next::pass;
-        if (is_met || attempt == 1 || best_cost_ < stored_cost_) store_best(job, row), stored_cost_ = best_cost_;
-        if (!is_met && attempt < job.n_attempts) return restart(job, row);
-        job.status[row] = handed_in, job.trace[row] = {all_steps, Stage::SOLVER, Stop::STALLED, 0};
+        if (is_first) {
+            store_best(job, row);
+            job.status[row] = handed_in, job.trace[row] = {uint32_t(progress.steps), Stage::SOLVER, uint8_t(stop), 0};
+            return Next::row;
+        }
+        job.steps[item] = uint32_t(progress.steps), job.costs[item] = progress.best_cost;
+        if (stop != Stop::ROUNDING) return Next::row;
+        store_best(job, row, job.candidates + item * N);
+        atomicMin(job.winners + item % unsigned(job.n_listed), turn_of(job));
         return Next::row;
     }
 
   private:
-    static constexpr int patience = 6;
+    struct Model {
+        static constexpr size_t m = M, n = Own;
+        const T *weights;
+    };
 
-    FASTINV_INLINE bool load_aims(const Job &job, long row) {
-        bool is_valid = true;
-        each_head([&](const fastinv_activation &link, int first, int size) {
-            const Head<T> head(link, size, N, false);
-#pragma unroll 1
-            for (int o = first; o < first + size; ++o) {
-                const double least = job.least(row, o), most = job.most(row, o), scale = job.output_scale[o];
-                const double from = scale < 0 ? most : least, to = scale < 0 ? least : most;
-                const auto margin = [&](double end) {
-                    const double size = job.margin[o] + tuning::margin_share * abs(end - job.margin_origin[o]);
-                    return is_finite(end) ? T(size / abs(scale)) : 0;
-                };
-                const T tol = tol_of(job, least, most, o) / abs(scale), lowest = inner_output(job, from, o);
-                const auto aim =
-                    least == most ? head.aim(lowest, tol, 0)
-                                  : head.aim_between(lowest, inner_output(job, to, o), tol, {margin(from), margin(to)});
-                aim_low_[o] = aim.low, aim_high_[o] = aim.high, slack_[o] = aim.slack;
-                is_valid &= holds_a_number(least, most);
-            }
-        });
-        return is_valid;
+    struct Unpolled {
+        FASTINV_INLINE bool operator()(size_t) const { return false; }
+        FASTINV_INLINE bool has_happened() const { return false; }
+    };
+
+    FASTINV_INLINE unsigned turn_of(const Job &job) const {
+        return job.first_turn ? job.first_turn + item / unsigned(job.n_listed) : 0;
     }
 
-    FASTINV_INLINE Next restart(const Job &job, long row) {
-        radius_ = attempt ? 0.5 : 2, best_cost_ = mark_ = infinity;
-        steps_ = idle_ = 0, last_cost_ = foreseen_cost_ = last_length_ = 0;
-        return start(job, row);
-    }
-
-    // Sets the radius by how much of the foreseen gain came true, and counts idle steps.
-    FASTINV_INLINE void adapt(T cost) {
-        const T gain = (last_cost_ - cost) / (last_cost_ - foreseen_cost_);
-        const T reach = T(tuning::radius_growth) * last_length_;
-        const bool is_trusted = gain > T(tuning::good_gain);
-        const bool was_held_back = is_trusted && last_length_ > T(0.9) * radius_ && cost == best_cost_;
-        if (!steps_)
-            radius_ *= max(sqrt(cost / (16 * M)), T(1));
-        else if (is_trusted)
-            radius_ = max(reach, radius_);
-        else if (!(gain > 0))
-            radius_ = T(tuning::radius_shrink) * min(reach, radius_);
-        if (best_cost_ < mark_ * T(tuning::root_progress))
-            mark_ = best_cost_, idle_ = 0;
-        else
-            idle_ += !was_held_back;
-    }
-
-    FASTINV_INLINE bool retreat() {
-        constexpr T share = tuning::retreat_share;
-        for (int i = 0; i < N; ++i) point[i] = fma(point[i] - best[i], share, best[i]);
-        foreseen_cost_ = fma(foreseen_cost_ - last_cost_, T(0.4), last_cost_), last_length_ *= share;
-        return true;
-    }
-
-    // False if there is no step to take.
-    FASTINV_INLINE bool take_step(const Job &job, T cost) {
-        // An output inside its interval has no say.
-        FASTINV_LOOP(o, M) {
-            const T weight = values[o] > aim_low_[o] && values[o] < aim_high_[o] ? 0 : job.output_weights[o];
-            for (int i = 0; i < N; ++i) jacobian[o * N + i] *= weight;
-        }
-        for (int i = 0; i < N; ++i) step_.low[i] = low[i] - point[i], step_.high[i] = high[i] - point[i];
-        const bool is_slow = steps_ >= (4 * cost > last_cost_ ? tuning::steps_to_judge_pace : tuning::slow_steps);
-        const bool crawls = is_slow && best_cost_ < T(tuning::crawling_cost);
-        const T caution = crawls ? T(tuning::crawling_caution) : T(tuning::root_caution);
-        const T noise = 4 * Format<T>::epsilon * Format<T>::epsilon * dot<M * N>(jacobian, jacobian);
-        step_.solve(jacobian, residual_, max(caution * cost / (radius_ * radius_) + noise, T(1e-30)),
-                    tuning::root_rounds);
-
-        const T length = sqrt(dot<N>(step_.change, step_.change)), share = min(radius_ / length, T(1));
-        for (int o = 0; o < M; ++o) residual_[o] = fma(share, step_.remaining[o] - residual_[o], residual_[o]);
-        last_cost_ = cost, foreseen_cost_ = dot<M>(residual_, residual_), last_length_ = length * share;
-        for (int i = 0; i < N; ++i) {
-            // A step to a bound must end on it exactly, or the next one would not see that it is there.
-            const T change = step_.change[i], onward = clip(fma(change, share, point[i]), low[i], high[i]);
-            point[i] = share < 1                 ? onward
-                       : change <= step_.low[i]  ? low[i]
-                       : change >= step_.high[i] ? high[i]
-                                                 : onward;
-        }
-        return last_length_ > 0;
+    FASTINV_INLINE bool is_beaten(const Job &job) const {
+        const volatile unsigned *const winners = job.winners;
+        return job.first_turn && any_sharer(winners[item % unsigned(job.n_listed)] < turn_of(job));
     }
 
     DampedStep<M> step_;
-    T aim_low_[M], aim_high_[M], slack_[M], residual_[M];
-    T stored_cost_, best_cost_, mark_, last_cost_, foreseen_cost_, last_length_, radius_;
-    int steps_, idle_;
 };
+
+// After a launch of later turns, for each listed row. One that came nowhere near its target is left to the CPU.
+extern "C" __global__ void pick(const Job job) {
+    const long n_threads = long(gridDim.x) * blockDim.x;
+    for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_listed; slot += n_threads) {
+        const long row = job.row_of(slot), winner = slot + (job.winners[slot] - job.first_turn) * job.n_listed;
+        uint32_t steps = job.trace[row].steps;
+        T least = infinity;
+        for (long item = slot; item <= min(winner, job.n_items - 1); item += job.n_listed)
+            steps += job.steps[item], least = min(job.costs[item], least);
+        job.trace[row].steps = steps;
+        if (winner >= job.n_items) {
+            if (least > job.hope) job.status[row] = given_up;
+            continue;
+        }
+        for (int i = 0; i < N; ++i) job.x[row * N + i] = job.candidates[winner * N + i];
+        job.status[row] = handed_in;
+    }
+}
 
 }  // namespace fastinv::cuda

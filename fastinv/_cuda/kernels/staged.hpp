@@ -1,13 +1,13 @@
 // The driver for a wide network. A pass is a run of small kernels, with cuBLAS between them for the large products.
-// Only the rows in `active` take part, and each has the column of the arena that matches its place in that list.
+// Only the items in `active` take part, and each has the column of the arena that matches its place in that list.
 
 namespace fastinv::cuda {
 
 template <class Body> FASTINV_INLINE void each_active(const Job &job, Body body) {
     const long n_threads = long(gridDim.x) * blockDim.x;
     for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_active; slot += n_threads) {
-        const long row = job.active ? job.active[slot] : slot;
-        body(static_cast<Task *>(job.tasks)[row], row, Strided{job.arena + slot, job.stride});
+        const long item = job.active ? job.active[slot] : slot;
+        body(static_cast<Task *>(job.tasks)[item], item, Strided{job.arena + slot, job.stride});
     }
 }
 
@@ -15,12 +15,13 @@ extern "C" __global__ void measure(const Job job) {
     if (!threadIdx.x && !blockIdx.x) *job.counter = sizeof(Task);
 }
 
-// Begins every row if there is no list yet. Lists the rows that need another pass, which compacts the others away.
+// Begins every item if there is no list yet. Lists those that need another pass, which compacts the others away.
 extern "C" __global__ void __launch_bounds__(block_size) advance(const Job job) {
-    each_active(job, [&](Task &task, long row, Strided) {
+    each_active(job, [&](Task &task, long item, Strided) {
+        const long row = job.row_of(task.item = item);
         Next next = job.active ? Next::advance : task.begin(job, row);
         while (next == Next::advance) next = task.advance(job, row);
-        if (next == Next::pass) job.next_active[atomicAdd(job.counter, 1u)] = row;
+        if (next == Next::pass) job.next_active[atomicAdd(job.counter, 1u)] = item;
     });
 }
 

@@ -8,13 +8,15 @@ namespace fastinv::cuda {
 enum class Next { row, pass, advance };
 
 struct Evaluation {
-    T point[N], values[M], jacobian[has_jacobian ? M * N : 1], scratch[has_jacobian ? M + 2 * N : M];
+    T point[Own], values[M], jacobian[has_jacobian ? M * Own : 1], scratch[has_jacobian ? M + 2 * Own : M];
+    unsigned item;
+    bool is_idle;  // with sharers: it has no row, and only keeps its warp company
 
     // From the sums before the links to the outputs, or else to the space in which the solver compares them.
     FASTINV_INLINE void apply_heads(bool gives_outputs) {
         each_head([&](const fastinv_activation &link, int first, int size) {
-            Head<T>(link, size, N, gives_outputs)
-                .transform(values + first, has_jacobian ? jacobian + first * N : nullptr, scratch);
+            Head<T>(link, size, Own, gives_outputs)
+                .transform(values + first, has_jacobian ? jacobian + first * Own : nullptr, scratch);
         });
     }
 };
@@ -35,6 +37,12 @@ FASTINV_INLINE double outer_output(const Job &job, double value, int o) {
 FASTINV_INLINE double tol_of(const Job &job, double least, double most, int o) {
     const double origin = job.tol_origin[o];
     return clip(job.tol_share[o] * abs(clip(origin, least, most) - origin), job.tol[o], job.widest_tol[o]);
+}
+
+// `weights` has a row for each key: a weight for each value, and a bias.
+template <int Keys> FASTINV_INLINE void project(const T *weights, const T *values, T *keys) {
+    FASTINV_ALL(k, Keys) keys[k] = weights[k * (M + 1) + M];
+    FASTINV_OUTPUTS(o) FASTINV_ALL(k, Keys) keys[k] = fma(weights[k * (M + 1) + o], values[o], keys[k]);
 }
 
 FASTINV_INLINE bool holds_a_number(double low, double high) {
