@@ -404,6 +404,7 @@ def test_another_librarys_arrays_are_not_copied_and_come_back_as_its_own():
 
 
 @on_host_only
+@pytest.mark.slow
 def test_jax_without_x64_gets_the_float64_answer_that_was_checked(monkeypatch):
     jax = pytest.importorskip("jax")
     monkeypatch.setattr(Tensor, "__array_namespace__", lambda _: jax.numpy)

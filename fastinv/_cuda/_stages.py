@@ -86,7 +86,9 @@ class Inversion:
             own = {"is_checked": is_checked} | ({"low": None} if is_open else {})
             self._launch(self._part(DevicePlan.closed_form), **own)
             if not planner.searches:
-                return self._check() if is_checked else None
+                if is_checked:
+                    self._check()
+                return
             self._settle(is_checked)
         else:
             self._job["status"].fill(OPEN)

@@ -4,14 +4,17 @@ It is as strict as CuPy where the two sides meet: an array does not turn into Nu
 NumPy array. It is stricter in that new memory holds garbage, and is scarce if a test says so.
 """
 
+import atexit
 import ctypes
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import weakref
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from threading import Lock
 from types import SimpleNamespace
@@ -126,6 +129,22 @@ def _gemm(transa, transb, a, b, out, beta):
         out.on_host[...] = (a.on_host.T if transa == "T" else a.on_host) @ b.on_host + (beta and beta * out.on_host)
 
 
+def _build(words, source=None):
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-w", "-fPIC", "-ffp-contract=off", *words]
+    built = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert built.returncode == 0, built.stderr
+
+
+@cache
+def _precompiled():
+    """A folder with host.hpp, whose includes would otherwise take a quarter of each kernel's time."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    header = shutil.copy(Path(__file__).with_name("host.hpp"), folder.name)
+    _build(["-x", "c++-header", header, "-o", f"{header}.gch"])
+    return folder
+
+
 class RawModule:
     def __init__(self, code, options):
         self._code = code
@@ -139,12 +158,9 @@ class RawModule:
         ]
         entries.append('extern "C" int job_size() { return sizeof(fastinv::cuda::Job); }')
         code = self._code.replace("extern __shared__ Pack tile[];", "Pack *const tile = (Pack *)shared_memory;")
-        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-ffp-contract=off"]
         with tempfile.TemporaryDirectory() as folder:
-            command = [os.environ.get("CXX", "c++"), *flags, "-include", Path(__file__).with_name("host.hpp")]
-            command += ["-x", "c++", "-", "-o", path := f"{folder}/kernel.so"]
-            built = subprocess.run(command, input="\n".join([code, *entries]), text=True, capture_output=True)
-            assert built.returncode == 0, built.stderr
+            words = ["-shared", "-include", Path(_precompiled().name, "host.hpp"), "-x", "c++", "-"]
+            _build([*words, "-o", path := f"{folder}/kernel.so"], "\n".join([code, *entries]))
             self._library = ctypes.CDLL(path)
 
     def get_function(self, name):
