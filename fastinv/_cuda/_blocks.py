@@ -19,7 +19,6 @@ _FEWEST_TILE_ROWS, _AMPLE_TILE_ROWS, _MOST_TILE_ROWS = 4, 16, 128
 _LIGHT_BLOCKS_AT_ONCE = 3
 # Fewer leave more of a solver's work repeated, and more leave its columns of the Jacobian outside the registers.
 _INPUTS_PER_SHARER, _MOST_SHARERS, _FEW_INPUTS = 6, 32, 12
-_SHARE = 1
 
 
 class Blocks(NamedTuple):
@@ -68,7 +67,7 @@ def blocks_for(written: Pass, task: str, most_shared_bytes: int) -> Blocks:
     for size in (_USUAL_BLOCK_SIZE, 2 * _USUAL_BLOCK_SIZE):
         # The system keeps 1 kB for each block.
         at_once, n_rows = max(n_threads // size, 1), _MOST_TILE_ROWS
-        room = int(_SHARE * (most_shared_bytes + 1024)) // at_once - 1024
+        room = (most_shared_bytes + 1024) // at_once - 1024
         while n_rows > _FEWEST_TILE_ROWS and (n_rows * row_bytes > room or n_rows * n_sharers > size):
             n_rows //= 2
         if n_rows >= _AMPLE_TILE_ROWS or n_sharers > 1:

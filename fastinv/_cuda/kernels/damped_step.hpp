@@ -12,7 +12,7 @@ template <int Count> FASTINV_INLINE T dot(const T *a, const T *b) {
     return sum;
 }
 
-#define FASTINV_SOME(i, count) FASTINV_PRAGMA(unroll(Rows *Own <= 160 ? count : 2)) for (int i = 0; i < count; ++i)
+#define FASTINV_SOME(i, count) FASTINV_PRAGMA(unroll((Rows) * Own <= 160 ? count : 2)) for (int i = 0; i < count; ++i)
 
 // Only a Jacobian with fewer rows than columns is shared among threads.
 template <int Rows> struct DampedStep {

@@ -11,7 +11,7 @@
 #define FASTINV_LOOP(i, count) FASTINV_PRAGMA(unroll(count <= 4 ? count : 2)) for (int i = 0; i < count; ++i)
 // A task's loops over its inputs and its outputs. Unrolled whole, they let a small task stay in registers.
 #define FASTINV_OWN(i) FASTINV_PRAGMA(unroll(Own <= 16 ? Own : 4)) for (int i = 0; i < Own; ++i)
-#define FASTINV_OUTPUTS(o) FASTINV_PRAGMA(unroll(M *Own <= 160 ? M : 4)) for (int o = 0; o < M; ++o)
+#define FASTINV_OUTPUTS(o) FASTINV_PRAGMA(unroll((M) * Own <= 160 ? M : 4)) for (int o = 0; o < M; ++o)
 // This thread's part of a loop over the features in a `V`.
 #define FASTINV_PART(V, i, count) \
     FASTINV_PRAGMA(unroll(is_unrolled ? count : 4)) for (int i = part_of<V>(); i < count; i += n_parts<V>)
