@@ -50,8 +50,11 @@ def test_jax():
     assert np.asarray(fine.x).tobytes() == inverter(y[:100], fixed={0: 0.1}).x.tobytes()
 
 
-@pytest.mark.parametrize("model", [ARM, DEEP, WIDE], ids=["fused", "tiled", "staged"])
-def test_kernels_stay_in_bounds_and_free_their_memory(cupy, model):
+with_each_driver = pytest.mark.parametrize("model", [ARM, DEEP, WIDE], ids=["fused", "tiled", "staged"])
+
+
+@with_each_driver
+def test_kernels_stay_in_bounds(cupy, model):
     """Each allocation lies between two guards, which must come back as they were."""
     blocks, guard = [], 512
 
@@ -67,6 +70,11 @@ def test_kernels_stay_in_bounds_and_free_their_memory(cupy, model):
         model.assert_honest(inverter(y), y)
     assert blocks and all((block[:guard] == 0xFD).all() and (block[-guard:] == 0xFD).all() for block in blocks)
 
+
+@with_each_driver
+def test_calls_free_their_memory(cupy, model):
+    inverter, y = fi.Inverter(model.net, **BOX), targets(model, 1001)
+    inverter(y)
     gc.collect()
     before = cupy.get_default_memory_pool().used_bytes()
     for _ in range(3):
