@@ -100,7 +100,13 @@ cdef extern from "_native/driver/job.h" nogil:
         uint8_t *spikes
         double *bound
 
+    ctypedef struct fastinv_charts:
+        size_t n_cells, width
+        void *values
+        uint8_t *grades
+
     ctypedef struct fastinv_job:
+        const fastinv_charts *charts
         fastinv_request request
         fastinv_answer answer
         fastinv_per_row stated_low, stated_high

@@ -189,6 +189,15 @@ cdef class Call:
         answer.spikes = <uint8_t *>self.output(fits.spikes, cnp.NPY_BOOL, self.n_outputs, first, total)
         self.drive()
 
+    def copy_charts(self, cnp.ndarray values not None, cnp.ndarray grades not None):
+        """Draws the plan's whole atlas. Each array has a row for each cell."""
+        cdef core.fastinv_charts charts
+        charts.n_cells, charts.width = len(grades), len(values[0])
+        charts.values = data_of(values, self.plan.typenum, charts.n_cells * charts.width)
+        charts.grades = <uint8_t *>data_of(grades, cnp.NPY_UINT8, charts.n_cells)
+        self.job.charts = &charts
+        self.drive()
+
     cdef int drive(self) except -1:
         cdef core.fastinv_error error
         cdef double deadline = INFINITY if self.watch is None else self.watch.deadline

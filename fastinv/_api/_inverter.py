@@ -31,7 +31,7 @@ from .._support._threads import checked_threads
 from .._support._watch import Watch, checked_time_limit
 from ._dask import invert_lazily, is_lazy
 from ._exporting import exported
-from ._on_gpu import bounds_for_host, inverted_on_gpu
+from ._on_gpu import SmallCalls, bounds_for_host, inverted_on_gpu
 from ._result import Result, outcome_of, overwritten
 
 _PICKLE_VERSION = 1
@@ -142,8 +142,8 @@ class Inverter:
             raise ValueError("bounds with one row per target go to the call: inverter(targets, bounds=...)")
         self._engine = Engine(net, box, options, fixed, checked_threads(threads), bool(progress))
         self._engine.device = checked_device(device)
-        is_quick = options.is_plain and options.time_limit is None and not self._engine.device
-        self._quick = QuickCalls(self._engine) if is_quick else None
+        is_quick = options.is_plain and options.time_limit is None
+        self._quick = (SmallCalls if self._engine.device else QuickCalls)(self._engine) if is_quick else None
 
     def __call__(
         self,

@@ -365,6 +365,13 @@ typedef struct {
     uint32_t max_iter;
 } fastinv_atlas;
 
+/* Room for all of an atlas's charts, in the goal's dtype, and for their grades. */
+typedef struct {
+    size_t n_cells, width;
+    void *values; /* (n_cells, width) */
+    uint8_t *grades;
+} fastinv_charts;
+
 /* Solves some of the open rows, and leaves the rest as they are. For point targets in the goal's box.
  * After an interrupt, the stage is of no use. */
 fastinv_error fastinv_guesser_create(const fastinv_goal *goal, const fastinv_model *model, const fastinv_atlas *atlas,

@@ -32,6 +32,11 @@ class Problem:
             {i: rows_of(values, chosen) for i, values in self.fixed.items()},
         )
 
+    @property
+    def has_starts(self) -> bool:
+        """Whether a row holds any values before it is searched."""
+        return self.x0 is not None or bool(self.fixed)
+
     def ends(self) -> tuple[Floats, Floats]:
         """The least and the most that is wanted of each output, in each row."""
         if isinstance(self.wanted, Ranges):

@@ -52,6 +52,14 @@ bool has_valid_contents(const Call &call) {
            request.path_ends[request.n_paths - 1] == request.n_rows;
 }
 
+fastinv_error copy_charts(Call &call) try {
+    const fastinv_stage *const guesser = call.plan.guesser(call);
+    const bool is_copied = guesser && guesser->copy_charts(*call.job.charts, call.interrupt());
+    return call.error || is_copied ? call.error : FASTINV_BAD_ARGUMENT;
+} catch (const std::bad_alloc &) {
+    return FASTINV_NO_MEMORY;
+}
+
 template <class Runner> struct Tag {
     using Type = Runner;
 };
@@ -85,6 +93,7 @@ size_t workspace_size(const Plan &plan, const fastinv_job &job) {
 fastinv_error drive(const Plan &plan, const fastinv_job &job, void *workspace, size_t size) {
     if (!job.request.n_rows) return FASTINV_OK;
     Call call(plan, job);
+    if (job.charts) return copy_charts(call);
     if (!has_valid_shape(call) || !has_valid_contents(call)) return FASTINV_BAD_ARGUMENT;
     if (is_lone_warm_start(call)) {
         if (workspace) call.lend(workspace, size);

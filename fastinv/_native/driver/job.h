@@ -42,6 +42,7 @@ typedef struct {
     fastinv_effort first_effort, last_effort;
     size_t block_rows; /* 0 for the usual number */
     /* Each may be NULL. */
+    const fastinv_charts *charts; /* asks for the plan's atlas, in place of any rows */
     int16_t *layer;
     double *distance;
     size_t *n_done;                     /* counts the rows of paths */

@@ -121,13 +121,16 @@ template <class T> class Atlas {
     // A chart holds its error in the keys, each key's coefficients, the anchor, and each key's vector of the basis.
     const size_t anchor_at, basis_at, width;
 
-  private:
     size_t cell_count() const {
         size_t count = 1;
         for (size_t k = 0; k < d; ++k) count *= side_;
         return count;
     }
 
+    // Of a cell that has been drawn.
+    const T *chart(size_t cell) const { return charts_ + cell * width; }
+
+  private:
     const size_t reach_, side_;
     const Array<uint8_t> grades_;
     T *const charts_;

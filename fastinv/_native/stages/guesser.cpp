@@ -54,6 +54,18 @@ template <class T> class Guesser final : public fastinv_stage {
         Run(*this, batch, arena).guess();
     }
 
+    bool copy_charts(const fastinv_charts &charts, fastinv_interrupt *interrupt) const override {
+        if (charts.n_cells != atlas_.cell_count() || charts.width != atlas_.width) return false;
+        fastinv_batch batch{};
+        batch.n_rows = 1;
+        const Array<char> workspace(workspace_size(batch));
+        Arena arena(workspace.begin(), interrupt);
+        if (!Run(*this, batch, arena).draw_all_charts()) return false;
+        __builtin_memcpy(charts.values, atlas_.chart(0), charts.n_cells * charts.width * sizeof(T));
+        for (size_t cell = 0; cell < charts.n_cells; ++cell) charts.grades[cell] = uint8_t(atlas_.grade(cell));
+        return true;
+    }
+
   private:
     class Run {
       public:
@@ -93,6 +105,17 @@ template <class T> class Guesser final : public fastinv_stage {
                 if (!draw_charts()) return;
                 if (!drain(to_try_, &Run::try_tile) || !drain(to_check_, &Run::check_tile)) return;
             }
+        }
+
+        bool draw_all_charts() {
+            uint32_t cells[lanes<T>];
+            for (size_t cell = 0, count = 0, end = atlas_.cell_count(); cell < end; ++cell) {
+                if (atlas_.grade(cell) == Grade::undrawn) cells[count++] = uint32_t(cell);
+                if (!count || (count < lanes<T> && cell + 1 < end)) continue;
+                if (!maker_.draw(cells, count)) return false;
+                count = 0;
+            }
+            return true;
         }
 
       private:
