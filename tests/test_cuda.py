@@ -356,6 +356,15 @@ def test_what_only_the_cpu_takes_goes_there_whole(cupy, options):
     assert fi.invert(net, cupy.asarray(y), **BOX, **options).x.get().tobytes() == theirs.x.tobytes()
 
 
+def test_a_mixture_keeps_its_total_and_other_data_stays_on_the_gpu():
+    mixes = np.random.default_rng(0).dirichlet([2, 2, 2, 2], 200)
+    result = fi.invert(ARM.net.with_data(mixes), ARM.net(mixes[:20]), device="cuda")
+    assert np.allclose(result.x.sum(axis=1), 1) and "linear relations" in repr(result)
+    thin = inside(300) * [1, 1, 0.1, 0.1] + inside(300)[:, [2, 3, 0, 1]] * [0, 0, 0.8, 0.8]
+    result = fi.invert(ARM.net.with_data(thin), ARM.net(thin).astype(np.float32), device="cuda")
+    assert result.success.all() and result.on_gpu.mean() > 0.9
+
+
 def test_categories_on_the_device_are_read_on_the_host(cupy):
     net, y = ARM.net.with_categories({"kind": {"p": 2, "q": 3}}), targets(8)
     x0 = np.column_stack([inside(8, 2), np.arange(8) % 2])
