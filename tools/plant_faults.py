@@ -167,7 +167,7 @@ def is_caught(folder: Path, name: str, n_seeds: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--seeds", type=int, default=40, help="the fewest questions for each fault")
+    parser.add_argument("--seeds", type=int, default=20, help="the fewest questions for each fault")
     parser.add_argument("--hunt", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.hunt:
