@@ -6,7 +6,7 @@ import numpy as np
 
 from .._graph._heads import is_class_score
 from .._graph._network import Network, levels_of, output_scaling
-from .._support._arrays import Array, DType, Floats
+from .._support._arrays import FLOAT32, Array, DType, Floats
 from .._support._lazy import cached_property
 from ._domain import Domain, spread_of
 
@@ -14,6 +14,8 @@ from ._domain import Domain, spread_of
 _WILD, _MOST = 8, 0.98
 # An output spans decades if its spread is so many times the size of a quarter of its values.
 _DECADES = 16
+# Of that size: the most that counts as noise in float64. Inputs far from zero cost float32 digits that do mean much.
+_MOST_NOISE = 1e-3
 # A classifier gives some class this much, and its users round a small probability to zero.
 _LIKELY = 0.01
 
@@ -72,15 +74,24 @@ class OutputSizes:
     def spread(self, values: Floats) -> Floats:
         return spread_of(values, np.abs(output_scaling(self.domain.network).scale))
 
-    def errors(self, x: Array) -> Floats:
+    def _errors(self, x: Array) -> Floats:
         """How far the outputs at `x`, which stands for the probes, are from theirs. Zero where either has none."""
         with np.errstate(all="ignore"):
             return np.nan_to_num(np.abs(self.domain.network(x, threads=1) - self.domain.outputs), posinf=0)
 
-    def resolution(self, dtype: DType) -> Floats:
-        """How far the last digit of the inputs moves the small values. A difference of large terms has few digits."""
-        probes = self.domain.probes
+    @cached_property
+    def float32_errors(self) -> Floats:
+        return self._errors(self.domain.probes.astype(FLOAT32))
+
+    def noise(self, dtype: DType) -> Floats:
+        """How far rounding moves the smallest values. A difference of large terms has few digits, or none."""
+        probes, is_least = self.domain.probes, np.abs(self.domain.outputs) <= self.smallest
         signs = np.random.default_rng(0).choice([-1, 1], probes.shape)
         signs[:, [*levels_of(self.asked)]] = 0
-        moves = self.errors(probes * (1 + float(np.finfo(dtype).eps) * signs))
-        return np.asarray(np.max(moves, axis=0, where=self.is_small, initial=0))
+        of_inputs, of_float32 = (
+            np.max(errors, axis=0, where=is_least, initial=0)
+            for errors in (self._errors(probes * (1 + float(np.finfo(dtype).eps) * signs)), self.float32_errors)
+        )
+        # Digits that float32 loses mean little in a trained network, even if the work is in float64.
+        most = np.inf if dtype == FLOAT32 else _MOST_NOISE * _ranked(self._sizes, 0.25)
+        return np.asarray(np.maximum(of_inputs, np.minimum(of_float32, most)))

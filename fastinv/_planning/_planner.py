@@ -4,6 +4,7 @@ The core asks for a section when a row first needs it, so a call pays only for t
 depends on the rows.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -231,7 +232,9 @@ class Planner:
                 return sample_fields(domain, options.constraints, options.seed, watch)
             case Section.SHAPE:
                 has_plain_moves = options.distance.metric is None and options.max_changes is None and not options.change
-                return shape_fields(self.shape, self._keys, self.dtype, has_plain_moves) if self.shape else [0]
+                if not self.shape:
+                    return [0]
+                return shape_fields(self.shape, self._keys, self.dtype, has_plain_moves, self._steers_points(watch))
 
     @property
     def member_outputs(self) -> dict[int, int]:
@@ -335,6 +338,18 @@ class Planner:
             return self._steps_on_trial
         factors, units = layer_factors(self.network, watch), standard_units(self.network)
         return _closed_form.inverse_steps(factors, units, self.dtype, self.options.ridge)
+
+    def _steers_points(self, watch: Watch) -> bool:
+        """Not where that is dear, and a rehearsal finds the plain search's answers near the data already."""
+        if not (self.shape and self.shape.leaves_freedom and self.shape.is_dear_and_optional):
+            return bool(self.shape and self.shape.leaves_freedom)
+        network, bounds, options, *others = self._arguments
+        trial = Planner(network, bounds, replace(options, restarts=1, proof_budget=0, gap=None), *others)
+        trial.shape = None
+        inputs = np.clip(self.domain.probes[: _REHEARSED // 2], self.box.low, self.box.high)
+        tried = trial.rehearse(inputs, Errand.NONE, watch)
+        is_solved = tried.status == Status.SOLVED.value
+        return not (is_solved.mean() > 0.5 and self.shape.is_among_stand_ins(tried.x[is_solved]))
 
     def _shaped_steps(self, watch: Watch) -> list[Layer]:
         """Of a closed form that follows the data's covariance; none, unless a rehearsal finds its answers near it."""

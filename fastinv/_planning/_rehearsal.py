@@ -14,6 +14,7 @@ from .._support._watch import OutOfTime
 class Errand(IntEnum):
     """fastinv_errand"""
 
+    NONE = 0
     ONLY_CLOSED_FORM = 1
     UP_TO_REPAIR = 2
     EARLY_ATTEMPTS = 3

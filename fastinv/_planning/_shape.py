@@ -46,10 +46,17 @@ class DataShape:
         return self.relations is None or len(self.relations) > 0
 
     @property
-    def steers_points(self) -> bool:
-        """Whether a point target leaves the inputs any freedom."""
+    def leaves_freedom(self) -> bool:
+        """Whether a point target does."""
         box = self.domain.box
         return bool(output_dimensions(self.domain) < np.count_nonzero(box.low < box.high))
+
+    @property
+    def is_dear_and_optional(self) -> bool:
+        """Whether steering would slow a point target by half or more, and keep no relation among inputs that vary."""
+        relations = data_relations(self.domain.network)
+        is_dear = output_dimensions(self.domain) >= 3 or self.points.shape[1] > _MOST_RANK
+        return is_dear and relations is not None and not len(relations)
 
     @property
     def known_relations(self) -> Floats:
@@ -58,14 +65,18 @@ class DataShape:
     @property
     def suits_closed_form(self) -> bool:
         """With fewer outputs, first guesses are about as quick, and they follow a bend."""
-        return self.steers_points and self.relations is not None and output_dimensions(self.domain) >= 3
+        return self.leaves_freedom and self.relations is not None and output_dimensions(self.domain) >= 3
 
     def is_near(self, x: Floats) -> bool:
         """Whether these inputs, in the user's units, all keep the relations, and nearly all lie among the stand-ins."""
         points, values = self.domain.units.inner(x), self.points @ self.known_relations.T
         if np.any(np.abs(points @ self.known_relations.T - values.mean(axis=0)) > np.ptp(values, axis=0) + 1e-4):
             return False
-        squares = Distances(self.points)(points).min(axis=1)
+        return self.is_among_stand_ins(x)
+
+    def is_among_stand_ins(self, x: Floats) -> bool:
+        """Of nearly all of these inputs."""
+        squares = Distances(self.points)(self.domain.units.inner(x)).min(axis=1)
         return bool(np.mean(squares > (_NEAR * self.spacing) ** 2) <= 0.05)
 
 
@@ -120,7 +131,7 @@ def _starts(shape: DataShape) -> tuple[Floats, Floats]:
     return np.ascontiguousarray(points), np.hypot(shape.radii[kept], outside[kept])
 
 
-def shape_fields(shape: DataShape, keys: Layer, dtype: DType, has_plain_moves: bool) -> Fields:
+def shape_fields(shape: DataShape, keys: Layer, dtype: DType, has_plain_moves: bool, steers_points: bool) -> Fields:
     """`has_plain_moves` is whether the user has said nothing of how to count or limit a move."""
     (starts, remoteness), n_inputs = _starts(shape), shape.points.shape[1]
     relations = shape.known_relations
@@ -139,7 +150,7 @@ def shape_fields(shape: DataShape, keys: Layer, dtype: DType, has_plain_moves: b
     return [
         *(
             len(starts),
-            shape.steers_points,
+            steers_points,
             has_plain_moves and len(relations) > 0,
             _REACH * float(np.median(shape.radii)),
         ),

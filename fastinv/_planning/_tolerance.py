@@ -95,7 +95,7 @@ def default_tol(sizes: OutputSizes, dtype: DType) -> tuple[Floats, Floats]:
     finest, widest = _tol_by_spread(sizes, sizes.tame, dtype), _tol_by_spread(sizes, domain.outputs, dtype)
     finest = np.where(_WIDENED * finest < widest, finest, widest)
     if sizes.spans_decades.any():
-        floor = np.maximum(_SAFETY * sizes.resolution(dtype), _FINEST_SHARE * widest)
+        floor = np.maximum(_SAFETY * sizes.noise(dtype), _FINEST_SHARE * widest)
         of_smallest = np.clip(_SPREAD_SHARE[dtype.itemsize] * sizes.smallest, floor, finest)
         finest = np.where(sizes.spans_decades, of_smallest, finest)
     if domain.has_loose_input:
@@ -137,7 +137,7 @@ def float32_margin(sizes: OutputSizes) -> tuple[Floats, Floats, Floats]:
     """fastinv_margin. It covers the error of a float32 forward pass, as measured at the probes."""
     outputs, spans_decades = sizes.domain.outputs, sizes.spans_decades
     typical, spread = _typical_outputs(sizes), spread_of(sizes.tame, np.inf)
-    errors, spacing = sizes.errors(sizes.domain.probes.astype(FLOAT32)), _EPS32 * np.abs(typical)
+    errors, spacing = sizes.float32_errors, _EPS32 * np.abs(typical)
     # Over decades, the small values set the base, and the others a share.
     is_base = np.where(spans_decades, sizes.is_small, outputs == sizes.tame)
     error = np.max(errors, axis=0, where=is_base, initial=0)

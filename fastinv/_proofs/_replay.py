@@ -21,7 +21,7 @@ _CHANGED = "the targets or bounds were changed after the call, and the row is no
 
 def _recorded_tree(planner: Planner, problem: Problem, least: float | None) -> Tree:
     # A row that its own search cannot rule out owes its verdict to a proof that many rows share.
-    for errand in [Errand.ONLY_PROOF, Errand.SHARED_PROOF] if least is None else [0]:
+    for errand in [Errand.ONLY_PROOF, Errand.SHARED_PROOF] if least is None else [Errand.NONE]:
         call, answers = planner.call(problem, None), Answers(1, planner.network.n_inputs, planner.dtype)
         answers.keep(True, True, least is not None, least is not None)
         call.set_errand(errand)
