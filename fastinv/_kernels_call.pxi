@@ -144,8 +144,8 @@ cdef class Call:
         if self.log.lacks_memory():
             raise MemoryError("there is no room for the proof")
         return (
-            copy_of(self.log.rows.data(), self.log.rows.size()).reshape(self.log.n_boxes, -1),
-            copy_of(self.log.whole.data(), self.log.whole.size()).reshape(2, -1),
+            copy_of(self.log.rows.data(), self.log.rows.size()).reshape(self.log.n_boxes, -1 if self.log.n_boxes else 0),
+            copy_of(self.log.whole.data(), self.log.whole.size()).reshape(2, self.log.whole.size() // 2),
             copy_of(self.log.choices.data(), self.log.choices.size() * sizeof(core.RecordedChoice), cnp.NPY_UINT8),
             bool(self.log.has_slopes),
         )

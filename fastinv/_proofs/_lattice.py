@@ -10,13 +10,30 @@ from ._features import EPS
 
 
 class Lattice(NamedTuple):
-    steps: Floats  # in the user's units; 0 for none
+    numerators: Floats  # of the steps, in the user's units; 0 for none
+    denominators: Floats
     levels: dict[int, Floats]  # the positions that each category may hold, which no scaling changes
     rounding: float  # the relative error by which a value may miss a multiple, and still stand for it
 
     @property
+    def steps(self) -> Floats:
+        return self.numerators / self.denominators
+
+    @property
     def is_category(self) -> Array:
         return np.isin(np.arange(len(self.steps)), [*self.levels])
+
+    def outermost(self, box: Floats, near: Floats | None) -> Floats:
+        """Moves a box's ends in to the outermost multiples. Only an end itself, or `near`, may stand for one."""
+        inward = np.array([[1.0], [-1.0]])
+        counts = inward * box / self.steps
+        room = np.minimum(1e-3, self.rounding * (1 + np.abs(counts))) + 8 * EPS * np.abs(counts)
+        first = np.ceil(counts - room) * self.numerators / self.denominators
+        if near is not None:
+            first = np.where(
+                np.abs(inward * near - first) <= room * self.steps, np.minimum(inward * near, first), first
+            )
+        return np.asarray(inward * np.where(np.isfinite(first), np.maximum(first, inward * box), inward * box))
 
     def narrowed(self, ends: Floats, units: Scaling) -> Floats:
         """Moves the ends, of the shape (2, inputs, boxes), in to the outermost values. They cross if there is none."""

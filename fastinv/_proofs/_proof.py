@@ -85,7 +85,7 @@ class Proof:
         wanted = wanted_ends(network, target, tol, question.constraints, graph.rounding)
         if not self._covers_answer(network, graph, wanted):
             return False
-        box = within_constraints(bounds, question.constraints)
+        box = within_constraints(question.lattice.outermost(bounds, question.near), question.constraints)
         if level == -np.inf or wanted is None or (box[0] > box[1]).any():
             return True
         level_direction = np.zeros(wanted.shape[1])

@@ -115,19 +115,19 @@ def read_question(planner: Planner, problem: Problem, answer: Array, has_bound: 
     near = None if problem.near is None else _vector(problem.near)
     if near is not None and options.max_changes is not None:
         near = _as_counted(near, is_rounded, box, fixed, planner.domain.units.scale)
-    steps = np.zeros(network.n_inputs) if options.grid is None else options.grid.is_stepped * options.grid.steps
-    steps[[*fixed, *levels_of(network)]] = 0
+    grid, fractions = options.grid, np.array([[0.0], [1.0]]).repeat(network.n_inputs, axis=1)
+    if grid:
+        fractions[:] = grid.is_stepped * grid.numerators, grid.denominators
+    fractions[0, [*fixed, *levels_of(network)]] = 0
     levels = {
         i: np.array([level for level in range(len(labels)) if (i, level) not in planner.box.barred], np.float64)
         for i, labels in levels_of(network).items()
     }
+    lattice = Lattice(fractions[0], fractions[1], levels, _FLOAT32_ROUNDING if is_coarse else _FLOAT64_ROUNDING)
     cost = options.cost_of(near is not None) if has_bound else None
     assert not isinstance(cost, Callback)
     constraints = _excusing(planner.allowed_sums, _vector(answer), is_rounded)
-    question = Question(
-        constraints, Lattice(steps, levels, _FLOAT32_ROUNDING if is_coarse else _FLOAT64_ROUNDING), cost, near, answer
-    )
-    return question, _box(box, options.change, near, fixed)
+    return Question(constraints, lattice, cost, near, answer), _box(box, options.change, near, fixed)
 
 
 def within_constraints(box: Floats, constraints: Constraints) -> Floats:

@@ -27,8 +27,10 @@ def _recorded_tree(planner: Planner, problem: Problem, least: float | None) -> T
         call.set_errand(errand)
         call.record_proof(least)
         call.run(answers, 0)
-        if answers.status[0] == (Status.UNREACHABLE if least is None else Status.SOLVED).value:
-            return Tree.read(call.recorded_proof(), np.inf if least is None else least)
+        log = call.recorded_proof()
+        # This search stops once it has the bound, perhaps before it has found the row's answer.
+        if answers.status[0] == Status.UNREACHABLE.value if least is None else len(log[0]):
+            return Tree.read(log, np.inf if least is None else least)
     raise ValueError(_CHANGED)
 
 

@@ -75,8 +75,15 @@ void Finder::find_exact(const Problem &problem, How how, const Answers &answers)
     presolver_.name_broken(batch);
 
     const bool has_cost = !call_.job.errand && call_.objective(problem.near.values) != Objective::none;
-    const Pricing *const pricing = has_cost ? call_.plan.pricing(call_) : nullptr;
+    const Pricing *pricing = has_cost ? call_.plan.pricing(call_) : nullptr;
     const bool descends = pricing && call_.effort > FASTINV_GLANCE;
+    if (has_cost && !pricing && call_.has_stopped() && std::memchr(answers.status, FASTINV_SOLVED, n_rows)) {
+        // An answer needs its cost, even if planning that takes the call past its deadline.
+        call_.allow_overtime();
+        pricing = call_.plan.pricing(call_);
+        call_.allow(0);
+        call_.should_stop();
+    }
     batch.explores = how == How::exploring || how == How::early_exploring;
     batch.may_leave_branch = problem.may_leave_branch;
     const Shape *const shape = descends ? schedule.steering_shape() : nullptr;
