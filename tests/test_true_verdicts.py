@@ -106,6 +106,22 @@ def test_a_root_spoils_an_output_even_through_a_zero_weight():
     assert np.isnan(net([1, -1])) and result.status == UNREACHABLE and result.proof().check()
 
 
+@pytest.mark.parametrize("offset", [0, 1e6, -1e9])
+def test_a_bound_on_steps_far_from_zero_passes_its_check(offset):
+    net = fi.Network.from_arrays([[[0.1]]], activations="softplus").with_scaling(input_offset=offset, input_scale=0.1)
+    best = fi.invert(net, maximize=0, step=0.03, bounds=(offset - 0.43, offset + 0.28), gap=1e-3)
+    assert best.converged and best.proof().check()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bounds_pass_their_check_where_functions_read_the_inputs_directly(seed):
+    random = np.random.default_rng(seed)
+    net = fi.Network.from_arrays([random.normal(size=(8, 3)), random.normal(size=(2, 8))], None, ["elu", "identity"])
+    net = net.with_formulas({"f": "log(x2) / (x1 + 1)"})
+    _, y1, f = net([0.3, -1.2, 0.9])
+    assert fi.invert(net, {"y1": y1, "f": f}, minimize=0, bounds=(-2, 2), gap=0.01, proof_budget=100).proof().check()
+
+
 def test_the_check_reads_what_was_asked():
     net = with_output("x0 + x1")
     wanted = {"f": fi.at_least(3)}

@@ -97,7 +97,9 @@ class Checker:
         inequality = self._inequality(enclosure, numbers, *wanted)
         ends, is_empty = self._on_lattice(self._shrunk(inequality, ends, tree.shrunk[numbers].transpose(1, 2, 0)))
         is_closed |= (is_empty | self.cost.is_too_far(self.level, *ends)).any(axis=0)
-        is_closed |= inequality.most(inequality.shares(ends)) < 0
+        # Limits on a function that reads an input directly are limits on that input.
+        low, high = np.fmax(ends[0], enclosure.inputs.low), np.fmin(ends[1], enclosure.inputs.high)
+        is_closed |= (low > high).any(axis=0) | (inequality.most(inequality.shares(np.array([low, high]))) < 0)
         # Adding the inequality to -normal . inputs can only raise it.
         normals = tree.cuts[numbers].T
         tilted = inequality._replace(coefficients=inequality.coefficients - normals)

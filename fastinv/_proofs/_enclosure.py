@@ -67,6 +67,10 @@ class Enclosure:
         return np.array([lower(low - EPS * np.abs(low)), upper(high + EPS * np.abs(high))])
 
     @property
+    def inputs(self) -> Features:
+        return self._rules[0].features
+
+    @property
     def limits(self) -> Floats:
         """The intervals of the features that have slots."""
         none = np.empty((2, 0, len(self.is_empty)))
