@@ -100,6 +100,12 @@ def test_a_root_that_no_output_reads_needs_no_room_for_input_errors():
     assert fi.invert(net, fi.at_least(1), bounds=([0, -2], [4, -1]), input_error=0.01).success
 
 
+def test_a_range_is_proved_even_where_another_output_has_no_value():
+    net = with_output("sqrt(1 - x0)", 1)
+    result = fi.invert(net, {"y0": fi.at_most(1.05)}, near=[2.0], bounds=(-3, 3), input_error=0.2)
+    assert result.success and result.x[0] + 0.2 <= 1.05
+
+
 def test_a_root_spoils_an_output_even_through_a_zero_weight():
     net = fi.Network.from_arrays([np.eye(2), [[1, 0]]], None, ["sqrt", "identity"])
     result = fi.invert(net, fi.at_least(1), bounds=([0, -2], [4, -1]), input_error=0.01)

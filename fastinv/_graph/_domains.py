@@ -36,8 +36,8 @@ def _is_never_negative(node: Node, earlier: list[bool]) -> bool:
     )
 
 
-def _heads_needing(graph: Graph, sizes: list[int], features: Array) -> Array:
-    """For each of these features of a node, a mask of the heads that a NaN there would spoil.
+def _are_read(graph: Graph, sizes: list[int], features: Array) -> Array:
+    """For each of these features of a node, whether a NaN there would spoil an output.
 
     `sizes` are those of the input and of the nodes up to that one.
     """
@@ -48,11 +48,11 @@ def _heads_needing(graph: Graph, sizes: list[int], features: Array) -> Array:
             # Only NaN is passed on, so that no other value leaves a domain or overflows.
             spoilt = read(values, node.source) if isinstance(node, Map) else value_of(node, values)
             values.append(np.where(np.isnan(spoilt), np.nan, 0))
-    return np.column_stack([np.isnan(read(values, head.source)).any(axis=1) for head in graph.heads])
+    return np.asarray(np.isnan(np.hstack([read(values, head.source) for head in graph.heads])).any(axis=1))
 
 
-def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator[tuple[Span, set[int]]]:
-    """Each that a root or a logarithm takes and that might turn negative, with the heads that need it.
+def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator[Span]:
+    """Each that a root or a logarithm takes and that might turn negative and spoil an output.
 
     The two masks tell which inputs move, and which of them never cross zero.
     """
@@ -69,6 +69,4 @@ def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator
         if not len(features := np.flatnonzero(doubtful)):
             continue
         sizes = [each.shape[1] for each in values[: number + 1]]
-        for k, heads in zip(features.tolist(), _heads_needing(graph, sizes, features), strict=True):
-            if heads.any():
-                yield part(node.source, k, 1), set(np.flatnonzero(heads).tolist())
+        yield from (part(node.source, k, 1) for k in features[_are_read(graph, sizes, features)].tolist())

@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -153,12 +152,9 @@ class _Extended:
         )
 
     def add_domains(self, moves: Array, keeps_sign: Array) -> None:
-        """Bounds hold only where outputs exist, so that they exist within an input error needs a proof of its own."""
-        outputs = iter([*range(self._net.n_outputs), *(each.like for each in self.hidden)])
-        of_heads = [set(islice(outputs, head.source.size)) for head in self._heads]
-        for span, heads in list(positive_features(self._builder.graph(self._heads), moves, keeps_sign)):
-            needing = set().union(*(of_heads[k] for k in heads))
-            self._add(span, _Hidden(follows=needing.pop() if len(needing) == 1 else None, ends=(0, math.inf)))
+        """Bounds hold only where all outputs exist, even free ones. That they do within an error needs its own proof."""
+        for span in list(positive_features(self._builder.graph(self._heads), moves, keeps_sign)):
+            self._add(span, _Hidden(ends=(0, math.inf)))
 
     def add_data_distance(self, radius: float) -> None:
         builder, units, rounding = self._builder, standard_units(self._net), _ROUNDING_OFF * radius
