@@ -152,7 +152,7 @@ class _Extended:
         )
 
     def add_domains(self, moves: Array, keeps_sign: Array) -> None:
-        """Bounds hold only where all outputs exist, even free ones. That they do within an error needs its own proof."""
+        """Bounds hold only where all outputs exist, even free ones. That they do within an error needs a proof."""
         for span in list(positive_features(self._builder.graph(self._heads), moves, keeps_sign)):
             self._add(span, _Hidden(ends=(0, math.inf)))
 
