@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 import fastinv as fi
+from fastinv._api._result import outcome_of
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the folder ../shared is absent")
@@ -75,8 +76,9 @@ class Model:
         rounding = 1e-13 * (1 + np.abs(targets) + misses) * (1 + np.abs(result.x[checked]).max(axis=1, keepdims=True))
         assert np.all(np.abs(result.residual[checked] - misses.max(axis=1)) <= rounding.max(axis=1))
         solved = result.success[checked]
-        assert np.all(misses[solved] <= result.tol + rounding[solved])
-        assert np.all((misses[~solved] > result.tol - rounding[~solved]).any(axis=1))
+        tol = outcome_of(result).planner.tolerance.for_each(targets, targets)
+        assert np.all(tol <= result.tol) and np.all((misses <= tol + rounding)[solved])
+        assert np.all((misses > tol - rounding)[~solved].any(axis=1))
         assert not result.success[~checked].any()
 
 

@@ -101,13 +101,14 @@ def test_only_a_proof_about_the_answer_itself_says_unreachable():
 
 
 def test_outputs_must_exist_all_over_the_error():
-    net = fi.Network.from_arrays([np.eye(2)], activations="identity").with_formulas({"root": "sqrt(x0 - x1)"})
+    plain = fi.Network.from_arrays([np.eye(2)], activations="identity")
+    net = plain.with_formulas({"root": "sqrt(x0 - x1)"})
     options = {"cost": [1, 0], "bounds": (0, 2), "fixed": {1: 1}, "input_error": 0.1}
     result = fi.invert(net, {"root": fi.at_most([1, np.inf]), 0: fi.at_most(2)}, **options)
     # The second row leaves the root free, but its range on x0 is proved only where the root exists.
     assert result.success.all() and np.all((result.x[:, 0] >= 1.2) & (result.x[:, 0] < 1.21))
     assert not fi.invert(net, {"root": fi.at_most(1), 0: fi.at_most(1.25)}, **options).success
-    net = net.with_formulas({"length": "sqrt(x0**2 + x1**2) + sqrt(x0)"})
+    net = plain.with_formulas({"length": "sqrt(x0**2 + x1**2) + sqrt(x0)"})
     assert fi.invert(net, {"length": fi.at_most(1)}, bounds=(0, 0), input_error="5%").success
 
 

@@ -15,7 +15,9 @@ _WILD, _MOST = 8, 0.98
 # An output spans decades if its spread is so many times the size of a quarter of its values.
 _DECADES = 16
 # Of that size: the most that counts as noise in float64. Inputs far from zero cost float32 digits that do mean much.
-_MOST_NOISE = 1e-3
+_MOST_NOISE = 2.5e-4
+# By item size: a relative error that the default tol would not cover four times over.
+_FEW_DIGITS = {4: 2.5e-5, 8: 2.5e-7}
 # A classifier gives some class this much, and its users round a small probability to zero.
 _LIKELY = 0.01
 
@@ -84,13 +86,14 @@ class OutputSizes:
         return self._errors(self.domain.probes.astype(FLOAT32))
 
     def noise(self, dtype: DType) -> Floats:
-        """How far rounding moves the smallest values. A difference of large terms has few digits, or none."""
-        probes, is_least = self.domain.probes, np.abs(self.domain.outputs) <= self.smallest
+        """How far rounding moves the small values, where they keep few digits, as a difference of large terms does."""
+        probes, sizes = self.domain.probes, np.abs(self.domain.outputs)
         signs = np.random.default_rng(0).choice([-1, 1], probes.shape)
         signs[:, [*levels_of(self.asked)]] = 0
+        moves = self._errors(probes * (1 + float(np.finfo(dtype).eps) * signs))
         of_inputs, of_float32 = (
-            np.max(errors, axis=0, where=is_least, initial=0)
-            for errors in (self._errors(probes * (1 + float(np.finfo(dtype).eps) * signs)), self.float32_errors)
+            np.max(errors, axis=0, where=self.is_small & (errors > _FEW_DIGITS[size] * sizes), initial=0)
+            for errors, size in [(moves, dtype.itemsize), (self.float32_errors, 4)]
         )
         # Digits that float32 loses mean little in a trained network, even if the work is in float64.
         most = np.inf if dtype == FLOAT32 else _MOST_NOISE * _ranked(self._sizes, 0.25)

@@ -22,6 +22,8 @@ _TARGET_SHARE = {4: 1e-5, 8: 1e-10}
 _TERMS_SHARE = {4: 2.4e-7, 8: 1e-14}
 # The least of the finest tol over the widest, so that a miss in units of tol has a square.
 _FINEST_SHARE = 1e-30
+# An inverse rounds several times as much as a forward pass.
+_OVER_NOISE = 16
 # A tol is taken to be widened by a loose box or by wild values once it is so many times the typical one.
 _WIDENED = 1.5
 
@@ -95,7 +97,7 @@ def default_tol(sizes: OutputSizes, dtype: DType) -> tuple[Floats, Floats]:
     finest, widest = _tol_by_spread(sizes, sizes.tame, dtype), _tol_by_spread(sizes, domain.outputs, dtype)
     finest = np.where(_WIDENED * finest < widest, finest, widest)
     if sizes.spans_decades.any():
-        floor = np.maximum(_SAFETY * sizes.noise(dtype), _FINEST_SHARE * widest)
+        floor = np.maximum(_OVER_NOISE * sizes.noise(dtype), _FINEST_SHARE * widest)
         of_smallest = np.clip(_SPREAD_SHARE[dtype.itemsize] * sizes.smallest, floor, finest)
         finest = np.where(sizes.spans_decades, of_smallest, finest)
     if domain.has_loose_input:
