@@ -66,6 +66,13 @@ def test_a_fixed_input_and_several_inverses_stay_near():
         assert result.success.all() and far_share(data, result.x.reshape(-1, 8)) < 0.1
 
 
+def test_an_earlier_call_with_other_options_changes_no_bit():
+    y, limit = BLEND(FRESH_MIXES[:20]), {"constraints": ({0: 1}, fi.at_most(40))}
+    alone = fi.invert(network_on(MIXES, [24, 2]), y, **limit)
+    fi.invert(BLEND, y)
+    assert same_rows(fi.invert(BLEND, y, **limit), alone)
+
+
 def test_a_category_goes_with_its_numbers():
     random = np.random.default_rng(0)
     level = random.integers(3, size=1800)

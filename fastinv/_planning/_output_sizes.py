@@ -30,6 +30,11 @@ def _ranked(sizes: Floats, share: float) -> Floats:
 
 def tamed(values: Floats) -> Floats:
     """With the median in the place of wild values, and of those that are not finite."""
+    with np.errstate(all="ignore"):
+        # Sorting would slow every small call. If many values lie nearly as far out as the furthest, none is wild.
+        distances = np.abs(np.asfortranarray(values) - values.mean(axis=0))
+        if np.all(np.count_nonzero(distances > distances.max(axis=0) / 4, axis=0) > len(values) / 10):
+            return values
     values = np.where(np.isfinite(values), values, np.nan)
     median = np.nan_to_num(_ranked(values, 0.5))
     with np.errstate(over="ignore"):
@@ -56,7 +61,8 @@ class OutputSizes:
 
     @cached_property
     def spans_decades(self) -> Array:
-        spans = np.asarray(spread_of(self.tame, 0.0) > _DECADES * _ranked(self._sizes, 0.25))
+        n_small = np.count_nonzero(self._sizes < spread_of(self.tame, 0.0) / _DECADES, axis=0)
+        spans = np.asarray(4 * n_small > np.count_nonzero(self.tame, axis=0))
         if spans.any():
             own, network = self.asked.n_outputs, self.domain.network
             is_score = np.concatenate([is_class_score(self.asked), is_class_score(network)[own:]])

@@ -4,6 +4,7 @@ The core asks for a section when a row first needs it, so a call pays only for t
 depends on the rows.
 """
 
+import pickle
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,7 @@ from ._fit_domain import fit_domain_of
 from ._linear_reach import linear_reach
 from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
+from ._recent import reused
 from ._rehearsal import Errand, Failures, Rehearsal, rehearse
 from ._safeguarded import safeguarded
 from ._sample import sample_fields
@@ -231,10 +233,7 @@ class Planner:
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
             case Section.SHAPE:
-                has_plain_moves = options.distance.metric is None and options.max_changes is None and not options.change
-                if not self.shape:
-                    return [0]
-                return shape_fields(self.shape, self._keys, self.dtype, has_plain_moves, self._steers_points(watch))
+                return self._shape_fields(self.shape, watch) if self.shape else [0]
 
     @property
     def member_outputs(self) -> dict[int, int]:
@@ -339,17 +338,27 @@ class Planner:
         factors, units = layer_factors(self.network, watch), standard_units(self.network)
         return _closed_form.inverse_steps(factors, units, self.dtype, self.options.ridge)
 
-    def _steers_points(self, watch: Watch) -> bool:
+    def _shape_fields(self, shape: DataShape, watch: Watch) -> Fields:
+        """Kept, since they take longer than all other planning of a small call."""
+        options = self.options
+        has_plain_moves = options.distance.metric is None and options.max_changes is None and not options.change
+
+        def made() -> Fields:
+            return shape_fields(shape, self._keys, self.dtype, has_plain_moves, self._steers_points(shape, watch))
+
+        return reused(self.asked, "shape", pickle.dumps(self._arguments[1:]), made)
+
+    def _steers_points(self, shape: DataShape, watch: Watch) -> bool:
         """Not where that is dear, and a rehearsal finds the plain search's answers near the data already."""
-        if not (self.shape and self.shape.leaves_freedom and self.shape.is_dear_and_optional):
-            return bool(self.shape and self.shape.leaves_freedom)
-        network, bounds, options, *others = self._arguments
-        trial = Planner(network, bounds, replace(options, restarts=1, proof_budget=0, gap=None), *others)
+        if not (shape.leaves_freedom and shape.is_dear_and_optional):
+            return shape.leaves_freedom
+        network, bounds, options, dtype, resolution, _, _ = self._arguments
+        trial = Planner(network, bounds, replace(options, restarts=1, proof_budget=0, gap=None), dtype, resolution)
         trial.shape = None
         inputs = np.clip(self.domain.probes[: _REHEARSED // 2], self.box.low, self.box.high)
         tried = trial.rehearse(inputs, Errand.NONE, watch)
         is_solved = tried.status == Status.SOLVED.value
-        return not (is_solved.mean() > 0.5 and self.shape.is_among_stand_ins(tried.x[is_solved]))
+        return not (is_solved.mean() > 0.5 and shape.is_among_stand_ins(tried.x[is_solved]))
 
     def _shaped_steps(self, watch: Watch) -> list[Layer]:
         """Of a closed form that follows the data's covariance; none, unless a rehearsal finds its answers near it."""

@@ -94,8 +94,10 @@ def _tol_by_spread(sizes: OutputSizes, values: Floats, dtype: DType) -> Floats:
 def default_tol(sizes: OutputSizes, dtype: DType) -> tuple[Floats, Floats]:
     """Of each output: the finest and the widest."""
     domain = sizes.domain
-    finest, widest = _tol_by_spread(sizes, sizes.tame, dtype), _tol_by_spread(sizes, domain.outputs, dtype)
-    finest = np.where(_WIDENED * finest < widest, finest, widest)
+    finest = widest = _tol_by_spread(sizes, domain.outputs, dtype)
+    if sizes.tame is not domain.outputs:
+        of_tame = _tol_by_spread(sizes, sizes.tame, dtype)
+        finest = np.where(_WIDENED * of_tame < widest, of_tame, widest)
     if sizes.spans_decades.any():
         floor = np.maximum(_OVER_NOISE * sizes.noise(dtype), _FINEST_SHARE * widest)
         of_smallest = np.clip(_SPREAD_SHARE[dtype.itemsize] * sizes.smallest, floor, finest)
