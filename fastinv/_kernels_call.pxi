@@ -143,8 +143,9 @@ cdef class Call:
         """The fields of a ProofLog: the rows, the whole box, the choices' bytes, and whether forms have slopes."""
         if self.log.lacks_memory():
             raise MemoryError("there is no room for the proof")
+        n_boxes = self.log.n_boxes
         return (
-            copy_of(self.log.rows.data(), self.log.rows.size()).reshape(self.log.n_boxes, -1 if self.log.n_boxes else 0),
+            copy_of(self.log.rows.data(), self.log.rows.size()).reshape(n_boxes, -1 if n_boxes else 0),
             copy_of(self.log.whole.data(), self.log.whole.size()).reshape(2, self.log.whole.size() // 2),
             copy_of(self.log.choices.data(), self.log.choices.size() * sizeof(core.RecordedChoice), cnp.NPY_UINT8),
             bool(self.log.has_slopes),

@@ -106,6 +106,13 @@ def test_a_range_is_proved_even_where_another_output_has_no_value():
     assert result.success and result.x[0] + 0.2 <= 1.05
 
 
+def test_a_proof_may_rest_on_the_root_of_one_member():
+    net = fi.load([fi.Network.from_arrays([[[1.0]]], [[shift]], "identity") for shift in (3, -2)])
+    net = net.with_formulas({"root": "sqrt(y0)"})
+    result = fi.invert(net, {"root": fi.at_most(9)}, members="all", input_error=0.01, bounds=(0, 1))
+    assert result.status == UNREACHABLE and result.proof().check()
+
+
 def test_a_root_spoils_an_output_even_through_a_zero_weight():
     net = fi.Network.from_arrays([np.eye(2), [[1, 0]]], None, ["sqrt", "identity"])
     result = fi.invert(net, fi.at_least(1), bounds=([0, -2], [4, -1]), input_error=0.01)

@@ -59,7 +59,8 @@ class HiddenOutputs:
 
         holds = [agree(output, values, output) for output, values in enumerate(mean.T)]
         holds += [any(agree(k, values[:, o], o) for values in members) for k, o in self.versions.items()]
-        holds.append(bool(np.isnan(mean[(own[:, self.arguments] < -1e-9).any(axis=1)]).any(axis=1).all()))
+        is_spoilt = np.asarray(np.isnan([mean, *(members if self.versions else [])]).any(axis=(0, 2)))
+        holds.append(bool(is_spoilt[(own[:, self.arguments] < -1e-9).any(axis=1)].all()))
         if self.worst is not None and isinstance(cost, Extreme):
             holds.append(
                 agree(self.worst, cost.sign * (cost.sign * members[:, :, cost.output]).max(axis=0), cost.output)
