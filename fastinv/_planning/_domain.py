@@ -46,7 +46,8 @@ def spread_of(values: Floats, otherwise: Floats | float) -> Floats:
 
 def mean_of(values: Floats) -> Floats:
     """Of each column, without overflow. What is not finite counts as zero."""
-    return np.asarray((np.nan_to_num(values, posinf=0, neginf=0) / len(values)).sum(axis=0))
+    # Scaling by a power of two rounds nothing.
+    return np.asarray((np.nan_to_num(values, posinf=0, neginf=0) / 2**32).mean(axis=0) * 2**32)
 
 
 @per_network
