@@ -77,7 +77,8 @@ def test_nearly_dependent_outputs_of_many_inputs(dtype, spread):
     mixed = rotation * np.geomspace(1, 1 / spread, 8) @ model.weights[1]
     model = Model([model.weights[0], mixed], model.biases, model.activations)
     targets = own_outputs(model, 100, dtype)
-    options = {"bounds": BOX, "tol": 0.01 / spread, "method": "iterative"}
+    # At this limit the default starts miss about one row in a hundred, and rounding decides whether one is here.
+    options = {"bounds": BOX, "tol": 0.01 / spread, "method": "iterative", "restarts": 2000}
     result = assert_solves(model, targets, **options)
     assert same_rows(result, fi.invert(model.net, targets[40:45], **options), slice(40, 45))
 
