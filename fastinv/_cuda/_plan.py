@@ -15,7 +15,6 @@ from .._graph._nodes import Graph
 from .._graph._structure import blocks_of
 from .._graph._units import standard_units
 from .._planning import _closed_form, _comparison
-from .._planning._domain import spread_of
 from .._planning._factors import layer_factors
 from .._planning._planner import Planner
 from .._planning._sections import FIRST_FIT_TABLE, LARGE_TABLE, SMALL_TABLE, Section
@@ -160,7 +159,6 @@ class DevicePlan:
         domain, how = self.planner.domain, self.planner.measurement
         assert how
         restarts = self.planner.options.restarts
-        spread = spread_of(domain.outputs, 0.0)
         return self._search(
             "Fitter",
             _comparison.output_model(domain),
@@ -171,7 +169,7 @@ class DevicePlan:
             whitening=how.whitening,
             skips_nan=how.skips_nan,
             input_spread=np.where(domain.units_are_guessed, np.inf, domain.units.scale),
-            output_spread=np.square(np.minimum(spread, 1e150)).sum(),
+            output_spread=domain.total_variance,
         )
 
     def _tolerance(self) -> dict[str, Any]:

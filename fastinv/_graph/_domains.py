@@ -9,7 +9,7 @@ from .._support._arrays import Array
 from ._activations import Activation
 from ._nodes import Affine, Graph, Map, Maximum, Node, Product, Softmax, Span
 from ._reference import node_values, read, value_of
-from ._structure import factors_of, part, source_of
+from ._structure import factors_of, part, source_of, widths_of
 
 
 class FunctionDomain(NamedTuple):
@@ -36,15 +36,13 @@ def _is_never_negative(node: Node, earlier: list[bool]) -> bool:
     )
 
 
-def _are_read(graph: Graph, sizes: list[int], features: Array) -> Array:
-    """For each of these features of a node, whether a NaN there would spoil an output.
-
-    `sizes` are those of the input and of the nodes up to that one.
-    """
+def _are_read(graph: Graph, number: int, features: Array) -> Array:
+    """For each of these features of a node, whether a NaN there would spoil an output."""
+    sizes = widths_of(graph)[: number + 1]
     values = [np.broadcast_to(0.0, (len(features), size)) for size in sizes[:-1]]
     values.append(np.where(np.arange(sizes[-1]) == features[:, None], np.nan, 0))
     with np.errstate(all="ignore"):
-        for node in graph.nodes[len(sizes) - 1 :]:
+        for node in graph.nodes[number:]:
             # Only NaN is passed on, so that no other value leaves a domain or overflows.
             spoilt = read(values, node.source) if isinstance(node, Map) else value_of(node, values)
             values.append(np.where(np.isnan(spoilt), np.nan, 0))
@@ -68,5 +66,4 @@ def positive_features(graph: Graph, moves: Array, keeps_sign: Array) -> Iterator
         doubtful = np.isnan(read(values, node.source)[0]) & (source > 0 or ~keeps_sign[start : start + size])
         if not len(features := np.flatnonzero(doubtful)):
             continue
-        sizes = [each.shape[1] for each in values[: number + 1]]
-        yield from (part(node.source, k, 1) for k in features[_are_read(graph, sizes, features)].tolist())
+        yield from (part(node.source, k, 1) for k in features[_are_read(graph, number, features)].tolist())

@@ -197,6 +197,12 @@ class Domain:
     def outputs(self) -> Floats:
         return self.network(self.probes, threads=1)
 
+    @property
+    def total_variance(self) -> float:
+        """Of the outputs, short of overflow."""
+        spread = np.minimum(spread_of(self.outputs, 0.0), 1e150)
+        return float(spread @ spread)
+
     def typical_outputs(self) -> tuple[Floats, Floats]:
         """The middle and the radius of each output's range at the probes. It is infinite where that says nothing."""
         low, high = self.outputs.min(axis=0) / 2, self.outputs.max(axis=0) / 2

@@ -74,7 +74,7 @@ class OutputSizes:
         """Among those that are not zero, but for a few that a change of sign brings near it."""
         return _ranked(self._sizes, 1 - _MOST)
 
-    @property
+    @cached_property
     def is_small(self) -> Array:
         """Marks the tenth of each output's values that are nearest to zero."""
         return np.asarray(np.abs(self.domain.outputs) <= _ranked(self._sizes, 0.1))

@@ -239,7 +239,7 @@ class Planner:
     def member_outputs(self) -> dict[int, int]:
         """The hidden outputs that are a member's, each with the user's output that it is a version of."""
         hidden = enumerate(self._safeguarded.hidden, self.asked.n_outputs)
-        return {k: each.follows for k, each in hidden if each.follows is not None and each.ends is None}
+        return {k: each.follows for k, each in hidden if each.follows is not None}
 
     @property
     def domain_outputs(self) -> list[int]:
@@ -399,12 +399,11 @@ class Planner:
 
     def _noise(self) -> Fields:
         assert self.measurement
-        how, noise, spread = self.measurement, self.measurement.noise, spread_of(self.domain.outputs, 0.0)
+        how, noise = self.measurement, self.measurement.noise
         shared = noise.deviations if noise.deviations is not None and noise.deviations.ndim == 1 else None
         factors = frozen(noise.factors), frozen(noise.factors / output_scaling(self.network).scale[:, None])
-        squares = np.minimum(spread, 1e150) @ np.minimum(spread, 1e150)
-        fields: Fields = [how.has_validation, how.skips_nan, how.is_robust, squares, *optional(shared)]
-        fields += [noise.floor, noise.factors.shape[1], *factors, how.whitening is not None]
+        fields: Fields = [how.has_validation, how.skips_nan, how.is_robust, self.domain.total_variance]
+        fields += [*optional(shared), noise.floor, noise.factors.shape[1], *factors, how.whitening is not None]
         if how.whitening is not None:
             same = Scaling.identity(self.network.n_outputs)
             fields += network_fields([Layer(how.whitening, same.offset, IDENTITY, 0)], same, same)

@@ -51,7 +51,7 @@ _FREE = -math.inf, math.inf
 
 @dataclass(frozen=True)
 class _Hidden:
-    """If it `follows` one of the user's outputs, it is free unless that has a range, which without `ends` it copies."""
+    """It has its own `ends`, or else `follows` one of the user's outputs: it copies that one's range, or is free."""
 
     like: int | None = None  # the user's output whose units and tol it has
     follows: int | None = None

@@ -24,7 +24,7 @@ _TERMS_SHARE = {4: 2.4e-7, 8: 1e-14}
 _FINEST_SHARE = 1e-30
 # An inverse rounds several times as much as a forward pass.
 _OVER_NOISE = 16
-# A tol is taken to be widened by a loose box or by wild values once it is so many times the typical one.
+# A tol is taken to be widened by wild values once it is so many times the typical one.
 _WIDENED = 1.5
 
 _EPS32 = float(np.finfo(FLOAT32).eps)

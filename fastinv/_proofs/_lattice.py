@@ -23,11 +23,15 @@ class Lattice(NamedTuple):
     def is_category(self) -> Array:
         return np.isin(np.arange(len(self.steps)), [*self.levels])
 
+    def _room(self, counts: Floats) -> Floats:
+        """In steps: how far from so many of them a value may lie."""
+        return np.asarray(np.minimum(1e-3, self.rounding * (1 + np.abs(counts))))
+
     def outermost(self, box: Floats, near: Floats | None) -> Floats:
         """Moves a box's ends in to the outermost multiples. Only an end itself, or `near`, may stand for one."""
         inward = np.array([[1.0], [-1.0]])
         counts = inward * box / self.steps
-        room = np.minimum(1e-3, self.rounding * (1 + np.abs(counts))) + 8 * EPS * np.abs(counts)
+        room = self._room(counts) + 8 * EPS * np.abs(counts)
         first = np.ceil(counts - room) * self.numerators / self.denominators
         if near is not None:
             first = np.where(
@@ -42,7 +46,7 @@ class Lattice(NamedTuple):
         inward = np.array([1.0, -1.0])[:, None, None]
         step, origin = (self.steps / np.abs(units.scale))[:, None], -inward * (units.offset / units.scale)[:, None]
         counts = (inward * ends - origin) / step
-        room = np.minimum(1e-3, self.rounding * (1 + np.abs(counts))) + 8 * EPS * (np.abs(ends) + np.abs(origin)) / step
+        room = self._room(counts) + 8 * EPS * (np.abs(ends) + np.abs(origin)) / step
         first = origin + (np.ceil(counts - room) - room) * step
         inside: Floats = inward * np.where(np.isfinite(first), np.maximum(first, inward * ends), inward * ends)
         for i, levels in self.levels.items():
