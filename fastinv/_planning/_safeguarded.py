@@ -121,21 +121,22 @@ class _Extended:
         self._heads: list[Head] = []
         self._scalings: list[Scaling] = []
         self._versions: dict[int, list[tuple[Head, Scaling, int]]] = {}  # of each output, in the members
-        self._own: list[tuple[Head, Scaling, int]] = []  # the same, in the network itself
+        self._formulas: dict[int, tuple[Head, Scaling, int]] = {}  # the same, of each formula of the means
         self.hidden: list[_Hidden] = []
         known = set()
         for each in parts:
             for (_, outputs), head in zip(heads_with_outputs(each), heads, strict=False):
                 scaling = Scaling(output_scaling(each).offset[outputs], output_scaling(each).scale[outputs])
+                places = {outputs.start + place: (head, scaling, place) for place in range(len(scaling.scale))}
                 if each is net:
-                    self._own += [(head, scaling, place) for place in range(len(scaling.scale))]
+                    self._formulas |= {output: at for output, at in places.items() if output >= own_output_count(net)}
                 if (key := (head, outputs.start, *scaling.offset, *scaling.scale)) in known:
                     continue
                 known.add(key)
                 self._heads.append(head)
                 self._scalings.append(scaling)
-                for place, output in enumerate(range(outputs.start, outputs.stop) if each is not net else ()):
-                    self._versions.setdefault(output, []).append((head, scaling, place))
+                for output in places if each is not net else ():
+                    self._versions.setdefault(output, []).append(places[output])
                     self.hidden.append(_Hidden(like=output, follows=output))
 
     def _add(self, span: Span, hidden: _Hidden, offset: float = 0, scale: float = 1) -> int:
@@ -150,8 +151,9 @@ class _Extended:
         offset, scale = mean.offset[output], sign * abs(mean.scale[output])
         versions = self._versions.get(output, [])
         # A mean lies between its members, but a formula of means need not.
-        is_formula = bool(versions) and output >= own_output_count(self._net)
-        for head, own, place in [*versions, *[self._own[output]] * is_formula]:
+        if versions and output in self._formulas:
+            versions = [*versions, self._formulas[output]]
+        for head, own, place in versions:
             (span,) = output_spans(self._builder, [head], Scaling((own.offset - offset) / scale, own.scale / scale))
             costs.append(part(span, place, 1))
         if not costs:

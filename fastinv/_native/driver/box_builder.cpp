@@ -19,7 +19,10 @@ double moved(double near, double change, double inward) {
 
 }  // namespace
 
-BoxBuilder::BoxBuilder(Call &call, size_t capacity, Arena &arena) : Part(call) {
+BoxBuilder::BoxBuilder(Call &call, size_t capacity, Arena &arena)
+    : Part(call),
+      may_stay_(call.request.near.values || !settings_.least_change.empty() ||
+                settings_.max_changes != Settings::unset) {
     if (call.strategy().has(Method::add_hidden_outputs)) range_copier_.emplace(settings_, capacity, arena);
     if (!call.strategy().has(Method::build_box)) return;
     low_ = arena.take<double>(capacity * n_);
@@ -89,16 +92,13 @@ BoxBuilder::Limits BoxBuilder::limits(const Problem &problem, size_t row, size_t
 }
 
 void BoxBuilder::build_row(const Problem &problem, size_t row, double *low, double *high) const {
-    // A path's x0 stands in for `near`, but is no reason to leave the data's range, unless its changes are limited.
-    const bool may_stay =
-        call_.request.near.values || !settings_.least_change.empty() || settings_.max_changes != Settings::unset;
     for (size_t i = 0; i < n_; ++i) {
         const auto [floor, ceiling] = limits(problem, row, i);
         const double near = problem.near.values ? row_of(problem.near, row)[i] : not_a_number;
         low[i] = larger(row_of(problem.low, row)[i], floor);
         high[i] = smaller(row_of(problem.high, row)[i], ceiling);
         // Where only the data's range says otherwise, an input may stay as it is, or move as little as it must.
-        const double closest = may_stay ? smaller(larger(near, floor), ceiling) : not_a_number;
+        const double closest = may_stay_ ? smaller(larger(near, floor), ceiling) : not_a_number;
         if (closest < low[i]) low[i] = larger(closest, floor);
         if (closest > high[i]) high[i] = closest;
         if (settings_.is_stepped(i)) Grid(call_, i, near).narrow(low[i], high[i]);

@@ -23,6 +23,8 @@ class BoxBuilder : Part {
     fastinv_per_row near_within_bounds(const Problem &problem) const;
     void build_row(const Problem &problem, size_t row, double *low, double *high) const;
 
+    // A path's x0 stands in for `near`, but is no reason to leave the data's range, unless its changes are limited.
+    const bool may_stay_;
     std::optional<RangeCopier> range_copier_;
     double *low_ = nullptr, *high_ = nullptr, *near_ = nullptr;
 };

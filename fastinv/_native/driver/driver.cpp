@@ -130,14 +130,7 @@ struct fastinv_lazy_plan : fastinv::Plan {
 
 fastinv_error fastinv_lazy_plan_create(const fastinv_network *judge, const fastinv_field *settings, size_t count,
                                        fastinv_lazy_plan **plan) {
-    try {
-        *plan = new fastinv_lazy_plan(*judge, {settings, count});
-        return FASTINV_OK;
-    } catch (const fastinv::Malformed &) {
-        return FASTINV_DAMAGED_PLAN;
-    } catch (const std::bad_alloc &) {
-        return FASTINV_NO_MEMORY;
-    }
+    return fastinv::error_of([&] { *plan = new fastinv_lazy_plan(*judge, {settings, count}); });
 }
 
 void fastinv_lazy_plan_free(fastinv_lazy_plan *plan) { delete plan; }

@@ -35,14 +35,15 @@ GlobalSearch::GlobalSearch(Call &call, size_t capacity, size_t n_starts, Arena &
       starts_(arena.take<double>(n_lanes_ * n_)),
       open_rows_(arena.take<size_t>(n_lanes_ ? capacity : 0)),
       is_open_(arena.take<uint8_t>(n_lanes_ ? capacity : 0)) {
-    if (!settings_.is_discrete()) return;
+    const Strategy &strategy = call.strategy();
+    if (!strategy.has(Method::round_to_steps) && !strategy.has(Method::limit_changes)) return;
     const size_t n_branched = call.request.task == FASTINV_SEVERAL ? std::max(capacity, n_lanes_) : capacity;
     brancher_.emplace(call, local_search_, n_branched, arena);
-    if (settings_.has_categories()) {
+    if (strategy.has(Method::choose_levels)) {
         levels_.emplace(call, *this, capacity, arena);
         held_.emplace(n_, n_lanes_, arena);
     }
-    if (settings_.max_changes != Settings::unset) few_changes_.emplace(call, *this, capacity, arena);
+    if (strategy.has(Method::limit_changes)) few_changes_.emplace(call, *this, capacity, arena);
 }
 
 void GlobalSearch::choose(const Problem &problem, size_t starts, const Answers &answers) {

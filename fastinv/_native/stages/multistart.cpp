@@ -25,9 +25,9 @@ struct Budget {
 // A distance confines the search to a ball, while prices have optima all over the box's edges. An extreme may be a
 // narrow peak, and is asked for few rows. Kinks make a few runs agree too easily, and folds hide narrow valleys.
 constexpr Budget smooth_distance{4, 5, 3, 3, 3, 4}, kinked_distance{16, 12, 3, 3, 4, 6},
-    folded_distance{16, 15, 3, 6, 5, 8};
+    folded_distance{16, 13, 3, 6, 5, 8};
 constexpr Budget smooth_prices{10, 12, 3, 5, 3, 4}, kinked_prices{32, 18, 3, 5, 3, 4};
-constexpr Budget extreme{64, 64, 4, 16, 4, 5}, folded_extreme{256, 96, 7, 64, 9, 11};
+constexpr Budget extreme{64, 48, 4, 12, 4, 5}, folded_extreme{256, 96, 7, 64, 9, 11};
 
 const Budget &budget_for(const Cost &cost) {
     const bool is_smooth = cost.surface == FASTINV_SMOOTH, is_folded = cost.surface == FASTINV_FOLDED;

@@ -22,6 +22,7 @@ class Bisection {
           enclosure_(plan.graph, Effort::planes, arena),
           separator_(enclosure_, boxes_, plan.weights.begin(), arena),
           shares_(arena.take<V>(n_)),
+          enclosed_(arena.take<V>(2 * n_)),
           walks_(arena.take<Walk>(width)),
           recorded_(arena.take<double>(2 * n_ + boxes_.m)) {}
 
@@ -91,9 +92,12 @@ class Bisection {
         const Lanes is_out_of_range = plan_.reader.read_targets(rows, root_rows_, roots_);
         plan_.reader.read_boxes(rows, root_rows_, roots_, true);
         rule_out(is_out_of_range);
-        // A box that all rows share needs enclosing once.
-        if (!is_enclosed_ && !whole_.enclosure.enclose(roots_.low, roots_.high)) return false;
-        is_enclosed_ = !rows.have_own_boxes && !plan_.has_reach;
+        // A box that rows share needs enclosing once.
+        if (!is_enclosed_ || __builtin_memcmp(enclosed_, roots_.low, 2 * n_ * sizeof(V))) {
+            if (!whole_.enclosure.enclose(roots_.low, roots_.high)) return false;
+            copy(roots_.low, 2 * n_, enclosed_);
+            is_enclosed_ = true;
+        }
         rule_out(whole_.by_one_output());
         rule_out(whole_.by_last_step(lanes_in(open)));
         waiting_ = budget_ ? open : 0;
@@ -177,7 +181,7 @@ class Bisection {
     WholeBox whole_;
     Enclosure enclosure_;
     Separator separator_;
-    V *const shares_;
+    V *const shares_, *const enclosed_;  // the second: the boxes that `whole_` last enclosed
     Walk *const walks_;
     double *const recorded_;
     V chosen_{};

@@ -10,8 +10,7 @@ struct ProverPlan {
         : goal(given),
           reader(goal, spec),
           graph(network, given.n_constraints, reader.constraints.begin()),
-          weights(goal.n_values),
-          has_reach(spec.reach) {
+          weights(goal.n_values) {
         for (size_t o = 0; o < goal.n_values; ++o) {
             double squares = 0;
             for (size_t i = 0; o >= goal.m && i < goal.n; ++i) {
@@ -38,7 +37,6 @@ struct ProverPlan {
     const RowReader reader;
     const BoundedGraph graph;
     const Array<double> weights;  // make the outputs and constraints comparable
-    const bool has_reach;
 };
 
 inline Lanes lanes_in(unsigned set) {
