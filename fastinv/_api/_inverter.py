@@ -51,7 +51,8 @@ class Inverter:
         max_iter: The most steps from one start.
         restarts: The most starts after the first. By default, chosen by how hard the network proves to be.
         proof_budget: The most work on one row's proof. Up to 32 it counts boxes; from 1000 on, a unit is a few
-            milliseconds of one core, or with a gap a hundred times that. It is counted, not timed.
+            milliseconds of one core, or with a gap a hundred times that. It is counted, not timed. By default, up to
+            1000 where the plan finds that proofs close, and some seconds for a gap.
         ridge: Damps the closed form's pseudo-inverses.
         verify: False leaves the closed form's answers unchecked.
         threads: The most threads to use. By default, every CPU that the process may use.
@@ -94,7 +95,7 @@ class Inverter:
         tol: ArrayLike | None = None,
         max_iter: int = 100,
         restarts: int | None = None,
-        proof_budget: int = 1000,
+        proof_budget: int | None = None,
         ridge: float = 0.0,
         verify: bool = True,
         threads: int | None = None,

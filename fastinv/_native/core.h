@@ -266,20 +266,29 @@ struct fastinv_model {
 /* Starting points, indexed by their outputs. */
 struct fastinv_table;
 
+/* Closest points of some targets that are out of reach, in groups that each keep to one part of the box. */
+struct fastinv_boundary {
+    size_t n_groups, group_size; /* the first is a multiple of 16 */
+    const float *points;         /* (group_size, n_groups, n_inputs), standardised */
+    const float *values;         /* (group_size, the model's values, n_groups) */
+};
+
 enum fastinv_start {
     FASTINV_FROM_X0 = 0,
     FASTINV_FROM_NEAREST = 1,   /* the table's entry with about the nearest outputs */
     FASTINV_FROM_RANKED = 2,    /* entries by the length of their Newton step, and random points between them */
     FASTINV_FROM_NEAR_MISS = 3, /* the best point, also of rows not `within` that stopped with FASTINV_ROUNDING */
     FASTINV_FROM_BEST = 4,      /* the best point, also of unreachable rows */
-    FASTINV_FROM_ANYWHERE = 5   /* random points, also for unreachable rows but those with a point and no distance */
+    FASTINV_FROM_ANYWHERE = 5,  /* random points, also for unreachable rows but those with a point and no distance */
+    FASTINV_FROM_BOUNDARY = 6   /* for the same rows, each group's nearest entry, and random points between them */
 };
 
 struct fastinv_search {
     fastinv_start start;
     const fastinv_table *table; /* for the starts that need one; built on the stage's model */
+    const fastinv_boundary *boundary;
     uint32_t first_attempt, n_attempts;
-    uint32_t random_every; /* for FASTINV_FROM_RANKED */
+    uint32_t random_every; /* for the starts that are ranked */
     uint32_t quorum;       /* if any, a row stops once so many attempts have ended at its least distance */
     uint32_t max_iter;     /* for one attempt */
     uint32_t most_steps;   /* for a row, over all stages so far */
@@ -287,6 +296,7 @@ struct fastinv_search {
     double radius;         /* of the first step, in standardised units */
     double within;         /* rows whose distance is larger are passed over */
     double dead_zone;      /* the share of tol within which a miss costs nothing; if any, no margin is kept */
+    double precision;      /* if any, a descent learns its curvature, and ends on gains below this share of its cost */
     int descends;          /* never goes uphill, and runs on to the closest point */
     int predicts;          /* hands in a step that should land within tol without evaluating it */
     int in_span;           /* for the shaped solver: steps take only a patch's directions */

@@ -67,12 +67,16 @@ struct ProverSpec {
     fastinv_prover_spec scales;
 };
 
+// Proves open rows unreachable by a tree of boxes that they share, if few of their inputs are free. A row may test
+// `proof_budget` boxes.
+struct BoxTreeSpec : ProverSpec {};
+
 // An instruction path has one constructor for each kind of spec.
 template <class Spec> struct StageMaker {
     fastinv_stage *(*make)(const fastinv_goal &, const Spec &);
 };
 template <class... Specs> struct MakersOf : StageMaker<Specs>... {};
 using StageMakers = MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec,
-                             DescentSpec, FitterSpec, ProverSpec>;
+                             DescentSpec, FitterSpec, ProverSpec, BoxTreeSpec>;
 
 }  // namespace fastinv

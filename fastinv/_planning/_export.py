@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._graph._network import levels_of
 from .._support._arrays import Floats
 from .._support._watch import Watch
 from ._planner import Planner
@@ -64,6 +65,11 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
         yield from ((Section.CLOSED_FORM, 0), (Section.REPAIR, 0))
     if options.restarts is None or options.restarts > _EARLY_RESTARTS:
         yield from ((Section.DIFFICULTY, 0), (Section.TABLE, LARGE_TABLE))
+    rehearses_misses = not (options.safeguards or levels_of(planner.network)) and options.max_changes is None
+    if rehearses_misses and options.restarts is None:
+        yield Section.BOUNDARY, 0
+    if rehearses_misses and options.proof_budget is None:
+        yield Section.PROOF_TRIAL, 0
     if options.restarts is None and holds(Section.DIFFICULTY):
         yield Section.RESTART_THRESHOLD, 0
 

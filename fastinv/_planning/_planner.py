@@ -6,6 +6,7 @@ depends on the rows.
 
 import pickle
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ from ._factors import layer_factors, seconds_to_factorise
 from ._fit_domain import fit_domain_of
 from ._inverse_grid import inverse_grid_fields
 from ._linear_reach import linear_reach
+from ._misses import MissRehearsal
 from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
 from ._recent import reused
@@ -115,6 +117,7 @@ class Planner:
         self.plan = LazyPlan(packed_network(network, FLOAT64), dtype, self.settings(), self.asked.n_outputs)
         self._failures: Failures | None = None
         self._steps_on_trial: list[Layer] = []
+        self.provable_distance = 0.0  # until a row has asked for the trial
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Planner, self._arguments
@@ -146,8 +149,18 @@ class Planner:
 
     def rehearse(self, inputs: Floats, partial_run: PartialRun, watch: Watch | None = None) -> Rehearsal:
         targets = np.ascontiguousarray(self.domain.network(inputs, threads=1)[:, : self.asked.n_outputs])
-        call = self.call(Problem(len(targets), targets), watch)
+        return self._rehearse_targets(targets, partial_run, None, watch)
+
+    def _rehearse_targets(
+        self, targets: Floats, partial_run: PartialRun, x0: Floats | None, watch: Watch | None
+    ) -> Rehearsal:
+        call = self.call(Problem(len(targets), targets, x0=x0), watch)
         return rehearse(call, partial_run, targets, self.network.n_inputs, self.dtype)
+
+    def _misses(self, watch: Watch) -> MissRehearsal:
+        watch.require_time(0)
+        tol = self.tolerance.finest[: self.network.n_outputs]
+        return MissRehearsal(self.domain, tol, self.options.seed, partial(self._rehearse_targets, watch=watch))
 
     def settings(self, per_call: Tagged | None = None) -> Fields:
         """`per_call` has the time limit and the fixed inputs, which in Python come with each call."""
@@ -228,7 +241,7 @@ class Planner:
             case Section.DIFFICULTY:
                 return [len(self._early_failures(watch).points) > 0]
             case Section.RESTART_THRESHOLD:
-                return [16 * self._distances_left(watch).max(initial=1e4)]
+                return [16 * self._distances_left(watch).max(initial=0)]
             case Section.PROVER:
                 weights = 1 / spread_of(self._values[:, : network.n_outputs], 1.0)
                 reach = linear_reach(self.bounded, self.allowed_sums)
@@ -246,6 +259,13 @@ class Planner:
                 return self._noise()
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
+            case Section.BOUNDARY:
+                with np.errstate(all="ignore"):
+                    return self._misses(watch).boundary_fields(options.constraints)
+            case Section.PROOF_TRIAL:
+                with np.errstate(all="ignore"):
+                    self.provable_distance = self._misses(watch).provable_distance()
+                return [self.provable_distance]
             case Section.SHAPE:
                 return self._shape_fields(self.shape, watch) if self.shape else [0]
 

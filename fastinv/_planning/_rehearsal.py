@@ -21,6 +21,8 @@ class PartialRun(IntEnum):
     EASY_ATTEMPTS = 4
     ONLY_PROOF = 5
     SHARED_PROOF = 6
+    ROUGH_DESCENT = 7
+    CHEAP_PROOF = 8
 
 
 class Rehearsal(NamedTuple):

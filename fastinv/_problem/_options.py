@@ -25,7 +25,7 @@ class Options:
     verify: bool
     max_iter: int
     restarts: int | None
-    proof_budget: int
+    proof_budget: int | None
     seed: int
     constraints: Constraints
     cost: Cost | None
@@ -45,7 +45,7 @@ class Options:
             raise ValueError(f"ridge must be finite and not negative, but is {self.ridge}")
         whole_number(self.max_iter, "max_iter", 1, 10**6)
         whole_number(self.restarts or 0, "restarts", 0, 10**6)
-        whole_number(self.proof_budget, "proof_budget", 0, 10**12)
+        whole_number(self.proof_budget or 0, "proof_budget", 0, 10**12)
         whole_number(self.seed, "seed", 0, 2**64 - 1)
         whole_number(1 if self.starts is None else self.starts, "starts", 1, 10**4)
         whole_number(self.max_changes or 0, "max_changes", 0)

@@ -204,6 +204,17 @@ V Enclosure::most(const V *direction) {
     return total;
 }
 
+void Enclosure::most_of_outputs(size_t first, size_t count, V *totals) {
+    clear(2 * count, graph.layout().n_features);
+    for (size_t sum = 0; sum < 2 * count; ++sum) {
+        const size_t feature = output(first + sum / 2).feature, shift = output(first + sum / 2).shift;
+        features.coefficients[sum][feature] += sum % 2 ? -1 : 1;
+        features.coefficients[sum][shift] -= sum % 2 ? -1 : 1;
+        totals[sum] = features.rounding * (features.size[feature] + features.size[shift]);
+    }
+    pull_back(graph.n_rules(), 2 * count, totals);
+}
+
 V Enclosure::most_before_inputs(const V *direction) {
     V of_betas = seed(direction), size{};
     for (size_t k = 0; k < graph.n_maps(); ++k) {

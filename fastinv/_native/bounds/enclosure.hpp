@@ -20,6 +20,8 @@ class Enclosure {
 
     // Carries the direction back through all planes.
     V most(const V *direction);
+    // The same for `count` outputs at once. Sum 2 k bounds output `first` + k, and the next sum its negative.
+    void most_of_outputs(size_t first, size_t count, V *totals);
     // The same with the betas, but it leaves the inputs' coefficients for the caller to bound.
     V most_before_inputs(const V *direction);
     // Only through the affine nodes at the end. This needs no planes.

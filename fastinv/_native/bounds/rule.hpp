@@ -69,7 +69,7 @@ struct FeatureBounds {
           // An odd stride spreads the columns over the cache's sets.
           linear(arena, 2 + n_slopes, layout.n_features | 1),
           spread(arena, 3, layout.n_features | 1),
-          coefficients(arena, effort == Effort::optimised ? most_sums : 1, layout.n_features | 1),
+          coefficients(arena, effort == Effort::intervals ? 1 : most_sums, layout.n_features | 1),
           middle(linear[0]),
           centre(linear[1]),
           radius(spread[0]),

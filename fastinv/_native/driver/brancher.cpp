@@ -38,6 +38,14 @@ double size_of_change(const RowView &view, size_t i, double x) {
     return std::abs(x - view.near[i]) * (view.settings.gains[i] + 1e-100);
 }
 
+void hold_rounded(const RowView &view, const double *x, const Boxes &box) {
+    box.assign(view.low, view.high, x);
+    for (size_t i = 0; i < box.n; ++i) {
+        box.start[i] = view.allowed(i, x[i]);
+        if (view.settings.is_stepped(i)) box.hold(i, box.start[i]);
+    }
+}
+
 // Puts the `n_first` largest inputs first, in order. A size of NaN counts as the least.
 template <class Size> void sort_largest(size_t *inputs, size_t n_first, size_t count, const Size &size) {
     const auto key = [&](size_t i) { return std::pair(-std::fmax(size(i), -1), i); };
@@ -57,6 +65,7 @@ Brancher::Brancher(Call &call, const LocalSearch &local_search, size_t capacity,
       capacity_(rows_at_once(call, capacity)),
       dive_rounds_(dive_rounds(settings_)),
       selection_(call, capacity_, arena),
+      dead_ends_(call, capacity_, arena),
       root_(settings_, capacity_, arena),
       found_(settings_, capacity_, arena),
       boxes_(n_, capacity_ * (1 + most_open), arena),
@@ -95,7 +104,9 @@ void Brancher::search(const Problem &problem, const Answers &best) {
     for (size_t round = 1; round < most_nodes(settings_) + dive_rounds_ && !call_.should_stop(); ++round) {
         const size_t n_before = std::exchange(count, 0);
         for (size_t k = 0; k < n_before; ++k)
-            if (take_next(rows[k], count, best, round)) rows[count++] = rows[k];
+            if (has_hope(RowView(call_, problem, rows[k]), best.distance[rows[k]], round) &&
+                take_next(rows[k], count, best, round))
+                rows[count++] = rows[k];
         if (!count || (call_.effort < FASTINV_FULL && round > effort_rounds)) {
             for (size_t k = 0; k < count; ++k) best.is_cut_short[rows[k]] = true;
             break;
@@ -103,6 +114,7 @@ void Brancher::search(const Problem &problem, const Answers &best) {
         const Problem nodes = selection_.of(problem, count, boxes_);
         local_search_.find(nodes, LocalSearch::How::early, found_);
         for (size_t k = 0; k < count; ++k) split(RowView(call_, nodes, k), rows[k], found_, k, best, round);
+        round_dead_ends(problem, count, best);
     }
 
     if (!call_.has_cost(problem.near.values)) return;
@@ -121,11 +133,7 @@ void Brancher::round_all_at_once(const Problem &problem, const Answers &best) co
         const Boxes rounded = open(row).box;
         const double *const x = root_.point(row);
         const uint8_t *const is_forced = current(row).is_released;
-        rounded.assign(view.low, view.high, x);
-        for (size_t i = 0; i < n_; ++i) {
-            rounded.start[i] = view.allowed(i, x[i]);
-            if (settings_.is_stepped(i)) rounded.hold(i, rounded.start[i]);
-        }
+        hold_rounded(view, x, rounded);
         if (settings_.max_changes >= n_) continue;
         std::iota(inputs_, inputs_ + n_, 0);
         sort_largest(inputs_, settings_.max_changes, n_,
@@ -143,6 +151,34 @@ void Brancher::round_all_at_once(const Problem &problem, const Answers &best) co
         if (root_.status[row] == FASTINV_INVALID) best.copy(row, root_, row);
         if (root_.status[row] == FASTINV_UNREACHABLE) best.copy_verdict(row, root_, row);
     }
+}
+
+// A node with no answer ends a dive. Its point lies near the answers, so that rounded it may be the closest.
+void Brancher::round_dead_ends(const Problem &problem, size_t count, const Answers &best) const {
+    size_t n_ends = 0;
+    for (size_t k = 0; k < count && !settings_.has_choices(); ++k) {
+        const size_t row = selection_.rows[k];
+        if (best.is_solved(row) || found_.status[k] != FASTINV_APPROXIMATE) continue;
+        if (!(found_.distance[k] < best.distance[row])) continue;
+        hold_rounded(RowView(call_, problem, row), found_.point(k), current(n_ends).box);
+        dead_ends_.rows[n_ends++] = row;
+    }
+    if (!n_ends) return;
+    local_search_.find(dead_ends_.of(problem, n_ends, boxes_), LocalSearch::How::from_x0, found_);
+    for (size_t k = 0; k < n_ends; ++k) {
+        const size_t row = dead_ends_.rows[k];
+        best.charge(row, found_, k);
+        const bool is_closer = found_.status[k] == FASTINV_APPROXIMATE && found_.distance[k] < best.distance[row];
+        if (found_.is_solved(k) || is_closer) best.adopt(row, found_, k);
+    }
+}
+
+// The least miss falls as a root of the number of points tried, which tells how many more it would take to meet tol.
+bool Brancher::has_hope(const RowView &view, double distance, size_t round) const {
+    // A row goes on if that is at most so many times its budget.
+    constexpr double luck = 10;
+    const size_t excess = round > few_nodes + dive_rounds_ ? view.pinned_between_steps() : 0;
+    return !excess || double(round) * std::pow(distance, double(excess) / 2) <= luck * many_nodes;
 }
 
 bool Brancher::take_next(size_t row, size_t slot, const Answers &best, size_t round) const {

@@ -8,7 +8,9 @@ namespace fastinv {
 namespace {
 
 const char *rows_in_words(const Stage &stage) {
-    if (stage.limit == Stage::Limit::restart_threshold) return "unsolved, unless far off";
+    if (stage.limit == Stage::Limit::provable_distance) return "unsolved, if far off";
+    if (stage.limit == Stage::Limit::restart_threshold && stage.method == Method::solve)
+        return "unsolved, unless far off";
     const char *const words[] = {"all", "unsolved", "near misses", "unsolved or unreachable", "solved"};
     return words[size_t(stage.rows)];
 }
@@ -25,6 +27,7 @@ const char *file_of(Method method, const Settings &settings) {
         {Method::bisect_reach, "driver/shared_proofs.cpp"},
         {Method::solve_along_data, "stages/shaped_solver.cpp"},
         {Method::solve, "stages/solver.cpp"},
+        {Method::walk_box_tree, "stages/box_tree.cpp"},
         {Method::prove, "stages/prover.cpp"},
         {Method::prove_for_all_rows, "stages/prover.cpp"},
         {Method::build_box, "driver/box_builder.cpp"},
@@ -60,10 +63,13 @@ Budget budget_of(const Stage &stage, uint32_t n_attempts, const Settings &settin
             return Budget("%u attempt%s of %u steps", n_attempts, plural, stage.search.max_iter);
         case Method::prove:
             return Budget("%zu boxes", stage.boxes);
+        case Method::walk_box_tree:
+            return Budget("%s", "by the network's size");
         case Method::rule_out:
             return Budget("%s", "once for a plan");
         case Method::branch_and_bound:
         case Method::guarantee:
+            if (!settings.has_budget) return Budget("%s", "by default");
             return Budget("proof_budget=%zu", settings.proof_budget);
         case Method::limit_changes:
             return Budget("max_changes=%zu", settings.max_changes);
@@ -98,7 +104,7 @@ void explain(Call &call) {
     for (const Stage &stage : strategy) {
         if (!schedule.would_run(stage) || call.error) continue;
         const uint32_t n_counted = stage.n_counted(n_made);
-        const uint32_t n_attempts = stage.search.start == FASTINV_FROM_RANKED ? n_counted : stage.search.n_attempts;
+        const uint32_t n_attempts = schedule.attempts_of(stage, n_counted);
         n_made += n_counted;
         if (stage.method == Method::solve && (!n_attempts || !stage.search.max_iter)) continue;
         call.job.explain(call.request.context, stage.name, rows_in_words(stage),

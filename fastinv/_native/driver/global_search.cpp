@@ -60,6 +60,7 @@ void GlobalSearch::search(const Problem &problem, size_t starts, const Answers &
         first.x0 = {settings_.centre.data(), 0};
         first.may_leave_branch = true;
     }
+    if (is_narrowed_by_steps_alone(problem)) first.low = first.high = {};
     local_search_.find(
         first, starts != 1 && call_.effort >= FASTINV_USUAL ? LocalSearch::How::exploring : LocalSearch::How::whole,
         answers);
@@ -67,6 +68,14 @@ void GlobalSearch::search(const Problem &problem, size_t starts, const Answers &
     if (brancher_) brancher_->branch(problem, answers);
     if (!call_.lacked_time() || !(has_cost || settings_.is_discrete())) return;
     std::fill_n(answers.is_cut_short, problem.n_rows, true);
+}
+
+// Then the search begins as it would without steps, and so ends no further off than that answer rounded.
+bool GlobalSearch::is_narrowed_by_steps_alone(const Problem &problem) const {
+    if (!settings_.has_grid() || settings_.has_choices() || settings_.safeguards.any()) return false;
+    if (call_.has_near() || call_.n_fixed || call_.request.low.values) return false;
+    // A box that holds no step makes its rows invalid.
+    return std::equal(problem.low.values, problem.low.values + n_, problem.high.values, std::less_equal());
 }
 
 // Unless told how many starts to use, stops when a row's least cost has been reached twice.
@@ -114,7 +123,8 @@ void GlobalSearch::search_again(const Problem &problem, size_t starts, const Ans
             is_open_[row] = saving > same || (is_open_[row] && saving < -same);
             best.improve(row, other, slot);
         };
-        from_each(problem, open_rows_, n_open, &spread->points[n_used * n_], round, false, compare);
+        from_each(problem, open_rows_, n_open, &spread->points[n_used * n_], round, LocalSearch::How::from_x0, false,
+                  compare);
     }
 }
 

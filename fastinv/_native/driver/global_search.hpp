@@ -23,7 +23,7 @@ class GlobalSearch : Part {
     // order to visit(point, place in `rows`, answers, slot).
     template <class Visit>
     void from_each(const Problem &problem, const size_t *rows, size_t n_rows, const double *points, size_t n_points,
-                   bool branches, const Visit &visit) {
+                   LocalSearch::How how, bool branches, const Visit &visit) {
         for (size_t first = 0, total = n_rows * n_points; first < total && !call_.should_stop(); first += n_lanes_) {
             const size_t count = std::min(n_lanes_, total - first);
             for (size_t k = 0; k < count; ++k) {
@@ -33,7 +33,7 @@ class GlobalSearch : Part {
             Problem part = selection_.of(problem, count);
             part.x0 = {starts_, n_};
             if (held_) part = hold_levels(call_, part, problem.near.values ? part.near : part.x0, *held_);
-            local_search_.find(part, LocalSearch::How::from_x0, others_);
+            local_search_.find(part, how, others_);
             if (branches && brancher_) brancher_->branch(part, others_);
             for (size_t k = 0; k < count; ++k) visit((first + k) / n_rows, (first + k) % n_rows, others_, k);
         }
@@ -47,6 +47,7 @@ class GlobalSearch : Part {
     }
 
   private:
+    bool is_narrowed_by_steps_alone(const Problem &problem) const;
     void search_again(const Problem &problem, size_t starts, const Answers &best);
     void search_from_closed_form(Problem problem, const Answers &best);
     size_t list_open(size_t n_rows, size_t *rows) const;

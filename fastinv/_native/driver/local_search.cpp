@@ -68,6 +68,8 @@ void LocalSearch::find_exact(const Problem &problem, How how, const Answers &ans
         is_searched = schedule.run(call_.strategy(), &shared_proofs_);
     else if (how == How::from_x0)
         schedule.run(Strategy::Search::from_x0);
+    else if (how == How::closest_from_x0)
+        schedule.run(Strategy::Search::closest_from_x0);
     else
         schedule.run(how == How::early_or_closest ? Strategy::Search::early_or_closest : Strategy::Search::early);
     if (presolver_) presolver_->name_broken(batch);

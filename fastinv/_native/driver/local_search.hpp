@@ -11,7 +11,7 @@ namespace fastinv {
 
 class LocalSearch : Part {
   public:
-    enum class How { exploring, whole, from_x0, early, early_exploring, early_or_closest };
+    enum class How { exploring, whole, from_x0, early, early_exploring, early_or_closest, closest_from_x0 };
 
     LocalSearch(Call &call, size_t capacity, Arena &arena);
 

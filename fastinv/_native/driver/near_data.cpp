@@ -130,7 +130,7 @@ void NearData::search(const Problem &problem, size_t row, const double *starts, 
         radii_[n_pooled_] = radius_at(point);
         pool_.copy(n_pooled_++, found, slot);
     };
-    global_search_.from_each(problem, &row, 1, starts, count, true, collect);
+    global_search_.from_each(problem, &row, 1, starts, count, LocalSearch::How::from_x0, true, collect);
 }
 
 bool NearData::keeps_relations(const Answers &answers, size_t slot) const {

@@ -1,5 +1,7 @@
 #include "row_prover.hpp"
 
+#include "schedule.hpp"
+
 namespace fastinv {
 namespace {
 
@@ -16,6 +18,8 @@ RowProver::RowProver(Call &call, Arena &arena)
       selection_(call, starts_from_boxes, arena),
       found_(settings_, starts_from_boxes, arena),
       boxes_(n_, starts_from_boxes, arena),
+      point_(arena.take<double>(n_)),
+      outputs_(arena.take<double>(m_)),
       steps_(arena.take<double>(n_)),
       categorical_(arena.take<uint8_t>(n_)) {
     if (call.strategy().has(Method::presolve)) presolver_.emplace(call, 1, arena);
@@ -55,24 +59,49 @@ void RowProver::certify(const Problem &problem, const Answers &answers, size_t s
         if (prover && !best.is_solved(0) && !call_.should_stop()) decide(*prover);
         if (prover && best.is_solved(0) && settings_.has_gap() && !call_.should_stop()) close_gap(*prover);
         best.is_cut_short[0] |= !prover || call_.lacked_time();
-        for (size_t k = 1; best.status[0] == FASTINV_UNREACHABLE && k < spacing; ++k) best.copy_verdict(k, best, 0);
+        for (size_t k = 1; k < spacing; ++k) {
+            if (best.status[0] == FASTINV_UNREACHABLE) best.copy_verdict(k, best, 0);
+            // Further closest points are of no use beside an inverse.
+            if (best.is_solved(0)) best.clear(k, FASTINV_STALLED);
+        }
         if (!--n_left && shares_time) call_.allow(infinity);
     }
 }
 
-// Where reachable points are often missed, a near miss is most likely one of those, and a proof would fail at great
-// cost.
-bool RowProver::seems_reachable() const {
-    const bool is_by_default = settings_.restarts == Settings::unset && settings_.proof_budget <= full_units;
-    if (!is_by_default || !problem_.targets || call_.job.partial_run || settings_.has_grid()) return false;
-    const bool *const is_hard = call_.plan.is_hard(call_);
-    const double *const restart_threshold = is_hard && *is_hard ? call_.plan.restart_threshold(call_) : nullptr;
-    return restart_threshold && best_->distance[0] <= *restart_threshold;
+// The plan's trial speaks for rows like its own, which pin several outputs in about the whole box.
+bool RowProver::is_long_shot(const RowView &view) const {
+    // An input counts as free if it has over this share of the plan's range.
+    constexpr double wide_share = 0.25;
+    size_t n_wide = 0;
+    for (size_t i = 0; i < n_; ++i) {
+        const double span = view.high[i] - view.low[i];
+        n_wide += span > std::min(wide_share * (settings_.high[i] - settings_.low[i]), settings_.scale[i]);
+    }
+    if (n_wide <= few_free_inputs || !pins_several_outputs(settings_, problem_.batch(), 0)) return false;
+    return best_->distance[0] < Schedule::provable_distance(call_);
+}
+
+// Whether the closest point meets all outputs but one, as it does just past that one's extreme.
+bool RowProver::misses_one_output() const {
+    // Of the squared distance. It allows for the closest point's own error, and few noisy targets meet it by chance.
+    constexpr double others_share = 1e-4;
+    call_.forward(call_.plan.judge, 1, best_->read(0, point_), outputs_);
+    double largest = 0;
+    for (size_t o = 0; o < settings_.m_asked(); ++o) {
+        const auto [least, most] = ends_of(settings_, problem_, 0, o);
+        const double miss = std::max({least - outputs_[o], outputs_[o] - most, 0.0}) / settings_.tol[o];
+        largest = std::max(largest, miss * miss);
+    }
+    return largest >= (1 - others_share) * best_->distance[0];
 }
 
 void RowProver::decide(const fastinv_prover &prover) {
-    if (seems_reachable()) return;
-    if (call_.job.partial_run || !shared_proofs_.decides_lone_row(row_at_hand())) search(prover, nullptr);
+    const RowView view(call_, problem_, 0);
+    if (best_->distance[0] < Schedule::doubtful_distance(call_)) return;
+    if (Schedule::is_thrifty(call_) && view.pinned_between_steps()) return;
+    const bool needs_extreme = is_long_shot(view);
+    if (needs_extreme && !misses_one_output()) return;
+    if (call_.job.partial_run || !shared_proofs_.decides_lone_row(row_at_hand(), needs_extreme)) search(prover, nullptr);
     if (best_->status[0] == FASTINV_UNREACHABLE && settings_.has_gap()) best_->bound[0] = infinity;
 }
 

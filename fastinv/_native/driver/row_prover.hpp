@@ -21,7 +21,8 @@ class RowProver : private TreeSearch {
 
   private:
     bool needs_work(const Answers &answers, size_t slot) const;
-    bool seems_reachable() const;
+    bool is_long_shot(const RowView &view) const;
+    bool misses_one_output() const;
     void decide(const fastinv_prover &prover);
     void close_gap(const fastinv_prover &prover);
     void search(const fastinv_prover &prover, const fastinv_cost_function *function);
@@ -35,7 +36,7 @@ class RowProver : private TreeSearch {
     const Selection selection_;
     const Answers found_;
     const Boxes boxes_;
-    double *const steps_;
+    double *const point_, *const outputs_, *const steps_;
     uint8_t *const categorical_;
 
     // Of the row at hand.

@@ -44,6 +44,27 @@ struct RowView {
         return squares < infinity ? std::sqrt(squares) : infinity;
     }
 
+    // How many more outputs the row pins than its continuous inputs can meet, if its steps are fine and leave too many
+    // points to try. Such a target is met only by luck, and is no more likely to be ruled out.
+    size_t pinned_between_steps() const {
+        // An input's steps are fine from so many on. Proofs go through so many points in a fraction of a second.
+        constexpr double fine_levels = 30, few_points = 1e4;
+        if (!settings.has_grid()) return 0;
+        size_t n_pinned = 0, n_continuous = 0, n_fine = 0;
+        double log_points = 0;
+        for (size_t o = 0; o < settings.m_asked(); ++o) n_pinned += end(problem.least, o) == end(problem.most, o);
+        for (size_t i = 0; i < settings.n; ++i) {
+            n_continuous += low[i] < high[i] && !settings.is_stepped(i);
+            const double levels = settings.is_stepped(i) ? (high[i] - low[i]) / grid(i).step() : 0;
+            n_fine += levels >= fine_levels;
+            log_points += levels >= fine_levels ? std::log(levels) : 0;
+        }
+        if (n_pinned <= n_continuous || n_fine + n_continuous <= n_pinned) return 0;
+        // Each such output leaves one input no choice.
+        const size_t excess = n_pinned - n_continuous;
+        return log_points * double(n_fine - excess) > std::log(few_points) * double(n_fine) ? excess : 0;
+    }
+
     const Call &call;
     const Settings &settings;
     const Problem problem;

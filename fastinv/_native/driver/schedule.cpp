@@ -15,6 +15,12 @@ size_t shared_proof_budget(const Call &call, const fastinv_prover &prover) {
     return shared_budgets * TreeSearch::budget_for(call, prover, false);
 }
 
+size_t n_free_inputs(const Settings &settings) {
+    size_t count = 0;
+    for (size_t i = 0; i < settings.n; ++i) count += settings.low[i] < settings.high[i];
+    return count;
+}
+
 }  // namespace
 
 bool Schedule::run(const Strategy &strategy, const SharedProofs *shared_proofs) {
@@ -49,17 +55,48 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
             has_set_aside_ = shared_proofs->rule_out(batch_, stage.may_set_aside && call_.effort == FASTINV_FULL);
             return;
         case Method::bisect_reach:
-            shared_proofs->decides_lone_row(batch_);
+            shared_proofs->decides_lone_row(batch_, true);
             return;
         case Method::solve_along_data:
         case Method::solve:
             return run_solver(stage, n_new_attempts);
         case Method::prove_for_all_rows:
             return prove_for_all_rows();
+        case Method::walk_box_tree:
+        case Method::prove:
+            return run_prover(stage);
         default:
-            batch_.proof_budget = stage.boxes;
             if (stage.method != Method::repair || has_closed_form_) call_.run_in_place(kernel_of(stage), batch_);
     }
+}
+
+// The rows that are too close for the stage's limit sit it out.
+void Schedule::run_prover(const Stage &stage) {
+    constexpr uint8_t too_close = SharedProofs::set_aside - 1;
+    const double least = stage.limit == Stage::Limit::provable_distance ? provable_distance(call_)
+                         : stage.limit == Stage::Limit::restart_threshold ? doubtful_distance(call_)
+                                                                          : 0;
+    for (size_t row = 0; least && row < batch_.n_rows; ++row)
+        if (batch_.status[row] == FASTINV_APPROXIMATE && batch_.distance[row] < least) batch_.status[row] = too_close;
+    batch_.proof_budget = boxes_of(stage);
+    call_.run_in_place(kernel_of(stage), batch_);
+    if (least) std::replace(batch_.status, batch_.status + batch_.n_rows, too_close, uint8_t(FASTINV_APPROXIMATE));
+}
+
+double Schedule::doubtful_distance(Call &call) {
+    const Settings &settings = call.settings;
+    const bool is_by_default = settings.restarts == Settings::unset && settings.proof_budget <= full_units;
+    if (!is_by_default || !call.request.targets || call.job.partial_run || settings.has_grid()) return 0;
+    const bool *const is_hard = call.plan.is_hard(call);
+    const double *const restart_threshold = is_hard && *is_hard ? call.plan.restart_threshold(call) : nullptr;
+    return restart_threshold ? *restart_threshold : 0;
+}
+
+double Schedule::provable_distance(Call &call) {
+    const Settings &settings = call.settings;
+    if (!is_thrifty(call) || settings.has_choices() || settings.safeguards.any() || settings.m < 2) return 0;
+    const double *const distance = call.plan.provable_distance(call);
+    return distance ? *distance : infinity;
 }
 
 void Schedule::run_closed_form(const Stage &stage) {
@@ -83,11 +120,10 @@ void Schedule::run_closed_form(const Stage &stage) {
 
 void Schedule::run_solver(const Stage &stage, uint32_t n_new_attempts) {
     fastinv_search search = stage.search;
-    if (search.start == FASTINV_FROM_RANKED) {
-        search.first_attempt = n_attempts_;
-        search.n_attempts = n_new_attempts;
-    }
-    if (search.start == FASTINV_FROM_NEAR_MISS || search.start == FASTINV_FROM_BEST)
+    search.n_attempts = attempts_of(stage, n_new_attempts);
+    if (search.start == FASTINV_FROM_RANKED) search.first_attempt = n_attempts_;
+    if (search.start == FASTINV_FROM_BOUNDARY) search.boundary = &plan_.boundary(call_)->spec;
+    if (!search.most_steps && (search.start == FASTINV_FROM_NEAR_MISS || search.start == FASTINV_FROM_BEST))
         search.most_steps = steps_of(plan_.settings, n_attempts_ + n_new_attempts);
     if (!search.n_attempts || !search.max_iter) return;
     if (stage.limit == Stage::Limit::reach_of_data) search.within = steering_shape()->spec.reach;
@@ -100,6 +136,18 @@ void Schedule::run_solver(const Stage &stage, uint32_t n_new_attempts) {
     batch_.search = &search;
     call_.run_in_place(kernel_of(stage), batch_);
     batch_.search = nullptr;
+}
+
+uint32_t Schedule::attempts_of(const Stage &stage, uint32_t n_counted) const {
+    if (stage.search.start == FASTINV_FROM_BOUNDARY) return plan_.boundary(call_)->n_attempts;
+    return stage.search.start == FASTINV_FROM_RANKED ? n_counted : stage.search.n_attempts;
+}
+
+size_t Schedule::boxes_of(const Stage &stage) const {
+    // A box of the tree takes about this much less work than one of the branch and bound.
+    constexpr size_t cheaper = 4;
+    const fastinv_prover *const prover = stage.method == Method::walk_box_tree ? prover_of(call_) : nullptr;
+    return prover ? cheaper * TreeSearch::budget_for(call_, *prover, false) : stage.boxes;
 }
 
 void Schedule::prove_for_all_rows() {
@@ -128,7 +176,9 @@ const fastinv_stage *Schedule::kernel_of(const Stage &stage) const {
         case Method::solve_along_data:
             return plan_.shaped_solver(call_);
         case Method::solve:
-            return plan_.solver(call_, stage.search.descends);
+            return plan_.solver(call_, stage.solver);
+        case Method::walk_box_tree:
+            return plan_.box_tree(call_);
         default:
             return plan_.prover(call_);
     }
@@ -145,6 +195,8 @@ const fastinv_table *Schedule::table_of(const Stage &stage) const {
 size_t Schedule::workspace_size(const Strategy &strategy) const {
     size_t most = 0;
     for (const Stage &stage : strategy) {
+        if (stage.method == Method::pick_several)
+            most = std::max(most, workspace_size(Strategy(call_, Strategy::Search::closest_from_x0)));
         // A stage that the plan never runs may be missing from its file. One that depends on the batch may run on some.
         if (!is_search(stage.method) || !hold(stage.needs & ~(has_x0 | has_own_box | is_hard_network), 0)) continue;
         if (stage.method == Method::rule_out || stage.method == Method::bisect_reach) {
@@ -155,7 +207,9 @@ size_t Schedule::workspace_size(const Strategy &strategy) const {
         fastinv_search search = stage.search;
         fastinv_batch batch = batch_;
         batch.search = &search;
-        batch.proof_budget = stage.boxes;
+        batch.proof_budget = boxes_of(stage);
+        if (search.start == FASTINV_FROM_BOUNDARY) search.boundary = &plan_.boundary(call_)->spec;
+        search.n_attempts = attempts_of(stage, search.n_attempts);
         if (stage.needs_table()) search.table = table_of(stage);
         const fastinv_stage *const kernel = kernel_of(stage);
         if (!kernel || call_.error) continue;
@@ -187,6 +241,11 @@ bool Schedule::hold(unsigned needs, unsigned excludes) const {
 bool Schedule::holds(Fact fact) const {
     if (fact == has_x0) return batch_.x0.values;
     if (fact == has_own_box) return batch_.low.values;
+    if (fact == has_few_free_inputs) return batch_.low.values || n_free_inputs(plan_.settings) <= few_free_inputs;
+    if (fact == knows_boundary) {
+        const Boundary *const boundary = plan_.boundary(call_);
+        return boundary && boundary->n_attempts;
+    }
     // Planning is not worth its time for a stage that has no rows.
     if (!has_unsolved_) return false;
     if (fact == closed_form_helps) return uses_closed_form(call_);

@@ -19,9 +19,21 @@ class Schedule {
     // Whether the stage would run on this batch, if a row were left for it.
     bool would_run(const Stage &stage) const;
 
+    // How many it makes, if `n_counted` of them count towards a row's total.
+    uint32_t attempts_of(const Stage &stage, uint32_t n_counted) const;
+
     // The data's shape, if it steers this batch. It does so on a path too, whose cost the user did not ask for.
     const Shape *steering_shape() const;
     static bool uses_closed_form(Call &call);
+    // Where reachable points are often missed, a row that ends closer than this is most likely one of those, and a proof
+    // would fail at great cost.
+    static double doubtful_distance(Call &call);
+    // From which on proofs close, for rows that pin several outputs with many inputs free. Zero unless `is_thrifty`.
+    static double provable_distance(Call &call);
+    // Whether proofs are tried only where they pay.
+    static bool is_thrifty(const Call &call) {
+        return !call.settings.has_budget && !call.settings.has_gap() && !call.job.partial_run;
+    }
 
   private:
     bool has_rows(fastinv_status status) const;
@@ -30,8 +42,10 @@ class Schedule {
     // NULL if the plan has none, or had no time to make it.
     const fastinv_stage *kernel_of(const Stage &stage) const;
     const fastinv_table *table_of(const Stage &stage) const;
+    size_t boxes_of(const Stage &stage) const;
 
     void run(const Stage &stage, uint32_t n_new_attempts, const SharedProofs *shared_proofs);
+    void run_prover(const Stage &stage);
     void run_closed_form(const Stage &stage);
     void run_solver(const Stage &stage, uint32_t n_new_attempts);
     void prove_for_all_rows();

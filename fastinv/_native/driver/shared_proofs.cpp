@@ -6,6 +6,15 @@
 
 namespace fastinv {
 
+bool pins_several_outputs(const Settings &settings, const fastinv_batch &batch, size_t row) {
+    size_t n_pinned = 0;
+    for (size_t o = 0; o < settings.m_asked(); ++o) {
+        const auto [least, most] = ends_of(settings, batch, row, o);
+        n_pinned += most - least < infinity;
+    }
+    return n_pinned > 1;
+}
+
 SharedProofs::SharedProofs(Call &call, Arena &arena)
     : Part(call), answer_(settings_, 1, arena), least_(arena.take<double>(m_)), most_(arena.take<double>(m_)) {}
 
@@ -16,8 +25,11 @@ bool SharedProofs::rule_out(const fastinv_batch &batch, bool may_set_aside) cons
         if (batch.status[row] != FASTINV_APPROXIMATE) continue;
         const auto [side, level] = largest_excess(*extremes, batch, row);
         if (level < 1 || !is_in_shared_box(batch, row)) continue;
+        // A noisy batch would pay for every level of every output.
+        if (!settings_.has_budget && pins_several_outputs(settings_, batch, row)) continue;
+        const bool ends_at_extreme = limits_one_output(batch, row);
         const Extremes::Verdict nearer = verdict(*extremes, side, std::floor(level));
-        const bool is_in_vain = may_set_aside && nearer == Extremes::given_up && limits_one_output(batch, row);
+        const bool is_in_vain = may_set_aside && nearer == Extremes::given_up && ends_at_extreme;
         if (nearer == Extremes::unreachable)
             take_shared_proof(*extremes, side, std::floor(level), batch, row);
         else if (is_in_vain && extreme_point(*extremes, side))
@@ -25,7 +37,7 @@ bool SharedProofs::rule_out(const fastinv_batch &batch, bool may_set_aside) cons
         else
             continue;
         if (batch.distance[row] < infinity) continue;
-        const char *const point = extreme_point(*extremes, side);
+        const char *const point = ends_at_extreme ? extreme_point(*extremes, side) : nullptr;
         if (!point) answer_.clear(0, FASTINV_PROVED);
         std::memcpy(static_cast<char *>(batch.x) + row * answer_.x_bytes, point ? point : answer_.x, answer_.x_bytes);
     }
@@ -33,8 +45,9 @@ bool SharedProofs::rule_out(const fastinv_batch &batch, bool may_set_aside) cons
 }
 
 // Bisects for the level where proofs begin, until it knows on which side of it the row lies.
-bool SharedProofs::decides_lone_row(const fastinv_batch &batch) const {
-    if (batch.sum_least.values || !limits_one_output(batch, 0)) return false;
+bool SharedProofs::decides_lone_row(const fastinv_batch &batch, bool misses_one_output) const {
+    const bool is_half_space = misses_one_output ? has_shared_box(batch, 0) : limits_one_output(batch, 0);
+    if (batch.sum_least.values || !is_half_space) return false;
     const Extremes *const extremes = call_.plan.extremes(call_);
     const auto [side, level] = extremes ? largest_excess(*extremes, batch, 0) : Excess{};
     if (level <= 0 || level >= Extremes::n_levels - 1) return false;
@@ -103,15 +116,18 @@ bool SharedProofs::is_in_shared_box(const fastinv_batch &batch, size_t row) cons
     return true;
 }
 
+// A row with `near` has a box of its own, which is mostly the plan's.
+bool SharedProofs::has_shared_box(const fastinv_batch &batch, size_t row) const {
+    if (settings_.has_grid()) return false;
+    return !batch.low.values || (std::equal(settings_.low.begin(), settings_.low.end(), row_of(batch.low, row)) &&
+                                 std::equal(settings_.high.begin(), settings_.high.end(), row_of(batch.high, row)));
+}
+
 bool SharedProofs::limits_one_output(const fastinv_batch &batch, size_t row) const {
     size_t n_limited = batch.targets ? m_ : 0;
     for (size_t o = 0; !batch.targets && o < m_; ++o)
         n_limited += row_of(batch.least, row)[o] > -infinity || row_of(batch.most, row)[o] < infinity;
-    // A row with `near` has a box of its own, which is mostly the plan's.
-    const bool has_shared_box =
-        !batch.low.values || (std::equal(settings_.low.begin(), settings_.low.end(), row_of(batch.low, row)) &&
-                              std::equal(settings_.high.begin(), settings_.high.end(), row_of(batch.high, row)));
-    return n_limited == 1 && has_shared_box && !settings_.has_grid();
+    return n_limited == 1 && has_shared_box(batch, row);
 }
 
 // Unknown only if time ran out.

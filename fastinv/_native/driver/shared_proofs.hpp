@@ -9,6 +9,9 @@
 
 namespace fastinv {
 
+// Whether the row gives both ends, or a value, for more than one output.
+bool pins_several_outputs(const Settings &settings, const fastinv_batch &batch, size_t row);
+
 class SharedProofs : Part {
   public:
     SharedProofs(Call &call, Arena &arena);
@@ -16,12 +19,13 @@ class SharedProofs : Part {
     // A status for the rows that no stage should take for now.
     static constexpr uint8_t set_aside = UINT8_MAX;
 
-    // A row that it rules out is left at the output's extreme, if that is kept, and then has no distance. So is one
-    // that it may set aside, because a longer search than its own has failed on a nearer target. Returns whether it
-    // set any aside.
+    // A row that it rules out, and that limits only that output, is left at the output's extreme, if that is kept, and
+    // then has no distance. So is one that it may set aside, because a longer search than its own has failed on a
+    // nearer target. Returns whether it set any aside.
     bool rule_out(const fastinv_batch &batch, bool may_set_aside) const;
-    // For a lone row that no search has solved: whether it is now ruled out, or a nearer proof has been given up.
-    bool decides_lone_row(const fastinv_batch &batch) const;
+    // For a lone row that no search has solved: whether it is now ruled out, or a nearer proof has been given up. The
+    // row must limit only one output, unless the caller knows that it misses only one.
+    bool decides_lone_row(const fastinv_batch &batch, bool misses_one_output = false) const;
 
   private:
     struct Excess {
@@ -31,6 +35,7 @@ class SharedProofs : Part {
 
     Excess largest_excess(const Extremes &extremes, const fastinv_batch &batch, size_t row) const;
     bool is_in_shared_box(const fastinv_batch &batch, size_t row) const;
+    bool has_shared_box(const fastinv_batch &batch, size_t row) const;
     // Whether the row asks for no more than its half-space does, as far as a proof can tell.
     bool limits_one_output(const fastinv_batch &batch, size_t row) const;
     Extremes::Verdict verdict(const Extremes &extremes, size_t side, double level, size_t halvings = 0) const;

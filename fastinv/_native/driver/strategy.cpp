@@ -28,8 +28,19 @@ class Strategy::Writer {
     // One in so many ranked starts is a random point. Those make up for a table that misses a row's region, and waste
     // attempts once the table has been drawn around the hard rows.
     static constexpr uint32_t often_random = 4, seldom_random = 16;
-    // Random starts for the closest point. More find narrower valleys of the distance.
+    // Random starts for the closest point, where the plan's own do not serve. More find narrower valleys.
     static constexpr uint32_t closest_attempts = 32;
+    // A row stops once so many of them have ended at its least distance. More would miss a narrow valley less often.
+    static constexpr uint32_t quorum = 5;
+    // A descent ends on gains below this share of its cost. A rough one need only tell which valley is the deepest. The
+    // fine one goes on in that, and needs the patience to learn a ReLU's kinks.
+    struct Descent {
+        Pace pace;
+        double precision;
+    };
+    static constexpr Descent rough{{2, 3}, 1e-2}, fine{{0.25, 10}, 1e-4};
+    // A few boxes rule out the targets that are far out, before the large table is planned. More delay the others.
+    static constexpr size_t few_boxes = 4;
 
   public:
     Writer(const Call &call, Strategy &strategy)
@@ -104,18 +115,19 @@ class Strategy::Writer {
                 if (has_long_proofs()) add(Method::prove_for_all_rows, "prover, branch and bound");
                 if (most_attempts_ > early_attempts) later_attempts(most_attempts_);
                 return closest_point(Rows::unsolved);
+            case Search::closest_from_x0:
+                descend("closest point, from x0", FASTINV_FROM_X0, rough, Rows::unsolved);
+                return polish(Rows::unsolved);
             case Search::closest_point:
                 first_attempt();
-                from_random(Rows::unsolved, closest_attempts, 0).last_attempt = UINT32_MAX;
-                return come_closest(Rows::unsolved, infinity, usual, UINT32_MAX);
+                from_random(Rows::unsolved).search.quorum = 0;
+                return polish(Rows::unsolved);
         }
     }
 
   private:
     // Searching and proving take turns, with growing effort, since a row that is left may need either.
     void whole_search() {
-        // A few boxes rule out the targets that are far out, before the large table is planned. More delay the others.
-        constexpr size_t few_boxes = 4;
         // With ranges and a large budget, the branch and bound takes the place of long searches and their planning.
         const bool is_for_verdicts = !has_restarts_ && !has_points_ && settings_.proof_budget > full_units;
         const bool may_set_aside = !has_restarts_ && !is_for_verdicts;
@@ -129,6 +141,7 @@ class Strategy::Writer {
         // A row's own start also leads to its closest point, so that was tried first.
         rule_out(may_set_aside).when(has_x0);
         further_early_attempts();
+        if (has_points_ && !has_restarts_ && !settings_.has_choices()) return missed_points();
         prove(few_boxes);
 
         next_.effort = FASTINV_USUAL;
@@ -148,6 +161,40 @@ class Strategy::Writer {
         }
         closest_point(Rows::unsolved_or_unreachable);
         if (may_be_hard) prove(quick_boxes).when(is_hard_network);
+        if (most_attempts_ >= early_attempts) walk_box_tree();
+    }
+
+    // Unless the network is hard, a point that the early attempts miss is most likely out of reach. Its closest point
+    // comes first, since that search also solves most of the others.
+    void missed_points() {
+        constexpr Rows missed = Rows::unsolved_or_unreachable;
+        prove(few_boxes).when(is_hard_network);
+        next_.effort = FASTINV_USUAL;
+        later_attempts(easy_attempts).when(is_hard_network);
+        next_.effort = FASTINV_FULL;
+        later_attempts(hard_attempts, persistent, seldom_random).when(is_hard_network).limit =
+            Stage::Limit::restart_threshold;
+
+        from_best(missed);
+        descend("closest point, from the boundary", FASTINV_FROM_BOUNDARY, rough, missed)
+            .when(knows_boundary)
+            .search.random_every = seldom_random;
+        // The boundary is that of the plan's box.
+        from_random(missed).when(has_own_box);
+        from_random(missed).unless(has_own_box | knows_boundary);
+        polish(missed);
+        walk_box_tree();
+        prove(quick_boxes).when(has_few_free_inputs);
+        prove(1).unless(has_few_free_inputs);
+        prove(quick_boxes).unless(has_few_free_inputs).limit = Stage::Limit::provable_distance;
+    }
+
+    // A row that is reachable would take the whole budget, so searches that are cut short must not come before it.
+    void walk_box_tree() {
+        constexpr uint32_t enough_steps = 20;
+        if (settings_.allows_box_tree() && settings_.max_iter >= enough_steps)
+            add(Method::walk_box_tree, "prover, the plan's tree of boxes").when(has_few_free_inputs).limit =
+                Stage::Limit::restart_threshold;
     }
 
     // What planning, reports and proofs run by themselves.
@@ -164,8 +211,14 @@ class Strategy::Writer {
         if (part == FASTINV_EASY_ATTEMPTS) later_attempts(easy_attempts);
         if (part == FASTINV_ONLY_PROOF) {
             prove(quick_boxes);
+            walk_box_tree();
             branch_and_bound();
         }
+        if (part == FASTINV_CHEAP_PROOF) {
+            prove(quick_boxes);
+            branch_and_bound();
+        }
+        if (part == FASTINV_ROUGH_DESCENT) descend("closest point, from x0", FASTINV_FROM_X0, rough, Rows::unsolved);
         if (part == FASTINV_SHARED_PROOF) {
             rule_out(false).effort = next_.effort;
             add(Method::bisect_reach, "prover, shared by the rows");
@@ -278,43 +331,67 @@ class Strategy::Writer {
         return stage;
     }
 
-    // The search for a root ends in any valley of the distance, so this looks in others too. Unless it is told how many
-    // restarts to use, a row that was left at an output's extreme, and so without a distance, goes on from there alone.
+    // The search for a root ends in any valley of the distance, so this looks in others too.
     void closest_point(Rows rows) {
-        // A row stops once so many starts have ended at its least distance. More would miss a narrow valley less often.
-        constexpr uint32_t quorum = 5;
-        come_closest(rows, has_restarts_ ? infinity : std::numeric_limits<double>::max(), usual);
-        if (has_restarts_ && !settings_.restarts) return;
-        const uint32_t last_attempt = has_restarts_ ? 0 : UINT32_MAX;
-        from_random(rows, has_restarts_ ? uint32_t(settings_.restarts) : closest_attempts, has_restarts_ ? 0 : quorum)
-            .last_attempt = last_attempt;
-        come_closest(rows, infinity, hasty, last_attempt);
+        if (!has_restarts_) {
+            from_best(rows);
+        } else {
+            come_closest(rows, infinity, usual);
+            if (!settings_.restarts) return;
+        }
+        from_random(rows);
+        polish(rows);
+    }
+
+    // It passes over a row that was left at an output's extreme, and so without a distance, which is only polished.
+    void from_best(Rows rows) {
+        descend("closest point, from the best so far", FASTINV_FROM_BEST, rough, rows).search.within =
+            std::numeric_limits<double>::max();
     }
 
     // Given `restarts`, it takes the rows that have half of their steps left, and spends no more than that.
-    Stage &from_random(Rows rows, uint32_t n_attempts, uint32_t quorum) {
-        Stage &stage = add_solver("closest point, from random starts", FASTINV_FROM_ANYWHERE, hasty, rows);
+    Stage &from_random(Rows rows) {
+        Stage &stage = descend("closest point, from random starts", FASTINV_FROM_ANYWHERE, rough, rows);
+        stage.search.n_attempts = has_restarts_ ? uint32_t(settings_.restarts) : closest_attempts;
+        stage.search.quorum = has_restarts_ ? 0 : quorum;
+        if (!has_restarts_) return stage;
+        stage.search.most_steps = steps_of(settings_, most_attempts_) / 2;
+        stage.search.max_iter /= 2;
+        return stage;
+    }
+
+    void polish(Rows rows) {
+        const uint32_t most_steps = has_restarts_ ? steps_of(settings_, most_attempts_) : UINT32_MAX;
+        descend("closest point, finely", FASTINV_FROM_BEST, fine, rows).search.most_steps = most_steps;
+        come_closest(rows, infinity, hasty, most_steps);
+    }
+
+    Stage &descend(const char *name, fastinv_start start, Descent how, Rows rows) {
+        Stage &stage = add_solver(name, start, how.pace, rows);
+        stage.solver = rough_solver;
         stage.search.descends = true;
-        stage.search.n_attempts = n_attempts;
-        stage.search.quorum = quorum;
-        stage.search.most_steps = has_restarts_ ? steps_of(settings_, n_attempts + 1) / 2 : UINT32_MAX;
-        if (has_restarts_) stage.search.max_iter /= 2;
+        stage.search.precision = how.precision;
+        stage.search.most_steps = UINT32_MAX;
         return stage;
     }
 
     // Least squares in float64 from each row's best point, which also rescues rows that float32 could not resolve.
-    void come_closest(Rows rows, double within, Pace pace, uint32_t last_attempt = 0) {
+    // Without `most_steps`, a row may take those that its attempts so far have left.
+    void come_closest(Rows rows, double within, Pace pace, uint32_t most_steps = 0) {
         // Within this share of tol a miss costs nothing. The rest is room for rounding.
         constexpr double dead_zone = 0.98;
         const fastinv_start start = rows == Rows::near_misses ? FASTINV_FROM_NEAR_MISS : FASTINV_FROM_BEST;
         Stage &squares = add_solver("closest point, by least squares", start, pace, rows);
+        squares.solver = closest_solver;
         squares.search.descends = true;
+        squares.search.most_steps = most_steps;
         squares.search.within = within;
-        squares.last_attempt = last_attempt;
         // tol bounds the largest miss, and the least squares may exceed it where another point does not.
         if (settings_.tol.size() == 1) return;
         Stage &largest = add_solver("closest point, into tol", FASTINV_FROM_NEAR_MISS, pace, Rows::near_misses);
+        largest.solver = closest_solver;
         largest.search.descends = true;
+        largest.search.most_steps = most_steps;
         largest.search.within = double(settings_.tol.size());
         largest.search.dead_zone = dead_zone;
     }

@@ -27,6 +27,7 @@ enum class Method {
     bisect_reach,  // for a nearer proof of that kind
     solve_along_data,
     solve,
+    walk_box_tree,
     prove,
     prove_for_all_rows,
     // The layers around the search. Most of them run it again, on problems of their own.
@@ -46,23 +47,25 @@ enum class Method {
 
 inline bool is_search(Method method) { return method < Method::build_box; }
 
-// What a strategy cannot know: the first two differ between the batches of a call, and the plan learns the others when
+// What a strategy cannot know: the first three differ between the batches of a call, and the plan learns the others when
 // it is first asked. They are tested in this order, so that nothing is planned for a stage that a batch skips anyway.
 enum Fact : unsigned {
     has_x0 = 1 << 0,
     has_own_box = 1 << 1,
-    data_steers = 1 << 2,         // the search keeps to the shape of the training data
-    data_has_relations = 1 << 3,  // and that includes linear equations
-    data_has_span = 1 << 4,       // and it is worth stepping only in the directions in which the data varies
-    x0_outweighs_data = 1 << 5,   // there is an x0, and no relation is a reason to move away from it
-    closed_form_helps = 1 << 6,
-    is_hard_network = 1 << 7  // the early attempts often fail on the network's own outputs
+    has_few_free_inputs = 1 << 2,  // or each row has a box of its own, and so may have
+    data_steers = 1 << 3,          // the search keeps to the shape of the training data
+    data_has_relations = 1 << 4,   // and that includes linear equations
+    data_has_span = 1 << 5,        // and it is worth stepping only in the directions in which the data varies
+    x0_outweighs_data = 1 << 6,    // there is an x0, and no relation is a reason to move away from it
+    closed_form_helps = 1 << 7,
+    is_hard_network = 1 << 8,  // the early attempts often fail on the network's own outputs
+    knows_boundary = 1 << 9
 };
 
 struct Stage {
     enum class Rows { all, unsolved, near_misses, unsolved_or_unreachable, solved };
-    // A limit on `search.within` that the plan learns.
-    enum class Limit { none, reach_of_data, restart_threshold };
+    // A distance that the plan learns. A search takes the rows within it, and a proof those beyond it.
+    enum class Limit { none, reach_of_data, restart_threshold, provable_distance };
 
     Stage &when(unsigned facts) {
         needs |= facts;
@@ -91,6 +94,7 @@ struct Stage {
     // attempt that counts adds `max_iter` steps to what the row may spend on going on from its best point.
     uint32_t last_attempt;
     size_t boxes;  // for the prover
+    SolverKind solver;
     TableKind table;
     Limit limit;
     fastinv_search search;
@@ -109,7 +113,8 @@ class Strategy {
         early,             // the few attempts that solve nearly every row, and no proof
         early_or_closest,  // the same, and then the closest point of each row that is left
         decide,            // a short search, a proof, and only then a long search
-        closest_point
+        closest_point,
+        closest_from_x0  // the closest point in that valley
     };
 
     explicit Strategy(const Call &call);
@@ -122,7 +127,7 @@ class Strategy {
   private:
     class Writer;
 
-    std::array<Stage, 48> stages_;  // room for the longest list
+    std::array<Stage, 56> stages_;  // room for the longest list
     size_t size_ = 0;
     uint32_t methods_ = 0;
 };

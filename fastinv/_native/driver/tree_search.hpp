@@ -16,12 +16,17 @@ class TreeSearch : public fastinv_tree_search, protected Part {
         // A unit of the budget is so many operations on vectors: a few milliseconds for a proof that may well fail, and
         // a hundred times that for a gap that the user has asked to close.
         constexpr double proof_unit = 3e6, gap_unit = 3e8;
+        // By default a gap gets this share of its budget, which takes some seconds. And a proof is cheap if it takes
+        // about as long as a row's searches.
+        constexpr double default_gap_share = 0.04, cheap_work = 3e6;
+        if (call.job.partial_run == FASTINV_CHEAP_PROOF) return size_t(cheap_work / prover.work_per_box());
         // Bounds ignore these limits, so where one binds, no budget closes the gap.
         const Safeguards &guards = call.settings.safeguards;
         const bool may_close = has_cost && call.settings.max_changes == Settings::unset && !guards.has_input_error() &&
                                !guards.is_within_data;
         const double units = double(call.settings.proof_budget), few = quick_boxes;
-        const double per_unit = std::max(1.0, (may_close ? gap_unit : proof_unit) / prover.work_per_box());
+        const double unit = !may_close ? proof_unit : call.settings.has_budget ? gap_unit : default_gap_share * gap_unit;
+        const double per_unit = std::max(1.0, unit / prover.work_per_box());
         const double growth = std::clamp(std::log(units / few) / std::log(full_units / few), 0.0, 1.0);
         return size_t(std::min(1e15, units * std::pow(per_unit, growth)));
     }

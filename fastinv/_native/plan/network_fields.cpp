@@ -187,12 +187,15 @@ OwnedNetwork read_network(Fields &fields, const fastinv_isa *isa, fastinv_dtype 
     return make_network(*isa, NetworkDescription(fields).spec, dtype, quantity);
 }
 
-OwnedStage read_prover(Fields &fields, const fastinv_goal &goal) {
+template <class Spec> OwnedStage read_prover(Fields &fields, const fastinv_goal &goal) {
     const size_t n = goal.network->n_inputs, m = goal.network->n_outputs;
     const fastinv_prover_spec scales{fields.array(m), fields.number(), fields.number()};
     const NetworkDescription network(fields);
     require(network.n_inputs == n && network.n_outputs == m && network.has_bounds);
-    return make_stage(goal, ProverSpec{network.spec, scales});
+    return make_stage(goal, Spec{ProverSpec{network.spec, scales}});
 }
+
+template OwnedStage read_prover<ProverSpec>(Fields &, const fastinv_goal &);
+template OwnedStage read_prover<BoxTreeSpec>(Fields &, const fastinv_goal &);
 
 }  // namespace fastinv

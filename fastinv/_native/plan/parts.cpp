@@ -70,6 +70,21 @@ Pricing::Pricing(Fields &fields, const Settings &settings, const fastinv_goal &g
     if (objective == Objective::distance && fields.flag()) whitening = fields.values(n * n);
 }
 
+Boundary::Boundary(Fields &fields, const Settings &settings) : n_attempts(uint32_t(fields.count(0, 1024))) {
+    if (!n_attempts) return;
+    spec.n_groups = fields.count(16, 256);
+    spec.group_size = fields.count(1, 1024);
+    require(spec.n_groups % 16 == 0);
+    const auto read = [&](std::vector<float> &into, size_t width) {
+        const size_t size = spec.n_groups * spec.group_size * width;
+        const double *const first = fields.array(size);
+        into.assign(first, first + size);
+        return into.data();
+    };
+    spec.points = read(points, settings.n);
+    spec.values = read(values, settings.tol.size());
+}
+
 Shape::Shape(Fields &fields, const Settings &settings) {
     constexpr size_t most_points = 1 << 12, most_rank = 64;
     const size_t n = settings.n;

@@ -8,7 +8,7 @@ namespace fastinv {
 
 // A network is the last thing in its section.
 OwnedNetwork read_network(Fields &fields, const fastinv_isa *isa, fastinv_dtype dtype, fastinv_quantity quantity);
-OwnedStage read_prover(Fields &fields, const fastinv_goal &goal);
+template <class Spec> OwnedStage read_prover(Fields &fields, const fastinv_goal &goal);
 fastinv_inverse_grid read_inverse_grid(Fields &fields, const Settings &settings);
 
 struct Shortcut {
@@ -47,6 +47,15 @@ struct Pricing {
     size_t output;
     double sign;
     Values prices, whitening;
+};
+
+// Where the searches for closest points begin, and how many of them this network needs. It may have no points.
+struct Boundary {
+    Boundary(Fields &fields, const Settings &settings);
+
+    uint32_t n_attempts;
+    std::vector<float> points, values;
+    fastinv_boundary spec{};
 };
 
 // Points that lie far apart, the same for every row.

@@ -9,6 +9,8 @@ template <class Part> std::unique_ptr<Part> unless_interrupted(Source &source, s
     return source.interrupt() && source.interrupt()->has_happened ? nullptr : std::move(made);
 }
 
+std::unique_ptr<double> read_number(Fields &fields) { return std::make_unique<double>(fields.number()); }
+
 // For a section that begins with whether the stage suits the network.
 template <class Make>
 const fastinv_stage *optional_stage(const Lazy<OwnedStage> &part, Source &source, Section section, const Make &make) {
@@ -76,10 +78,10 @@ const fastinv_stage *Plan::first_guess(Source &source) const {
     });
 }
 
-const fastinv_stage *Plan::solver(Source &source, bool comes_closest) const {
-    return solvers_[comes_closest].get(source, [&] {
-        const fastinv_model *const own =
-            comes_closest ? model(source, closest_model, FASTINV_FLOAT64) : model(source, root_model, settings.dtype);
+const fastinv_stage *Plan::solver(Source &source, SolverKind kind) const {
+    return solvers_[kind].get(source, [&] {
+        const fastinv_dtype dtypes[] = {settings.dtype, FASTINV_FLOAT64, FASTINV_FLOAT32};
+        const fastinv_model *const own = model(source, kind == root_solver ? root_model : closest_model, dtypes[kind]);
         return own ? make_stage(goal_, SolverSpec{*own}) : nullptr;
     });
 }
@@ -94,7 +96,16 @@ const fastinv_stage *Plan::shaped_solver(Source &source) const {
 }
 
 const fastinv_stage *Plan::prover(Source &source) const {
-    return prover_.read(source, Section::prover, 0, [&](Fields &fields) { return read_prover(fields, goal_); });
+    return prover_.read(source, Section::prover, 0, [&](Fields &fields) { return read_prover<ProverSpec>(fields, goal_); });
+}
+
+const fastinv_stage *Plan::box_tree(Source &source) const {
+    return box_tree_.read(source, Section::prover, 0,
+                          [&](Fields &fields) { return read_prover<BoxTreeSpec>(fields, goal_); });
+}
+
+const double *Plan::provable_distance(Source &source) const {
+    return provable_distance_.read(source, Section::proof_trial, 0, read_number);
 }
 
 const fastinv_table *Plan::build_table(const Lazy<fastinv_table> &part, Source &source, size_t index) const {
@@ -123,8 +134,7 @@ const bool *Plan::is_hard(Source &source) const {
 }
 
 const double *Plan::restart_threshold(Source &source) const {
-    return restart_threshold_.read(source, Section::restart_threshold, 0,
-                                   [](Fields &fields) { return std::make_unique<double>(fields.number()); });
+    return restart_threshold_.read(source, Section::restart_threshold, 0, read_number);
 }
 
 const fastinv_network *Plan::slopes(Source &source) const {

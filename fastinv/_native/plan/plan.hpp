@@ -10,6 +10,9 @@
 
 namespace fastinv {
 
+// For roots, in the plan's dtype. For closest points, in float64; or roughly, in float32.
+enum SolverKind { root_solver, closest_solver, rough_solver };
+
 class Plan {
   public:
     // `judge` gives float64 values, and must outlive the plan.
@@ -20,12 +23,19 @@ class Plan {
     const fastinv_stage *closed_form(Source &source) const;
     const fastinv_stage *repair(Source &source) const;
     const fastinv_stage *first_guess(Source &source) const;
-    const fastinv_stage *solver(Source &source, bool comes_closest) const;
+    const fastinv_stage *solver(Source &source, SolverKind kind) const;
     const Shape *shape(Source &source) const { return shape_.construct(source, Section::shape, 0, settings); }
     // These two are for a shape that has points. The first is NULL unless its answers lie near the data.
     const fastinv_stage *shaped_closed_form(Source &source) const;
     const fastinv_stage *shaped_solver(Source &source) const;
     const fastinv_stage *prover(Source &source) const;
+    // Only if the settings allow it.
+    const fastinv_stage *box_tree(Source &source) const;
+    // From which on cheap proofs rule out most targets that were made to lie out of reach. It may be infinite.
+    const double *provable_distance(Source &source) const;
+    const Boundary *boundary(Source &source) const {
+        return boundary_.construct(source, Section::boundary, 0, settings);
+    }
     const fastinv_table *table(Source &source, size_t index) const {
         return build_table(tables_[index], source, index);
     }
@@ -63,12 +73,13 @@ class Plan {
     Lazy<OwnedModel> models_[3][2];
     Lazy<fastinv_table> tables_[first_fit_table + fit_tables], bare_table_;
     OwnedStage screens_[2];
-    Lazy<fastinv_stage> closed_form_, solvers_[2], shaped_solver_, prover_;
+    Lazy<fastinv_stage> closed_form_, solvers_[3], shaped_solver_, prover_, box_tree_;
+    Lazy<Boundary> boundary_;
     Lazy<Shape> shape_;
     Lazy<Shortcut> shortcut_;
     Lazy<OwnedStage> repair_, first_guess_, shaped_closed_form_;  // empty for a network that they do not suit
     Lazy<bool> is_hard_;
-    Lazy<double> restart_threshold_;
+    Lazy<double> restart_threshold_, provable_distance_;
     Lazy<Extremes> extremes_;
     Lazy<Margin> margin_;
     Lazy<Pricing> pricing_;

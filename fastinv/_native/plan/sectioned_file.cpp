@@ -1,5 +1,5 @@
 // A plan file of version 2 or 3: a pool of arrays, then sections whose fields are numbers of arrays in the pool.
-// Version 3 adds tags to the settings, the sections for the data's shape, and a share for each margin.
+// Version 3 adds tags to the settings, a share for each margin, and the sections from the data's shape on.
 #include <map>
 
 #include "file.hpp"
@@ -30,7 +30,8 @@ class Sections final : public Source {
     // Now, so that running the plan never allocates.
     void build_all(const Plan &plan) {
         static constexpr double no_points = 0;
-        all_.try_emplace({Section::shape, 0}, std::vector<fastinv_field>{{&no_points, 1}});
+        for (const Section section : {Section::shape, Section::boundary})
+            all_.try_emplace({section, 0}, std::vector<fastinv_field>{{&no_points, 1}});
         for (const auto &entry : all_) build(plan, entry.first.first, entry.first.second);
     }
 
@@ -40,7 +41,11 @@ class Sections final : public Source {
         if (section == Section::shortcut) plan.shortcut(*this);
         if (section == Section::closed_form) plan.closed_form(*this);
         if (section == Section::repair) plan.repair(*this);
-        if (section == Section::model && index < output_model) plan.solver(*this, index == closest_model);
+        if (section == Section::model && index == root_model) plan.solver(*this, root_solver);
+        if (section == Section::model && index == closest_model)
+            for (const SolverKind kind : {closest_solver, rough_solver}) plan.solver(*this, kind);
+        if (section == Section::boundary) plan.boundary(*this);
+        if (section == Section::proof_trial) plan.provable_distance(*this);
         if (section == Section::table) {
             require(index < first_fit_table + fit_tables);
             plan.table(*this, index);
@@ -49,6 +54,7 @@ class Sections final : public Source {
         if (section == Section::difficulty) plan.is_hard(*this);
         if (section == Section::restart_threshold) plan.restart_threshold(*this);
         if (section == Section::prover) plan.prover(*this);
+        if (section == Section::prover && plan.settings.allows_box_tree()) plan.box_tree(*this);
         if (section == Section::extremes) plan.extremes(*this);
         if (section == Section::margin) plan.margin(*this);
         if (section == Section::cost) plan.pricing(*this);

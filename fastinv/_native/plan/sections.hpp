@@ -28,6 +28,8 @@ enum class Section {
     extremes,
     shape,  // of the training data
     shaped_closed_form,
+    boundary,     // of the outputs that are within reach
+    proof_trial,  // how far out cheap proofs close
     count
 };
 

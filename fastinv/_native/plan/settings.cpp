@@ -1,5 +1,7 @@
 #include "settings.hpp"
 
+#include "../prover.hpp"
+
 namespace fastinv {
 namespace {
 
@@ -17,6 +19,12 @@ Settings::Settings(TaggedFields &tagged, const fastinv_network &judge) : n(judge
     require(dtype == FASTINV_FLOAT64 || !is_discrete());
 }
 
+bool Settings::allows_box_tree() const {
+    // A box takes a pass for each input and two for each output, and keeps a number for each pair of them.
+    constexpr size_t most_inputs = 32, most_values = 16;
+    return proof_budget >= full_units && !has_choices() && n <= most_inputs && tol.size() <= most_values;
+}
+
 void Settings::read_options(TaggedFields &tagged) {
     const auto count_or_unset = [&](const char *name, size_t least, size_t most) {
         return tagged.find(name) ? tagged[name].count(least, most) : unset;
@@ -26,7 +34,8 @@ void Settings::read_options(TaggedFields &tagged) {
     verifies = tagged["verifies"].flag();
     max_iter = uint32_t(tagged["max_iter"].count(1, most_effort));
     restarts = count_or_unset("restarts", 0, most_effort);
-    proof_budget = tagged["proof_budget"].count(0, most_budget);
+    has_budget = tagged.find("proof_budget");
+    proof_budget = has_budget ? tagged["proof_budget"].count(0, most_budget) : size_t(full_units);
     gap = tagged.find("gap") ? tagged["gap"].number() : __builtin_nan("");
     starts = count_or_unset("starts", 1, most_starts);
     max_changes = count_or_unset("max_changes", 0, INT32_MAX);

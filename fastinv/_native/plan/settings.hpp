@@ -31,6 +31,9 @@ struct Settings {
     // A cost that calls back is asked about whole batches, which an enumeration does not form.
     bool enumerates_changes() const { return max_changes <= 2 && objective != Objective::callback; }
     bool ranks_changes() const { return max_changes != unset && n > most_scanned_inputs; }
+    // Whether layers around the search ask about many boxes of their own, which are not worth much each.
+    bool has_choices() const { return has_categories() || max_changes != unset; }
+    bool allows_box_tree() const;
     size_t n_constraints() const { return least.size(); }
     size_t m_asked() const { return m - safeguards.hidden.size(); }
     size_t item_size() const { return dtype == FASTINV_FLOAT32 ? 4 : 8; }
@@ -40,6 +43,7 @@ struct Settings {
     bool searches, verifies;
     uint32_t max_iter;
     size_t restarts, proof_budget, starts, max_changes;
+    bool has_budget;  // from the user. Otherwise `proof_budget` is spent only where it pays.
     uint64_t seed;
     double time_limit;  // infinite for none
     double pass_work;   // of one row through the network

@@ -176,9 +176,7 @@ template <class T, class Model, class Step, class Poll> class RootIteration {
             step_.high[i] = state.high[i] - state.point[i];
             unit_[i] = splat<T>(1);
             if (!has_box_units) continue;
-            // A uniform distribution's deviation is its width over the root of 12.
-            const V deviation = (state.high[i] - state.low[i]) * T(0.288675);
-            unit_[i] = is_finite(deviation) & (deviation > 0) ? deviation : unit_[i];
+            unit_[i] = state.box_unit(i);
             step_.low[i] /= unit_[i];
             step_.high[i] /= unit_[i];
         }

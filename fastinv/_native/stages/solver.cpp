@@ -2,6 +2,8 @@
 //
 // A round gives each open row of a block one or more attempts, and runs them all to their end. A row's attempts are
 // then handed in by their number, up to the first that solves it, so it cannot matter how many ran at once.
+#include "../search/boundary_starts.hpp"
+#include "../search/closest_iteration.hpp"
 #include "../search/starts.hpp"
 #include "attempts.hpp"
 #include "makers.hpp"
@@ -13,6 +15,8 @@ namespace {
 constexpr size_t columns_ahead = 32;
 // The starts that are ranked for one row, and for a block. Past the first, starts are random. The second bounds memory.
 constexpr size_t most_ranked = 512, ranked_at_once = 1 << 17;
+// Descents run in heats of so many, and each has to beat the best of the earlier heats. More fill a lone row's lanes.
+constexpr uint32_t heat = 4;
 // Two attempts agree if their squared distances differ by at most this share. Less makes a quorum surer, and slower.
 constexpr double same_distance = 4e-3;
 
@@ -23,11 +27,15 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
 
   public:
     SolverRun(const SearchPlan<T> &plan, const fastinv_batch &batch, Arena &arena)
-        : Base(plan, batch, max(batch.n_rows, min(batch.n_rows * batch.search->n_attempts, jobs_ahead)), 0, arena),
+        : Base(plan, batch, max(batch.n_rows, min(batch.n_rows * batch.search->n_attempts, jobs_ahead)),
+               precision_of(plan, batch) ? ClosestIteration<T>::width(plan.model.m, plan.model.n) : 0, arena),
+          precision_(precision_of(plan, batch)),
           table_(static_cast<const StartTable<T> *>(search_.table)),
-          n_ranked_(search_.start == FASTINV_FROM_RANKED ? min<size_t>(search_.n_attempts, most_ranked) : 0),
+          n_ranked_(ranks_starts() ? min<size_t>(search_.n_attempts, most_ranked) : 0),
           step_(model_.m, n_, arena),
+          closest_(model_, precision_, search_.patience, rows_.have_own_boxes && model_.units_are_guessed, arena),
           ranker_(model_, n_ranked_ ? table_ : nullptr, n_ranked_, arena),
+          boundary_(model_, search_.boundary, arena),
           open_(arena.take<Job>(capacity_)),
           jobs_(arena.take<Job>(capacity_)),
           ranked_(arena.take<uint32_t>(min(capacity_ * n_ranked_, ranked_at_once))),
@@ -44,7 +52,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
             uint32_t n_open = 0;
             for (; (row = next_unsolved(row)) < rows_.batch.n_rows && n_open < most_open; ++row) {
                 if (!wants(row)) continue;
-                open_[n_open] = {row, 0, n_open, 0, FASTINV_STALLED};
+                open_[n_open] = {row, 0, n_open, 0, FASTINV_STALLED, infinity};
                 ++n_open;
             }
             solve_block(n_open);
@@ -54,7 +62,12 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     bool begin(size_t first, size_t count, V *results) {
         const Job *const jobs = jobs_ + first;
         const RootState<T> state = this->load_jobs(first, jobs, count);
-        if (search_.start == FASTINV_FROM_RANKED) return start_from_ranked(jobs, count, state, results);
+        if (precision_) {
+            const double per_tol = model_.weights[0] * rows_.goal.inner_tol[0];
+            closest_.rival(this->extra(first)) =
+                fill_lanes<T>(count, [&](size_t lane) { return jobs[lane].rival * per_tol * per_tol; });
+        }
+        if (ranks_starts()) return start_from_ranked(jobs, count, state, results);
         if (search_.start == FASTINV_FROM_NEAREST) {
             uint32_t entries[lanes<T>];
             model_.typical_point(state.aim_low, state.aim_high, results);
@@ -78,6 +91,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     }
 
     Mask<T> advance(size_t first, size_t count, V *values) {
+        if (precision_) return closest_(this->column(first), first_lanes<T>(count), values, this->extra(first));
         return this->iterate(this->column(first), count, values, step_);
     }
 
@@ -98,11 +112,18 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
         uint32_t attempt, place;  // place: the row's, in the block
         uint32_t steps;
         fastinv_stop stop;
+        double rival;  // the distance to beat
     };
 
     static constexpr size_t jobs_ahead = columns_ahead * lanes<T>;
 
+    static double precision_of(const SearchPlan<T> &plan, const fastinv_batch &batch) {
+        return ClosestIteration<T>::suits(plan.model.m, plan.model.n) ? batch.search->precision : 0;
+    }
+
     bool resumes() const { return search_.start == FASTINV_FROM_NEAR_MISS || search_.start == FASTINV_FROM_BEST; }
+
+    bool ranks_starts() const { return search_.start == FASTINV_FROM_RANKED || search_.start == FASTINV_FROM_BOUNDARY; }
 
     // Most rows are solved before they get here, so this skips eight at a time.
     size_t next_unsolved(size_t row) const {
@@ -118,7 +139,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     bool wants(size_t row) const {
         const fastinv_batch &batch = rows_.batch;
         if (search_.start == FASTINV_FROM_ANYWHERE && batch.trace[row].steps > search_.most_steps) return false;
-        if (search_.start == FASTINV_FROM_ANYWHERE && batch.status[row] == FASTINV_UNREACHABLE)
+        if (search_.start >= FASTINV_FROM_ANYWHERE && batch.status[row] == FASTINV_UNREACHABLE)
             return batch.distance[row] < infinity || __builtin_isnan(rows_.x(row, 0));
         if (!rows_.is_open(row))
             return search_.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE &&
@@ -138,12 +159,18 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
         for (size_t k = 0; search_.quorum && k < n_open; ++k) n_agreed_[k] = 0;
         for (size_t k = 0; n_ranked_ && k < n_open; ++k) {
             if (k % lanes<T> == 0 && rows_.interrupted()) return;
-            ranker_.rank(this->load_jobs(0, &open_[k], 1), step_, ranked_ + k * n_ranked_);
+            const RootState<T> row = this->load_jobs(0, &open_[k], 1);
+            uint32_t *const ranked = ranked_ + k * n_ranked_;
+            search_.boundary ? boundary_.rank(row, n_ranked_, ranked) : ranker_.rank(row, step_, ranked);
         }
         for (uint32_t done = 0; n_open && done < search_.n_attempts && !rows_.interrupted();) {
             // A round at most doubles a row's attempts, which bounds the waste of running ahead.
             const size_t useful = max<size_t>(1, min(capacity_, jobs_ahead) / n_open);
-            const uint32_t each = uint32_t(min<size_t>(min<size_t>(useful, 1 + done), search_.n_attempts - done));
+            uint32_t each = uint32_t(min<size_t>(min<size_t>(useful, 1 + done), search_.n_attempts - done));
+            if (precision_ && !resumes()) {
+                each = uint32_t(min<size_t>(useful, min(heat - done % heat, search_.n_attempts - done)));
+                for (size_t k = 0; done % heat == 0 && k < n_open; ++k) open_[k].rival = rows_.batch.distance[open_[k].row];
+            }
             for (size_t k = 0; k < n_open; ++k)
                 for (uint32_t a = 0; a < each; ++a) (jobs_[k * each + a] = open_[k]).attempt = done + a;
             hand_in(this->run_round(n_open * each));
@@ -189,8 +216,12 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
             else
                 entries[lane] = ranked_[jobs[lane].place * n_ranked_ + rank];
         }
-        const bool is_evaluated = this->start_from(*table_, entries, state, results);
-        if (!random_lanes) return is_evaluated;
+        if (search_.boundary) {
+            boundary_.load(entries, state.point);
+        } else {
+            const bool is_evaluated = this->start_from(*table_, entries, state, results);
+            if (!random_lanes) return is_evaluated;
+        }
         each_lane(random_lanes, [&](size_t lane) {
             const size_t earlier = jobs[lane].attempt / period, number = earlier ? search_.first_attempt + earlier : 0;
             for (size_t i = 0; i < n_; ++i) state.point[i][lane] = draw(state, lane, number, i);
@@ -199,10 +230,13 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
         return false;
     }
 
+    const double precision_;
     const StartTable<T> *const table_;
     const size_t n_ranked_;
     DampedStep<T> step_;
+    const ClosestIteration<T> closest_;
     Ranker<T> ranker_;
+    const BoundaryStarts<T> boundary_;
     Job *const open_, *const jobs_;
     uint32_t *const ranked_, *const n_agreed_;
 };
