@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._graph._network import input_labels
+from .._graph._network import category_mask, input_labels
 from .._problem._handover import Division
 from .._problem._status import Stage, Status, Stop
 from .._runtime._outcome import Outcome
@@ -31,6 +32,11 @@ _ADVICE = {
     Stop.UNPROVED: "the ranges were not proved within `input_error`; a larger `proof_budget` may prove them",
     Stop.NO_SEARCH: "`method` 'auto' searches where the closed form fails",
 }
+_BETWEEN_STEPS = "inputs on steps seldom meet an exact target, so give it a range, or a larger `tol`"
+_SPARED_PROOFS = (
+    "they are most likely out of reach, and hold their closest points. Quick proofs failed in a trial on this network, "
+    "so they got no long one: a `proof_budget` of 1000 would spend up to seconds on each, and may still rule out none"
+)
 # Where a simulator was the judge.
 _SIMULATED_MEANINGS = _MEANINGS | {Status.SOLVED: "checked by the simulator"}
 _SIMULATED_ADVICE = _ADVICE | {
@@ -45,10 +51,10 @@ def _count(values: Array, size: int) -> Array:
     return np.array([np.count_nonzero(values == value) for value in range(size)])
 
 
-def _is_overdetermined(outcome: Outcome) -> bool:
-    """Whether the first row asks for the values of more outputs than it has free inputs."""
+def _pins_more_outputs(outcome: Outcome, held: Iterable[int] = ()) -> bool:
+    """Whether the first row asks for the values of more outputs than it has inputs that are neither fixed nor `held`."""
     least, most = outcome.problem[:1].ends()
-    return int(np.count_nonzero(least == most)) > outcome.planner.asked.n_inputs - len(outcome.problem.fixed)
+    return int(np.count_nonzero(least == most)) > outcome.planner.asked.n_inputs - len({*outcome.problem.fixed, *held})
 
 
 @dataclass
@@ -60,26 +66,29 @@ class Summary:
     costs_ended_by: Array = field(default_factory=lambda: np.zeros(len(Stop), np.int64))
     broken: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
-    empty_places: int = 0  # for further answers, which count as APPROXIMATE
+    further_inverses: int = 0  # all else counts targets, and so only the first answer of each
+    further_closest: int = 0
+    empty_places: int = 0
+    hurried: int = 0  # targets whose further places were left empty for lack of time
     division: Division = field(default_factory=Division)
     open_gaps: int = 0
     worst_solved: float = 0.0
     is_unbounded: bool = False
     is_overdetermined: bool = False
+    is_between_steps: bool = False
+    has_spared_proofs: bool = False
     is_simulated: bool = False
     extrapolation: Extrapolation = field(default_factory=Extrapolation)
 
     def add(self, outcome: Outcome) -> "Summary":
-        status, layer, trace = outcome.answers.status, outcome.answers.layer, outcome.trace
-        solved, network = status == Status.SOLVED.value, outcome.planner.asked
+        first, planner = slice(None, None, outcome.per_row), outcome.planner
+        status, layer, trace = outcome.answers.status[first], outcome.answers.layer[first], outcome.trace[first]
+        solved, network = status == Status.SOLVED.value, planner.asked
         self.statuses += _count(status, len(Status))
         self.solved_by += _count(trace["stage"][solved], len(Stage))
         has_failed = (status == Status.APPROXIMATE.value) | (layer >= 0)
         if outcome.per_row > 1:
-            is_empty = (status == Status.APPROXIMATE.value) & (np.arange(len(status)) % outcome.per_row > 0)
-            is_empty &= trace["stop"] != Stop.TIME_LIMIT.value
-            self.empty_places += int(is_empty.sum())
-            has_failed &= ~is_empty
+            self._add_further(outcome)
         self.failed_by += _count(trace["stop"][has_failed], len(Stop))
         if outcome.answers.cost is not None:
             self.costs_ended_by += _count(trace["stop"][solved], len(Stop))
@@ -92,20 +101,41 @@ class Summary:
             self.unknown.update(outcome.problem.unknown)
         self.division.add(outcome.handover, len(outcome))
         self.layers_left.update(np.unique(layer[layer >= 0]).tolist())
-        self.worst_solved = float(outcome.residuals.max(where=solved, initial=self.worst_solved))
+        are_solved = outcome.answers.status == Status.SOLVED.value
+        self.worst_solved = float(outcome.residuals.max(where=are_solved, initial=self.worst_solved))
         self.is_unbounded, self.is_simulated = outcome.is_unbounded, outcome.simulated is not None
-        self.is_overdetermined |= _is_overdetermined(outcome)
+        self.is_overdetermined |= _pins_more_outputs(outcome)
+        if grid := planner.options.grid:
+            stepped = np.flatnonzero(grid.is_stepped & ~category_mask(network)).tolist()
+            self.is_between_steps |= bool(stepped) and _pins_more_outputs(outcome, stepped)
+        self.has_spared_proofs |= planner.provable_distance > 0
         if not self.is_simulated:
             self.extrapolation.add(outcome)
         return self
 
+    def _add_further(self, outcome: Outcome) -> None:
+        is_further = np.arange(len(outcome)) % outcome.per_row > 0
+        is_solved, is_empty = outcome.answers.status == Status.SOLVED.value, np.isnan(outcome.answers.x).all(axis=1)
+        self.further_inverses += int(np.count_nonzero(is_further & is_solved))
+        self.further_closest += int(np.count_nonzero(is_further & ~is_solved & ~is_empty))
+        lacked_time = outcome.trace["stop"] == Stop.TIME_LIMIT.value
+        self.empty_places += int(np.count_nonzero(is_further & is_empty & ~lacked_time))
+        self.hurried += int((is_further & is_empty & lacked_time).reshape(-1, outcome.per_row).any(axis=1).sum())
+
+    def _advice_by_stop(self) -> dict[Stop, str]:
+        if self.is_simulated:
+            return _SIMULATED_ADVICE
+        if self.is_between_steps:
+            return _ADVICE | {Stop.STALLED: _BETWEEN_STEPS}
+        return _ADVICE | {Stop.STALLED: _SPARED_PROOFS} if self.has_spared_proofs else _ADVICE
+
     def advice(self, as_flags: bool) -> list[str]:
         advice = [
             f"{self.failed_by[stop]:,} ended with {stop.name}: {text}"
-            for stop, text in (_SIMULATED_ADVICE if self.is_simulated else _ADVICE).items()
+            for stop, text in self._advice_by_stop().items()
             if self.failed_by[stop]
         ]
-        excused = self.failed_by[Stop.TIME_LIMIT] + self.empty_places
+        excused = self.failed_by[Stop.TIME_LIMIT]
         if not self.is_simulated and self.statuses[list(_MISSES)].sum() - excused > _MANY * self.statuses.sum():
             advice.append(
                 "many targets were missed: check their units and column order, "
@@ -116,6 +146,8 @@ class Summary:
                     "with more outputs than inputs, rounded or measured targets have no exact inverse: "
                     f"{'fastinv fit' if as_flags else 'fi.fit'} finds the inputs that fit them best; or loosen `tol`"
                 )
+        if count := self.hurried:
+            advice.append(f"{count:,} had no time for all their answers: raise `time_limit`")
         if count := self.open_gaps:
             advice.append(
                 f"{count:,} have a true bound, but further off than `gap`: raise `proof_budget` or `time_limit`"
@@ -140,6 +172,10 @@ class Summary:
             counts = zip(Stage, self.solved_by, strict=True)
             stages = [f"{stage.name.lower().replace('_', ' ')} {count:,}" for stage, count in counts if count]
             lines.append(f"worst solved residual: {self.worst_solved:.3g}; solved by: {', '.join(stages)}")
+        if self.further_inverses:
+            lines.append(f"the solved targets have {self.further_inverses:,} further inverses")
+        if self.further_closest:
+            lines.append(f"the missed targets have {self.further_closest:,} further closest points")
         if self.empty_places:
             lines.append(
                 f"{self.empty_places:,} places are empty: their targets have fewer answers than were asked for"

@@ -45,7 +45,7 @@ def add_inversion(parser: argparse.ArgumentParser, timed: str) -> None:
     add("--tol", type=numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
     add("--method", choices=METHODS, help="default: auto")
     add_search(add, "as the network needs", timed)
-    add("--proof-budget", type=int, metavar="N", help="the most work on one row's proof (default: 1000)")
+    add("--proof-budget", type=int, metavar="N", help="the most work on one row's proof (default: 1000, where it pays)")
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

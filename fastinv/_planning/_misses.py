@@ -58,7 +58,7 @@ class MissRehearsal:
         if len(x := self._closest_points(count)) < _GROUPS:
             return [0]
         points = off_corners(self._domain, self._domain.units.inner(x))
-        points = points[_in_groups(points)]
+        points = np.ascontiguousarray(points[_in_groups(points)])
         x = self._domain.units.outer(points)
         y = network(x.reshape(-1, network.n_inputs), threads=1).reshape(*x.shape[:2], -1)
         values = np.concatenate([output_scaling(network).inner(y), x @ constraints.matrix.T], axis=2)
@@ -106,7 +106,8 @@ class MissRehearsal:
             n_short = np.count_nonzero(np.mean(np.array(least) > _FURTHER**2 * least[-1], axis=1) > _RARE)
             if len(least) >= n_short + 3:
                 break
-        return _HEAT * (1 + int(n_short))
+        # Where one heat is too few, so few targets leave the count uncertain.
+        return _HEAT * int(n_short + 2 if n_short else 1)
 
     def _far_misses(self, count: int) -> _Misses:
         x = self._domain.units.outer(typical_points(self._domain, self._random, count))

@@ -64,6 +64,10 @@ struct Answers {
 
     bool is_float32() const { return x_bytes < n * sizeof(double); }
     bool is_solved(size_t row) const { return status[row] == FASTINV_SOLVED; }
+    // Whether it has a closest point.
+    bool is_missed(size_t row) const {
+        return (status[row] == FASTINV_APPROXIMATE || status[row] == FASTINV_UNREACHABLE) && distance[row] < infinity;
+    }
     // Only for float64.
     double *point(size_t row) const { return reinterpret_cast<double *>(x) + row * n; }
     double input(size_t row, size_t i) const {

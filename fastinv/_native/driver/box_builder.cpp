@@ -48,7 +48,7 @@ Problem BoxBuilder::build(Problem problem) const {
     if (whole.near.values && settings_.max_changes != Settings::unset)
         problem.near = whole.near = near_within_bounds(whole);
 
-    if (follows_near || settings_.has_grid() || call_.n_fixed) {
+    if (low_ && (follows_near || settings_.has_grid() || call_.n_fixed)) {
         const bool is_by_row = whole.low.stride || whole.high.stride || whole.stated_low.stride ||
                                whole.stated_high.stride || whole.near.stride || whole.fixed.stride ||
                                (settings_.has_categories() && whole.x0.stride);

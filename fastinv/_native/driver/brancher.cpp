@@ -65,7 +65,7 @@ Brancher::Brancher(Call &call, const LocalSearch &local_search, size_t capacity,
       capacity_(rows_at_once(call, capacity)),
       dive_rounds_(dive_rounds(settings_)),
       selection_(call, capacity_, arena),
-      dead_ends_(call, capacity_, arena),
+      rounded_(call, capacity_, arena),
       root_(settings_, capacity_, arena),
       found_(settings_, capacity_, arena),
       boxes_(n_, capacity_ * (1 + most_open), arena),
@@ -117,6 +117,8 @@ void Brancher::search(const Problem &problem, const Answers &best) {
         round_dead_ends(problem, count, best);
     }
 
+    try_neighbours(problem, best);
+
     if (!call_.has_cost(problem.near.values)) return;
     for (size_t row = 0; row < n_rows; ++row) {
         const double *const orders = orders_ + row * most_open;
@@ -161,16 +163,46 @@ void Brancher::round_dead_ends(const Problem &problem, size_t count, const Answe
         if (best.is_solved(row) || found_.status[k] != FASTINV_APPROXIMATE) continue;
         if (!(found_.distance[k] < best.distance[row])) continue;
         hold_rounded(RowView(call_, problem, row), found_.point(k), current(n_ends).box);
-        dead_ends_.rows[n_ends++] = row;
+        rounded_.rows[n_ends++] = row;
     }
-    if (!n_ends) return;
-    local_search_.find(dead_ends_.of(problem, n_ends, boxes_), LocalSearch::How::from_x0, found_);
-    for (size_t k = 0; k < n_ends; ++k) {
-        const size_t row = dead_ends_.rows[k];
-        best.charge(row, found_, k);
+    try_rounded(problem, n_ends, best);
+}
+
+// Moves one input of each missed row by one step at a time, while that comes closer.
+void Brancher::try_neighbours(const Problem &problem, const Answers &best) const {
+    // Each further sweep gains less. With many inputs, the dives have done better than single steps can.
+    constexpr size_t most_sweeps = 4, most_inputs = 32;
+    if (!problem.targets || settings_.has_choices() || n_ > most_inputs) return;
+    for (size_t sweep = 0, n_closer = 1; sweep < most_sweeps && n_closer; ++sweep) {
+        n_closer = 0;
+        for (size_t move = 0, i = 0; move < 2 * n_ && !call_.should_stop(); i = ++move / 2) {
+            size_t count = 0;
+            for (size_t row = 0; settings_.is_stepped(i) && row < problem.n_rows; ++row) {
+                if (!best.is_missed(row)) continue;
+                const RowView view(call_, problem, row);
+                const Boxes box = current(count).box;
+                hold_rounded(view, best.point(row), box);
+                box.hold(i, view.grid(i).nearest(box.start[i], move % 2 ? 1 : -1, view.low[i], view.high[i]));
+                if (view.low[i] <= box.start[i] && box.start[i] <= view.high[i]) rounded_.rows[count++] = row;
+            }
+            n_closer += try_rounded(problem, count, best);
+        }
+    }
+}
+
+size_t Brancher::try_rounded(const Problem &problem, size_t count, const Answers &best) const {
+    if (count) local_search_.find(rounded_.of(problem, count, boxes_), LocalSearch::How::from_x0, found_);
+    size_t n_closer = 0;
+    for (size_t k = 0; k < count; ++k) {
+        const size_t row = rounded_.rows[k];
         const bool is_closer = found_.status[k] == FASTINV_APPROXIMATE && found_.distance[k] < best.distance[row];
-        if (found_.is_solved(k) || is_closer) best.adopt(row, found_, k);
+        if (!is_closer && !found_.is_solved(k)) continue;
+        // Why the row was missed is as before.
+        if (is_closer) found_.copy_verdict(k, best, row);
+        best.adopt(row, found_, k);
+        ++n_closer;
     }
+    return n_closer;
 }
 
 // The least miss falls as a root of the number of points tried, which tells how many more it would take to meet tol.

@@ -39,6 +39,9 @@ class Brancher : Part {
     void round_all_at_once(const Problem &problem, const Answers &best) const;
     // Of the `count` nodes that were just solved and split.
     void round_dead_ends(const Problem &problem, size_t count, const Answers &best) const;
+    void try_neighbours(const Problem &problem, const Answers &best) const;
+    // Solves in the first `count` current boxes, for the rows of `rounded_`. Returns how many rows came closer.
+    size_t try_rounded(const Problem &problem, size_t count, const Answers &best) const;
     bool has_hope(const RowView &view, double distance, size_t round) const;
     // Moves the row's next open node to current(slot). Returns whether there was one.
     bool take_next(size_t row, size_t slot, const Answers &best, size_t round) const;
@@ -55,7 +58,7 @@ class Brancher : Part {
 
     const LocalSearch &local_search_;
     const size_t capacity_, dive_rounds_;
-    const Selection selection_, dead_ends_;
+    const Selection selection_, rounded_;
     const Answers root_, found_;
     const Boxes boxes_;
     uint8_t *const are_released_;

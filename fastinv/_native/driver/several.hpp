@@ -87,7 +87,7 @@ class Several : Part {
         const size_t count = call_.request.count;
         size_t n_missed = 0;
         for (size_t row = 0; row < problem.n_rows; ++row)
-            if (is_missed(row)) {
+            if (firsts_.is_missed(row)) {
                 std::fill_n(pool_.distance + n_missed * run_, run_, infinity);
                 pool_.copy(n_missed * run_, firsts_, row);
                 rows_[n_missed++] = row;
@@ -117,11 +117,6 @@ class Several : Part {
             pick_from(pool, own, [&](size_t a, size_t b) { return pool.distance[a] < pool.distance[b]; });
             std::fill_n(own.is_cut_short, count, firsts_.is_cut_short[rows_[place]] || !spread || call_.lacked_time());
         }
-    }
-
-    bool is_missed(size_t row) const {
-        const uint8_t status = firsts_.status[row];
-        return (status == FASTINV_APPROXIMATE || status == FASTINV_UNREACHABLE) && firsts_.distance[row] < infinity;
     }
 
     // The first is always the best one. With a cost, the next is the cheapest that lies apart; else the furthest.

@@ -60,12 +60,15 @@ class Strategy::Writer {
     }
 
     void request() {
-        if (call_.has_near() || settings_.has_grid() || call_.n_fixed)
+        // Planning learns what it would without steps, so that the search begins alike.
+        const fastinv_partial_run part = call_.job.partial_run;
+        const bool ignores_steps = part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS || part == FASTINV_ROUGH_DESCENT;
+        if (call_.has_near() || call_.n_fixed || (ignores_steps ? settings_.has_categories() : settings_.has_grid()))
             add(Method::build_box, "build each row's box", Rows::all);
         if (settings_.safeguards.any()) add(Method::add_hidden_outputs, "add the safeguards' outputs", Rows::all);
         // The stages of a fit have one order, which fitting.cpp holds.
         if (call_.request.task == FASTINV_FIT) return;
-        if (call_.job.partial_run) return partial_run(call_.job.partial_run);
+        if (part) return partial_run(part);
         if (!settings_.searches) return only_closed_form(!settings_.verifies);
 
         const Objective objective = call_.objective(call_.has_near());
