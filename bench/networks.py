@@ -172,6 +172,20 @@ def spectra() -> Problem:
     )
 
 
+def plant(n_inputs: int, n_outputs: int, hidden: str) -> Problem:
+    """Learns outputs that saturate and interact, as a process's do: each is a sum of products of two tanh ridges."""
+
+    def draw(random: np.random.Generator, n_rows: int) -> Any:
+        return random.uniform(-1, 1, (n_rows, n_inputs))
+
+    random = np.random.default_rng([n_inputs, n_outputs])
+    x, ridges = draw(random, 20_000), random.normal(0, 1.5 / n_inputs**0.5, (2, n_inputs, 4 * n_outputs))
+    products = np.tanh(x @ ridges + random.normal(0, 0.7, (2, 1, 4 * n_outputs))).prod(axis=0)
+    y = products @ random.normal(0, 1 / n_outputs**0.5, (4 * n_outputs, n_outputs))
+    layers = trained(f"plant_{n_inputs}_{n_outputs}_{hidden}", [n_inputs, 64, 64, n_outputs], hidden, "identity", x, y)
+    return Problem(*layers, -np.ones(n_inputs), np.ones(n_inputs), None, draw)
+
+
 def your_model(words: list[str]) -> Problem:
     """From a file and the command line's flags about the model. The scalings are folded into the layers."""
     parser = argparse.ArgumentParser(prog="./dev bench --model")
@@ -215,6 +229,10 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
     "repair": needs_repair,
     "diabetes_tanh": partial(diabetes, "tanh"),
     "diabetes_relu": partial(diabetes, "relu"),
+}
+PLANTS = {
+    f"plant_{n}_{m}_{hidden}": partial(plant, n, m, hidden)
+    for n, m, hidden in [(8, 3, "relu"), (8, 6, "tanh"), (12, 5, "tanh"), (16, 4, "tanh"), (16, 8, "relu")]
 }
 for _path in sorted(PUBLISHED.glob("*.weights.npz")):
     PROBLEMS[_path.name.split(".")[0]] = partial(published, _path.name.split(".")[0])

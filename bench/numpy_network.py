@@ -22,6 +22,7 @@ VALUES_AND_SLOPES = {
     "selu": lambda z, alpha=1.6732632423543772, scale=1.0507009873554805: _elu(z, alpha, scale),
     "exp": lambda z: (h := np.exp(z), h),
     "silu": lambda z: (z * (gate := scipy.special.expit(z)), gate * (1 + z * (1 - gate))),
+    "softmax": lambda z: (p := scipy.special.softmax(z), np.diag(p) - np.outer(p, p)),
     "gelu": lambda z: (z * (gate := scipy.special.ndtr(z)), gate + z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)),
 }
 
@@ -42,6 +43,8 @@ def forward(layers: list[Any], u: Any) -> tuple[Any, list[Any]]:
 def jacobian_from(layers: list[Any], slopes: list[Any]) -> Any:
     """Multiplied from the narrower end."""
     product = None
+    if slopes[-1] is not None and slopes[-1].ndim == 2:
+        return slopes[-1] @ jacobian_from(layers, [*slopes[:-1], None])
     if len(layers[-1][1]) < layers[0][0].shape[1]:
         for (weights, _, _), slope in zip(layers[::-1], slopes[::-1], strict=True):
             if product is None:

@@ -65,27 +65,29 @@ def _plot(comparisons: list[Record], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def _with_earlier(records: list[Record], path: Path) -> list[Record]:
-    """Adds the rows of benchmarks that did not run again, if they are from the same machine."""
-    header, *earlier = map(json.loads, path.read_text().splitlines()) if path.exists() else [{}]
+def _with_earlier(records: list[Record], path: Path) -> tuple[str, list[Record]]:
+    """Adds the rows of benchmarks that did not run again. If those are from another machine, the new ones name theirs."""
+    header, *earlier = map(json.loads, path.read_text().splitlines()) if path.exists() else [{"machine": _machine()}]
     redone = {(record["benchmark"], record["run"]) for record in records}
     kept = [record for record in earlier if (record["benchmark"], record["run"]) not in redone]
-    return kept + records if header.get("machine") == _machine() else records
+    own = {} if header["machine"] == _machine() else {"machine": _machine()}
+    return header["machine"], kept + [record | own for record in records]
 
 
 def write(records: list[Record], folder: Path, is_partial: bool) -> Path:
     data, page = folder / "performance.jsonl", folder / "performance.md"
-    records = _with_earlier(records, data) if is_partial else records
+    machine, records = _with_earlier(records, data) if is_partial else (_machine(), records)
     data.write_text(
-        "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in [{"machine": _machine()}, *records])
+        "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in [{"machine": machine}, *records])
     )
     shown = [record for record in records if record["run"] == "one thread"]
 
     def table(match: re.Match[str]) -> str:
-        rows = [_shown(record) for record in shown if record["table"] == match[1]]
-        return markdown(rows) if rows else "Not measured."
+        own = [record for record in shown if record["table"] == match[1]]
+        others = "".join(f"\n\nMeasured on: {name}" for name in sorted({r["machine"] for r in own if "machine" in r}))
+        return markdown(list(map(_shown, own))) + others if own else "Not measured."
 
-    words = Path(__file__).with_name("page.md").read_text().replace("{machine}", _machine())
+    words = Path(__file__).with_name("page.md").read_text().replace("{machine}", machine)
     page.write_text(re.sub(r"^\{(.+)\}$", table, words, flags=re.M))
     comparisons = [record for record in shown if "seconds" in record]
     _plot(sorted(comparisons, key=lambda record: words.find(f"{{{record['table']}}}")), folder / "performance.png")

@@ -5,6 +5,7 @@ starts from the data's mean or the box's centre, and stops as soon as it is with
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ JAX_ACTIVATIONS = {
     "elu": jax.nn.elu,
     "selu": lambda z, alpha=1.6732632423543772, scale=1.0507009873554805: scale * jax.nn.elu(z, alpha),
     "exp": jnp.exp,
+    "softmax": jax.nn.softmax,
     "silu": jax.nn.silu,
     "gelu": lambda z: jax.nn.gelu(z, approximate=False),
 }
@@ -66,6 +68,14 @@ class Standardised:
         self.weight = (1 / self.unscaled_goals(problem.targets(1000, "float64")).std(axis=0)).astype(dtype)
         self.tol = (0.9 * tol).astype(dtype)
 
+    def for_closest_points(self, tol: Any) -> "Standardised":
+        """Weighs the misses as fastinv's closest point does: in tol, and of probabilities as they are."""
+        other = copy(self)
+        other.weight = (self.weight.min() * tol.max() / tol).astype(self.dtype)
+        if self.is_softmax:
+            other.is_softmax, other.layers = False, [*self.layers[:-1], (*self.layers[-1][:2], "softmax")]
+        return other
+
     def unscaled_goals(self, y: Any) -> Any:
         return np.log(y) - np.log(y).mean(axis=1, keepdims=True) if self.is_softmax else y
 
@@ -96,12 +106,12 @@ def _in_batches(solve: Callable[..., Any], arrays: list[Any], size: int) -> Any:
     return np.concatenate([solve(*(array[batch] for array in arrays)) for batch in rows])[:n_rows]
 
 
-def jitted_solver(task: Standardised) -> Callable[[int, Any, Any], Any]:
-    """Takes a step limit, targets and their goals."""
+def _levenberg_marquardt(task: Standardised) -> Callable[[Any, Any, Any, Any], tuple[Any, Any]]:
+    """Takes a step limit, one target, its goal and a start. Gives a point and its cost."""
     n, m = len(task.low), len(task.tol)
     differentiate = jax.jacfwd if n <= m else jax.jacrev
 
-    def solve(max_steps: Any, y: Any, goal: Any) -> Any:
+    def solve(max_steps: Any, y: Any, goal: Any, start: Any) -> tuple[Any, Any]:
         def linearise(u: Any) -> Any:
             jacobian, z = differentiate(lambda u: (task.jax_layers(u),) * 2, has_aux=True)(u)
             met = jnp.all(jnp.abs((jax.nn.softmax(z) if task.is_softmax else z) - y) <= task.tol)
@@ -119,10 +129,36 @@ def jitted_solver(task: Standardised) -> Callable[[int, Any, Any], Any]:
             kept = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, state[0])
             return kept, jnp.where(better, damping / 10, damping * 10), count + 1
 
-        start = linearise(jnp.zeros(n, task.dtype)), jnp.asarray(1e-2, task.dtype), 0
-        return jax.lax.while_loop(lambda state: ~state[0][3] & (state[2] < max_steps), step, start)[0][0]
+        first = linearise(start), jnp.asarray(1e-2, task.dtype), 0
+        u, residual, _, _ = jax.lax.while_loop(lambda state: ~state[0][3] & (state[2] < max_steps), step, first)[0]
+        return u, residual @ residual
 
-    return jax.jit(jax.vmap(solve, (None, 0, 0)))
+    return solve
+
+
+def jitted_solver(task: Standardised) -> Callable[[int, Any, Any], Any]:
+    """Takes a step limit, targets and their goals."""
+    solve, start = _levenberg_marquardt(task), jnp.zeros(len(task.low), task.dtype)
+    return jax.jit(jax.vmap(lambda steps, y, goal: solve(steps, y, goal, start)[0], (None, 0, 0)))
+
+
+def with_jax_multistart(task: Standardised, pairs_at_once: int = 512) -> Callable[[int, int], Solver]:
+    """Gives a solver for a step limit and a number of starts: the centre, and then random points of the box."""
+    solve = _levenberg_marquardt(task)
+    points = np.random.default_rng(0).uniform(*np.clip([task.low, task.high], -3, 3), (32, len(task.low)))
+    points[0] = np.clip(0, task.low, task.high)
+
+    def best_of(steps: Any, starts: Any, y: Any) -> Any:
+        u, costs = jax.vmap(solve, (None, None, None, 0))(steps, y, y, starts)
+        return u[jnp.nanargmin(costs)]
+
+    compiled = jax.jit(jax.vmap(best_of, (None, None, 0)))
+
+    def solver(steps: int, n_starts: int) -> Solver:
+        run = partial(compiled, steps, points[:n_starts].astype(task.dtype))
+        return lambda y: _in_batches(run, [y], pairs_at_once // n_starts)
+
+    return solver
 
 
 def with_jax(task: Standardised) -> Callable[[int, int], Solver]:

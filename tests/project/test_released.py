@@ -28,9 +28,13 @@ def stored_values(path, name):
     return np.array(values["x"]), np.array(values["y"])
 
 
+# Each has its step in CHANGELOG.md.
+UPGRADES = ["Inverter() lost: proof_budget=1000"]
+
+
 @each_file("surface.json")
 def test_the_public_surface_only_grows(path):
-    assert surface.broken(json.loads(path.read_text()), surface.surface()) == []
+    assert surface.broken(json.loads(path.read_text()), surface.surface()) == UPGRADES
 
 
 @pytest.mark.parametrize(

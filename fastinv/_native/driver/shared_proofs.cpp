@@ -23,10 +23,11 @@ bool SharedProofs::rule_out(const fastinv_batch &batch, bool may_set_aside) cons
     const Extremes *const extremes = batch.sum_least.values ? nullptr : call_.plan.extremes(call_);
     for (size_t row = 0; extremes && row < batch.n_rows && !call_.has_stopped(); ++row) {
         if (batch.status[row] != FASTINV_APPROXIMATE) continue;
-        const auto [side, level] = largest_excess(*extremes, batch, row);
+        auto [side, level] = largest_excess(*extremes, batch, row);
+        // By default, rows that pin several outputs use only one level in so many. Noisy ones would pay for them all.
+        constexpr double stride = 16;
+        if (!settings_.has_budget && pins_several_outputs(settings_, batch, row)) level -= std::fmod(level, stride);
         if (level < 1 || !is_in_shared_box(batch, row)) continue;
-        // A noisy batch would pay for every level of every output.
-        if (!settings_.has_budget && pins_several_outputs(settings_, batch, row)) continue;
         const bool ends_at_extreme = limits_one_output(batch, row);
         const Extremes::Verdict nearer = verdict(*extremes, side, std::floor(level));
         const bool is_in_vain = may_set_aside && nearer == Extremes::given_up && ends_at_extreme;

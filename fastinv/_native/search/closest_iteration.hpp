@@ -54,7 +54,7 @@ template <class T> class ClosestIteration {
         }
         cost = min(cost, splat<T>(infinity));
         const Mask<T> is_met = (overshoot <= 0) & is_finite(cost), is_best = is_met | (cost < progress.best_cost);
-        for (size_t i = 0; i < n_; ++i) per_unit_[i] = has_box_units_ ? 1 / state.box_unit(i) : splat<T>(1);
+        for (size_t i = 0; i < n_; ++i) per_unit_[i] = has_box_units_ ? 1 / unit_of_box<T>(state.low[i], state.high[i]) : splat<T>(1);
 
         // All attempts of a round begin in the same sweep.
         if (progress.steps[0] == 0) {

@@ -176,7 +176,7 @@ template <class T, class Model, class Step, class Poll> class RootIteration {
             step_.high[i] = state.high[i] - state.point[i];
             unit_[i] = splat<T>(1);
             if (!has_box_units) continue;
-            unit_[i] = state.box_unit(i);
+            unit_[i] = unit_of_box<T>(state.low[i], state.high[i]);
             step_.low[i] /= unit_[i];
             step_.high[i] /= unit_[i];
         }

@@ -5,6 +5,12 @@
 
 namespace fastinv::FASTINV_ISA {
 
+// An input's unit where only its box tells it: a uniform distribution's deviation is its width over the root of 12.
+template <class T> FASTINV_INLINE Vec<T> unit_of_box(Vec<T> low, Vec<T> high) {
+    const Vec<T> deviation = (high - low) * T(0.288675);
+    return is_finite(deviation) & (deviation > 0) ? deviation : splat<T>(1);
+}
+
 template <class T> struct RootState {
     using V = Vec<T>;
 
@@ -32,12 +38,6 @@ template <class T> struct RootState {
 
     // The lanes whose point may be an answer, if it meets the aim.
     Mask<T> is_admissible() const { return Mask<T>{} - 1; }
-
-    // A uniform distribution's deviation is its width over the root of 12.
-    V box_unit(size_t i) const {
-        const V deviation = (high[i] - low[i]) * T(0.288675);
-        return is_finite(deviation) & (deviation > 0) ? deviation : splat<T>(1);
-    }
 
     V *const point, *const best;
     V *const aim_low, *const aim_high, *const slack;

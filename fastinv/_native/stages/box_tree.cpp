@@ -17,6 +17,8 @@ constexpr size_t kept_bytes = 64 << 20;
 // A row tests at most so many bytes of boxes, for which the workspace has room. More prove nearer misses, and are lost
 // on a row that is reachable after all.
 constexpr size_t row_bytes = 4 << 20;
+// A small network needs few, and should need little memory.
+constexpr size_t boxes_per_feature = 256;
 
 struct TreePlan : ProverPlan {
     TreePlan(const fastinv_goal &given, const BoxTreeSpec &spec)
@@ -48,7 +50,7 @@ class TreeWalk {
           rows_(plan.goal, batch),
           n_(plan.goal.n),
           box_bytes_(TreeBox::bytes(plan.graph)),
-          budget_(min(batch.proof_budget, row_bytes / box_bytes_)),
+          budget_(min(min(batch.proof_budget, row_bytes / box_bytes_), boxes_per_feature * plan.graph.layout().n_features)),
           row_(plan.graph, arena),
           bounder_(plan, row_, arena),
           separator_(row_, arena),
