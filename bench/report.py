@@ -77,9 +77,7 @@ def _with_earlier(records: list[Record], path: Path) -> tuple[str, list[Record]]
 def write(records: list[Record], folder: Path, is_partial: bool) -> Path:
     data, page = folder / "performance.jsonl", folder / "performance.md"
     machine, records = _with_earlier(records, data) if is_partial else (_machine(), records)
-    data.write_text(
-        "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in [{"machine": machine}, *records])
-    )
+    data.write_text("".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in [{"machine": machine}, *records]))
     shown = [record for record in records if record["run"] == "one thread"]
 
     def table(match: re.Match[str]) -> str:

@@ -61,7 +61,10 @@ def test_missed_rows(benchmark, report, quick, name):
 
     far = far_share(result.x[~result.success][:256])
     steps, starts = cheapest_jax(make, lambda u: far_share(task.inputs(u)), max(far, MOST_FAR), sample)
-    jax_rows, scipy_rows = np.resize(sample, (max(len(sample), 512 // starts), y.shape[1])), sample[: 4 if quick else 64]
+    jax_rows, scipy_rows = (
+        np.resize(sample, (max(len(sample), 512 // starts), y.shape[1])),
+        sample[: 4 if quick else 64],
+    )
     runs = {"JAX": lambda: make(steps, starts)(jax_rows), "SciPy": lambda: peers.with_scipy(task)(scipy_rows)}
     best = race(benchmark, runs, rounds=1 if quick else 2, warm=1)
     jax, scipy = best["JAX"] / len(jax_rows), best["SciPy"] / len(scipy_rows)

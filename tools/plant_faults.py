@@ -52,6 +52,11 @@ FAULTS = {
         ("a parent's cut is too deep", "V level = «fma(room, splat(1 + 1e-6), splat(1e-100))»", "room / 100"),
     ],
     "_native/bounds/cuts.hpp": [("a split cuts off its own side", "sign = «code % 2 ? 1 : -1»", "code % 2 ? -1 : 1")],
+    "_native/bounds/zonotope.hpp": [("a zonotope loses its error", "«abs(top - bottom) / 2» + margin", "V{}")],
+    "_native/bounds/zonotope_separator.hpp": [("a zonotope is too thin", "most += «abs(along)»", "along / 2")],
+    "_native/stages/proving/box_tree.hpp": [
+        ("the tree's halves leave a gap", "low[lane] = «middle»", "middle / 2 + high[lane] / 2"),
+    ],
     "_native/bounds/question.hpp": [
         (
             "an interval's middle is taken for its end",

@@ -8,7 +8,8 @@ namespace fastinv {
 // Up to so many boxes, each row is bisected in a lane of its own, which costs about as much as the easy attempts of the
 // solver. With more, a row's boxes get optimised bounds and fill all lanes.
 constexpr size_t quick_boxes = 32;
-// The proof_budget of a row that is worth a proof by default. From here on a unit of it is a fixed amount of work, and below it shrinks towards one box.
+// The proof_budget of a row that is worth a proof by default. From here on a unit of it is a fixed amount of work, and
+// below it shrinks towards one box.
 constexpr double full_units = 1000;
 // With up to so many inputs free, halving them proves nearly any miss. Each further one takes some ten times the boxes.
 constexpr size_t few_free_inputs = 4;

@@ -62,7 +62,13 @@ class MissRehearsal:
         x = self._domain.units.outer(points)
         y = network(x.reshape(-1, network.n_inputs), threads=1).reshape(*x.shape[:2], -1)
         values = np.concatenate([output_scaling(network).inner(y), x @ constraints.matrix.T], axis=2)
-        return [self._starts_needed(x, y), _GROUPS, len(points), points, np.ascontiguousarray(values.transpose(0, 2, 1))]
+        return [
+            self._starts_needed(x, y),
+            _GROUPS,
+            len(points),
+            points,
+            np.ascontiguousarray(values.transpose(0, 2, 1)),
+        ]
 
     def provable_distance(self) -> float:
         """In squared tols. Targets move along the line from their closest points, so that all lie equally far out."""
@@ -71,7 +77,9 @@ class MissRehearsal:
         away /= np.linalg.norm(away / self._spread, axis=1, keepdims=True)
         for spreads in _BEYOND:
             if self._are_ruled_out(far.y[:_TRIED] + spreads * away):
-                return float(np.median(np.sum((spreads * away / self._tol) ** 2, axis=1))) if spreads > _BEYOND[0] else 0
+                return (
+                    float(np.median(np.sum((spreads * away / self._tol) ** 2, axis=1))) if spreads > _BEYOND[0] else 0
+                )
         return np.inf
 
     def _are_ruled_out(self, targets: Floats) -> bool:

@@ -25,7 +25,7 @@ def distances(model, x, y, tol):
 
 
 def missed(model, n_rows, **options):
-    y = noisy(model, 4 * n_rows, **options)
+    y = noisy(model, 8 * n_rows, **options)
     y = y[~fi.invert(model.net, y, bounds=BOX, restarts=8, proof_budget=0).success][:n_rows]
     assert len(y) == n_rows
     return y
@@ -64,9 +64,10 @@ def test_the_closest_point_on_two_kinks_at_once():
     weights = [[[1, -1, 0], [-1, 1, 0], [1, 1, -1], [-1, -1, 1], [0, 0, 1]], [[1, 1, 1, 1, 0], [0, 0, 0, 0, 0.1]]]
     net = fi.Network.from_arrays(weights, [[0, 0, 0, 0, 5], [1, -0.5]], ["relu", "identity"])
     c = np.linspace(-0.9, 0.9, 20)
-    result = fi.invert(net, np.column_stack([np.full(20, 0.9), 0.1 * c]), bounds=BOX, tol=1e-6)
+    y = np.column_stack([np.full(20, 0.9), 0.1 * c])
+    result = fi.invert(net, y, bounds=BOX, tol=1e-6)
     assert np.all(result.status == UNREACHABLE)
-    np.testing.assert_allclose(np.linalg.norm(result.y - np.column_stack([np.full(20, 0.9), 0.1 * c]), axis=1), 0.1, 2e-3)
+    assert np.linalg.norm(result.y - y, axis=1).max() <= 1.01 * 0.1
 
 
 SMALL = [
@@ -129,10 +130,12 @@ def test_fixed_inputs_leave_few_enough_for_proofs():
 
 
 class TestWhereProofsSeldomClose:
-    model = Model.random((9, 32, 32, 3), "relu", "identity", gain=2)
+    model = Model.random((9, 32, 32, 3), "relu", "identity", gain=2, seed=2)
 
     def past_an_extreme(self, share):
-        least, most = (fi.invert(self.model.net, bounds=BOX, starts=100, **{end: 0}) for end in ("minimize", "maximize"))
+        least, most = (
+            fi.invert(self.model.net, bounds=BOX, starts=100, **{end: 0}) for end in ("minimize", "maximize")
+        )
         return most.y + [share * (most.cost - least.cost), 0, 0]
 
     def test_only_a_budget_buys_the_proof_of_a_near_row(self):

@@ -111,10 +111,11 @@ class TestProof:
         changes = {
             "target": self.reachable,
             "tol": np.ones(3),
-            "bounds": (self.bounds[0] - 1, self.bounds[1]),
             "directions": -proof.directions,
         }
         assert not any(replace(proof, **{name: value}).check() for name, value in changes.items())
+        beside = fi.invert(self.net, self.reachable, bounds=([6.5, 2], [7, 8])).proof()
+        assert beside.check() and not replace(beside, bounds=tuple(self.bounds)).check()
 
     def test_no_budget_no_verdict(self):
         result = fi.invert(self.net, self.reachable + 0.05, bounds=self.bounds, proof_budget=0)

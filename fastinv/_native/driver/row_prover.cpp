@@ -101,7 +101,8 @@ void RowProver::decide(const fastinv_prover &prover) {
     if (Schedule::is_thrifty(call_) && view.pinned_between_steps()) return;
     const bool needs_extreme = is_long_shot(view);
     if (needs_extreme && !misses_one_output()) return;
-    if (call_.job.partial_run || !shared_proofs_.decides_lone_row(row_at_hand(), needs_extreme)) search(prover, nullptr);
+    if (call_.job.partial_run || !shared_proofs_.decides_lone_row(row_at_hand(), needs_extreme))
+        search(prover, nullptr);
     if (best_->status[0] == FASTINV_UNREACHABLE && settings_.has_gap()) best_->bound[0] = infinity;
 }
 

@@ -73,7 +73,7 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
 // The rows that are too close for the stage's limit sit it out.
 void Schedule::run_prover(const Stage &stage) {
     constexpr uint8_t too_close = SharedProofs::set_aside - 1;
-    const double least = stage.limit == Stage::Limit::provable_distance ? provable_distance(call_)
+    const double least = stage.limit == Stage::Limit::provable_distance   ? provable_distance(call_)
                          : stage.limit == Stage::Limit::restart_threshold ? doubtful_distance(call_)
                                                                           : 0;
     for (size_t row = 0; least && row < batch_.n_rows; ++row)

@@ -25,8 +25,8 @@ class Schedule {
     // The data's shape, if it steers this batch. It does so on a path too, whose cost the user did not ask for.
     const Shape *steering_shape() const;
     static bool uses_closed_form(Call &call);
-    // Where reachable points are often missed, a row that ends closer than this is most likely one of those, and a proof
-    // would fail at great cost.
+    // Where reachable points are often missed, a row that ends closer than this is most likely one of those, and a
+    // proof would fail at great cost.
     static double doubtful_distance(Call &call);
     // From which on proofs close, for rows that pin several outputs with many inputs free. Zero unless `is_thrifty`.
     static double provable_distance(Call &call);

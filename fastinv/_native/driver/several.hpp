@@ -44,8 +44,7 @@ class Several : Part {
 
         const bool has_effort = call_.effort >= FASTINV_USUAL;
         if (n_solved && has_effort && near_data_ && near_data_->sample()) {
-            for (size_t k = 0; k < n_solved; ++k)
-                near_data_->pick(problem, rows_[k], picks.from(rows_[k] * count));
+            for (size_t k = 0; k < n_solved; ++k) near_data_->pick(problem, rows_[k], picks.from(rows_[k] * count));
             return;
         }
         const SpreadStarts *const spread =

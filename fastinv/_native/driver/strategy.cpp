@@ -62,7 +62,8 @@ class Strategy::Writer {
     void request() {
         // Planning learns what it would without steps, so that the search begins alike.
         const fastinv_partial_run part = call_.job.partial_run;
-        const bool ignores_steps = part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS || part == FASTINV_ROUGH_DESCENT;
+        const bool ignores_steps =
+            part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS || part == FASTINV_ROUGH_DESCENT;
         if (call_.has_near() || call_.n_fixed || (ignores_steps ? settings_.has_categories() : settings_.has_grid()))
             add(Method::build_box, "build each row's box", Rows::all);
         if (settings_.safeguards.any()) add(Method::add_hidden_outputs, "add the safeguards' outputs", Rows::all);

@@ -47,8 +47,9 @@ enum class Method {
 
 inline bool is_search(Method method) { return method < Method::build_box; }
 
-// What a strategy cannot know: the first three differ between the batches of a call, and the plan learns the others when
-// it is first asked. They are tested in this order, so that nothing is planned for a stage that a batch skips anyway.
+// What a strategy cannot know: the first three differ between the batches of a call, and the plan learns the others
+// when it is first asked. They are tested in this order, so that nothing is planned for a stage that a batch skips
+// anyway.
 enum Fact : unsigned {
     has_x0 = 1 << 0,
     has_own_box = 1 << 1,

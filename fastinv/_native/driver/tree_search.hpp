@@ -25,7 +25,9 @@ class TreeSearch : public fastinv_tree_search, protected Part {
         const bool may_close = has_cost && call.settings.max_changes == Settings::unset && !guards.has_input_error() &&
                                !guards.is_within_data;
         const double units = double(call.settings.proof_budget), few = quick_boxes;
-        const double unit = !may_close ? proof_unit : call.settings.has_budget ? gap_unit : default_gap_share * gap_unit;
+        const double unit = !may_close                 ? proof_unit
+                            : call.settings.has_budget ? gap_unit
+                                                       : default_gap_share * gap_unit;
         const double per_unit = std::max(1.0, unit / prover.work_per_box());
         const double growth = std::clamp(std::log(units / few) / std::log(full_units / few), 0.0, 1.0);
         return size_t(std::min(1e15, units * std::pow(per_unit, growth)));

@@ -60,7 +60,8 @@ template <class T> class BoxCholesky {
             for (size_t j = 0; j < i; ++j)
                 row[j] = (hessian[i * n_ + j] - dot(row, lower_ + j * n_, j)) * per_pivot_[j];
             // No pivot is known to less than the rounding of its diagonal entry.
-            const V diagonal = hessian[i * n_ + i], least = fma(diagonal, splat(8 * Format<T>::epsilon), splat(T(1e-30)));
+            const V diagonal = hessian[i * n_ + i],
+                    least = fma(diagonal, splat(8 * Format<T>::epsilon), splat(T(1e-30)));
             per_pivot_[i] = free_[i] / sqrt(max(diagonal - dot(row, row, i), least));
             solution_[i] = (solution_[i] - dot(row, solution_, i)) * per_pivot_[i];
         }

@@ -96,7 +96,8 @@ const fastinv_stage *Plan::shaped_solver(Source &source) const {
 }
 
 const fastinv_stage *Plan::prover(Source &source) const {
-    return prover_.read(source, Section::prover, 0, [&](Fields &fields) { return read_prover<ProverSpec>(fields, goal_); });
+    return prover_.read(source, Section::prover, 0,
+                        [&](Fields &fields) { return read_prover<ProverSpec>(fields, goal_); });
 }
 
 const fastinv_stage *Plan::box_tree(Source &source) const {

@@ -54,7 +54,8 @@ template <class T> class ClosestIteration {
         }
         cost = min(cost, splat<T>(infinity));
         const Mask<T> is_met = (overshoot <= 0) & is_finite(cost), is_best = is_met | (cost < progress.best_cost);
-        for (size_t i = 0; i < n_; ++i) per_unit_[i] = has_box_units_ ? 1 / unit_of_box<T>(state.low[i], state.high[i]) : splat<T>(1);
+        for (size_t i = 0; i < n_; ++i)
+            per_unit_[i] = has_box_units_ ? 1 / unit_of_box<T>(state.low[i], state.high[i]) : splat<T>(1);
 
         // All attempts of a round begin in the same sweep.
         if (progress.steps[0] == 0) {
@@ -66,7 +67,8 @@ template <class T> class ClosestIteration {
         }
         assign(is_best, state.point, n_, state.best);
         progress.best_cost = min(cost, progress.best_cost);
-        const V worthwhile = max(precision_ * progress.best_cost, least_share_of_gap * (progress.best_cost - rival(memory)));
+        const V worthwhile =
+            max(precision_ * progress.best_cost, least_share_of_gap * (progress.best_cost - rival(memory)));
         const Mask<T> fell = progress.best_cost < progress.mark - worthwhile;
         progress.mark = fell ? progress.best_cost : progress.mark;
         progress.idle = fell ? V{} : progress.idle + 1;
@@ -98,7 +100,8 @@ template <class T> class ClosestIteration {
     void begin(const Progress &progress, V cost, V *curvature) const {
         const V damping = cost / (4 * progress.radius * progress.radius);
         for (size_t i = 0; i < n_; ++i)
-            for (size_t j = 0; j < n_; ++j) curvature[i * n_ + j] = i == j ? damping * per_unit_[i] * per_unit_[i] : V{};
+            for (size_t j = 0; j < n_; ++j)
+                curvature[i * n_ + j] = i == j ? damping * per_unit_[i] * per_unit_[i] : V{};
     }
 
     // Updates S and the radius from the step that led to `results`.
@@ -112,7 +115,8 @@ template <class T> class ClosestIteration {
         for (size_t o = 0; o < m_; ++o) {
             const V miss = is_best ? miss_of(state, results, o) : miss_of(state, at_best, o);
             const V pull = miss * (model_.weights[o] * model_.weights[o]);
-            for (size_t i = 0, at = m_ + o * n_; i < n_; ++i, ++at) met_[i] = fma(pull, results[at] - at_best[at], met_[i]);
+            for (size_t i = 0, at = m_ + o * n_; i < n_; ++i, ++at)
+                met_[i] = fma(pull, results[at] - at_best[at], met_[i]);
         }
         for (size_t i = 0; i < n_; ++i) expected_[i] = dot(curvature + i * n_, move_, n_);
         const V met = dot(met_, move_, n_), whole = dot(expected_, move_, n_);

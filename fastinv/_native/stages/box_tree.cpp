@@ -22,7 +22,10 @@ constexpr size_t boxes_per_feature = 256;
 
 struct TreePlan : ProverPlan {
     TreePlan(const fastinv_goal &given, const BoxTreeSpec &spec)
-        : ProverPlan(given, spec.network, spec.scales), memory_(allocate()), pool(memory_, memory_ ? kept_bytes : 0), cells(*this) {}
+        : ProverPlan(given, spec.network, spec.scales),
+          memory_(allocate()),
+          pool(memory_, memory_ ? kept_bytes : 0),
+          cells(*this) {}
     TreePlan(const TreePlan &) = delete;
     ~TreePlan() { ::operator delete(memory_); }
 
@@ -50,7 +53,8 @@ class TreeWalk {
           rows_(plan.goal, batch),
           n_(plan.goal.n),
           box_bytes_(TreeBox::bytes(plan.graph)),
-          budget_(min(min(batch.proof_budget, row_bytes / box_bytes_), boxes_per_feature * plan.graph.layout().n_features)),
+          budget_(
+              min(min(batch.proof_budget, row_bytes / box_bytes_), boxes_per_feature * plan.graph.layout().n_features)),
           row_(plan.graph, arena),
           bounder_(plan, row_, arena),
           separator_(row_, arena),

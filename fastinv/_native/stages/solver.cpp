@@ -169,7 +169,8 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
             uint32_t each = uint32_t(min<size_t>(min<size_t>(useful, 1 + done), search_.n_attempts - done));
             if (precision_ && !resumes()) {
                 each = uint32_t(min<size_t>(useful, min(heat - done % heat, search_.n_attempts - done)));
-                for (size_t k = 0; done % heat == 0 && k < n_open; ++k) open_[k].rival = rows_.batch.distance[open_[k].row];
+                for (size_t k = 0; done % heat == 0 && k < n_open; ++k)
+                    open_[k].rival = rows_.batch.distance[open_[k].row];
             }
             for (size_t k = 0; k < n_open; ++k)
                 for (uint32_t a = 0; a < each; ++a) (jobs_[k * each + a] = open_[k]).attempt = done + a;

@@ -42,7 +42,9 @@ class OutputCells {
         const uint64_t entry = __atomic_load_n(&slot(key), __ATOMIC_RELAXED);
         return entry >> 2 == key ? Verdict(entry & 3) : unknown;
     }
-    void keep(uint64_t key, Verdict verdict) const { __atomic_store_n(&slot(key), key << 2 | verdict, __ATOMIC_RELAXED); }
+    void keep(uint64_t key, Verdict verdict) const {
+        __atomic_store_n(&slot(key), key << 2 | verdict, __ATOMIC_RELAXED);
+    }
 
   private:
     // With more outputs, rows too seldom share a cell to pay for its longer proof.
