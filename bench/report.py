@@ -66,7 +66,7 @@ def _plot(comparisons: list[Record], path: Path) -> None:
 
 
 def _with_earlier(records: list[Record], path: Path) -> tuple[str, list[Record]]:
-    """Adds the rows of benchmarks that did not run again. If those are from another machine, the new ones name theirs."""
+    """Adds the rows of benchmarks that did not run again. New rows from another machine name theirs."""
     header, *earlier = map(json.loads, path.read_text().splitlines()) if path.exists() else [{"machine": _machine()}]
     redone = {(record["benchmark"], record["run"]) for record in records}
     kept = [record for record in earlier if (record["benchmark"], record["run"]) not in redone]

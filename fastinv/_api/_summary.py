@@ -52,7 +52,7 @@ def _count(values: Array, size: int) -> Array:
 
 
 def _pins_more_outputs(outcome: Outcome, held: Iterable[int] = ()) -> bool:
-    """Whether the first row asks for the values of more outputs than it has inputs that are neither fixed nor `held`."""
+    """Whether the first row gives values for more outputs than it has inputs that are neither fixed nor `held`."""
     least, most = outcome.problem[:1].ends()
     return int(np.count_nonzero(least == most)) > outcome.planner.asked.n_inputs - len({*outcome.problem.fixed, *held})
 

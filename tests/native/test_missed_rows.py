@@ -136,7 +136,7 @@ class TestWhereProofsSeldomClose:
         least, most = (
             fi.invert(self.model.net, bounds=BOX, starts=100, **{end: 0}) for end in ("minimize", "maximize")
         )
-        return most.y + [share * (most.cost - least.cost), 0, 0]
+        return most.y + np.array([share * (most.cost - least.cost), 0, 0])
 
     def test_only_a_budget_buys_the_proof_of_a_near_row(self):
         y = missed(self.model, 30, deviations=3)
