@@ -24,7 +24,7 @@ Rehearse = Callable[[Floats, PartialRun, Floats | None], Rehearsal]
 
 _GROUPS = 32
 # Targets in a round, and what one step of all of them may cost. More give nearer starts, and delay the first miss.
-_MOST_TARGETS, _FEWEST_TARGETS, _WORK = 512, 128, 1.5e8
+_MOST_TARGETS, _FEWEST_TARGETS, _WORK, _MOST_WORK = 512, 128, 1.5e8, 6e8
 # The starts are counted on so many targets. They come in heats, as in _native/stages/solver.cpp.
 _COUNTED, _HEAT = 64, 4
 # Starts suffice if at most this share of the targets ends this much further off than from all of them.
@@ -32,6 +32,8 @@ _RARE, _FURTHER = 0.02, 1.01
 # A trial of proofs has so many targets, and is passed if all but one are ruled out. They lie so many spreads out of
 # reach. If the first trial is passed, nearer targets are worth a proof too.
 _TRIED, _BEYOND = 6, (0.25, 1, 2, 4, 8, 32)
+# With few inputs, rows share their proofs. Those are worth their whole budget if one of so many near targets is proved.
+_TRIED_FULLY = 3
 
 
 class _Misses(NamedTuple):
@@ -53,8 +55,9 @@ class MissRehearsal:
         """How many starts a row needs; and, unless that is none, the starts in groups, with their values."""
         network = self._domain.network
         step_cost = pass_cost(network, FLOAT32) * (1 + min(network.n_inputs, network.n_outputs))
-        if (count := int(min(_WORK / step_cost, _MOST_TARGETS))) < _FEWEST_TARGETS:
+        if _FEWEST_TARGETS * step_cost > _MOST_WORK:
             return [0]
+        count = int(np.clip(_WORK / step_cost, _FEWEST_TARGETS, _MOST_TARGETS))
         if len(x := self._closest_points(count)) < _GROUPS:
             return [0]
         points = off_corners(self._domain, self._domain.units.inner(x))
@@ -75,6 +78,9 @@ class MissRehearsal:
         far = self._far_misses(8 * _TRIED)
         away = (far.targets - far.y)[:_TRIED]
         away /= np.linalg.norm(away / self._spread, axis=1, keepdims=True)
+        near = far.y[:_TRIED_FULLY] + _BEYOND[0] * away[:_TRIED_FULLY]
+        if not all(self._rehearse(target[None], PartialRun.PROOF_IF_FEW, None).is_open[0] for target in near):
+            return 0
         for spreads in _BEYOND:
             if self._are_ruled_out(far.y[:_TRIED] + spreads * away):
                 return (

@@ -23,6 +23,7 @@ class PartialRun(IntEnum):
     SHARED_PROOF = 6
     ROUGH_DESCENT = 7
     CHEAP_PROOF = 8
+    PROOF_IF_FEW = 9
 
 
 class Rehearsal(NamedTuple):

@@ -129,6 +129,13 @@ def test_fixed_inputs_leave_few_enough_for_proofs():
     assert all(result.proof(row).check() for row in np.flatnonzero(~result.success)[:3])
 
 
+@pytest.mark.slow
+def test_few_inputs_get_no_long_proofs_where_a_trial_closes_none():
+    model = Model.random((4, *[96] * 8, 2), "tanh", "identity", gain=1.6)
+    result = fi.invert(model.net, missed(model, 8, deviations=3), bounds=BOX)
+    assert np.any(result.status == APPROXIMATE) and "Quick proofs failed in a trial" in repr(result)
+
+
 class TestWhereProofsSeldomClose:
     model = Model.random((9, 32, 32, 3), "relu", "identity", gain=2, seed=2)
 

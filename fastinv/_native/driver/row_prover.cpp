@@ -77,7 +77,8 @@ bool RowProver::is_long_shot(const RowView &view) const {
         const double span = view.high[i] - view.low[i];
         n_wide += span > std::min(wide_share * (settings_.high[i] - settings_.low[i]), settings_.scale[i]);
     }
-    if (n_wide <= few_free_inputs || !pins_several_outputs(settings_, problem_.batch(), 0)) return false;
+    const bool is_like_trial = n_wide > few_free_inputs || n_wide >= settings_.n_free_inputs();
+    if (!is_like_trial || !pins_several_outputs(settings_, problem_.batch(), 0)) return false;
     return best_->distance[0] < Schedule::provable_distance(call_);
 }
 

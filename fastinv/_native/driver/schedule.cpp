@@ -15,12 +15,6 @@ size_t shared_proof_budget(const Call &call, const fastinv_prover &prover) {
     return shared_budgets * TreeSearch::budget_for(call, prover, false);
 }
 
-size_t n_free_inputs(const Settings &settings) {
-    size_t count = 0;
-    for (size_t i = 0; i < settings.n; ++i) count += settings.low[i] < settings.high[i];
-    return count;
-}
-
 }  // namespace
 
 bool Schedule::run(const Strategy &strategy, const SharedProofs *shared_proofs) {
@@ -73,9 +67,8 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
 // The rows that are too close for the stage's limit sit it out.
 void Schedule::run_prover(const Stage &stage) {
     constexpr uint8_t too_close = SharedProofs::set_aside - 1;
-    const double least = stage.limit == Stage::Limit::provable_distance   ? provable_distance(call_)
-                         : stage.limit == Stage::Limit::restart_threshold ? doubtful_distance(call_)
-                                                                          : 0;
+    const double least = std::max(stage.method == Method::walk_box_tree ? doubtful_distance(call_) : 0,
+                                  stage.limit == Stage::Limit::provable_distance ? provable_distance(call_) : 0);
     for (size_t row = 0; least && row < batch_.n_rows; ++row)
         if (batch_.status[row] == FASTINV_APPROXIMATE && batch_.distance[row] < least) batch_.status[row] = too_close;
     batch_.proof_budget = boxes_of(stage);
@@ -241,7 +234,7 @@ bool Schedule::hold(unsigned needs, unsigned excludes) const {
 bool Schedule::holds(Fact fact) const {
     if (fact == has_x0) return batch_.x0.values;
     if (fact == has_own_box) return batch_.low.values;
-    if (fact == has_few_free_inputs) return batch_.low.values || n_free_inputs(plan_.settings) <= few_free_inputs;
+    if (fact == has_few_free_inputs) return batch_.low.values || plan_.settings.n_free_inputs() <= few_free_inputs;
     if (fact == knows_boundary) {
         const Boundary *const boundary = plan_.boundary(call_);
         return boundary && boundary->n_attempts;

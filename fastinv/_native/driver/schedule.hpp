@@ -28,7 +28,7 @@ class Schedule {
     // Where reachable points are often missed, a row that ends closer than this is most likely one of those, and a
     // proof would fail at great cost.
     static double doubtful_distance(Call &call);
-    // From which on proofs close, for rows that pin several outputs with many inputs free. Zero unless `is_thrifty`.
+    // From which on proofs close, for rows that pin several outputs in the plan's box. Zero unless `is_thrifty`.
     static double provable_distance(Call &call);
     // Whether proofs are tried only where they pay.
     static bool is_thrifty(const Call &call) {

@@ -165,7 +165,7 @@ class Strategy::Writer {
         }
         closest_point(Rows::unsolved_or_unreachable);
         if (may_be_hard) prove(quick_boxes).when(is_hard_network);
-        if (most_attempts_ >= early_attempts) walk_box_tree();
+        if (most_attempts_ >= early_attempts && has_box_tree()) walk_box_tree();
     }
 
     // Unless the network is hard, a point that the early attempts miss is most likely out of reach. Its closest point
@@ -187,18 +187,22 @@ class Strategy::Writer {
         from_random(missed).when(has_own_box);
         from_random(missed).unless(has_own_box | knows_boundary);
         polish(missed);
-        walk_box_tree();
-        prove(quick_boxes).when(has_few_free_inputs);
-        prove(1).unless(has_few_free_inputs);
-        prove(quick_boxes).unless(has_few_free_inputs).limit = Stage::Limit::provable_distance;
+        // So is the trial of proofs.
+        if (has_box_tree()) walk_box_tree().when(has_own_box);
+        if (has_box_tree()) walk_box_tree().unless(has_own_box).limit = Stage::Limit::provable_distance;
+        prove(quick_boxes).when(has_own_box);
+        prove(1).unless(has_own_box);
+        prove(quick_boxes).unless(has_own_box).limit = Stage::Limit::provable_distance;
     }
 
     // A row that is reachable would take the whole budget, so searches that are cut short must not come before it.
-    void walk_box_tree() {
+    bool has_box_tree() const {
         constexpr uint32_t enough_steps = 20;
-        if (settings_.allows_box_tree() && settings_.max_iter >= enough_steps)
-            add(Method::walk_box_tree, "prover, the plan's tree of boxes").when(has_few_free_inputs).limit =
-                Stage::Limit::restart_threshold;
+        return settings_.allows_box_tree() && settings_.max_iter >= enough_steps;
+    }
+
+    Stage &walk_box_tree() {
+        return add(Method::walk_box_tree, "prover, the plan's tree of boxes").when(has_few_free_inputs);
     }
 
     // What planning, reports and proofs run by themselves.
@@ -213,9 +217,10 @@ class Strategy::Writer {
             further_early_attempts();
         }
         if (part == FASTINV_EASY_ATTEMPTS) later_attempts(easy_attempts);
-        if (part == FASTINV_ONLY_PROOF) {
+        const bool has_few = settings_.n_free_inputs() <= few_free_inputs;
+        if (part == FASTINV_ONLY_PROOF || (part == FASTINV_PROOF_IF_FEW && has_few)) {
             prove(quick_boxes);
-            walk_box_tree();
+            if (has_box_tree()) walk_box_tree();
             branch_and_bound();
         }
         if (part == FASTINV_CHEAP_PROOF) {

@@ -19,6 +19,12 @@ Settings::Settings(TaggedFields &tagged, const fastinv_network &judge) : n(judge
     require(dtype == FASTINV_FLOAT64 || !is_discrete());
 }
 
+size_t Settings::n_free_inputs() const {
+    size_t count = 0;
+    for (size_t i = 0; i < n; ++i) count += low[i] < high[i];
+    return count;
+}
+
 bool Settings::allows_box_tree() const {
     // A box takes a pass for each input and two for each output, and keeps a number for each pair of them.
     constexpr size_t most_inputs = 32, most_values = 16;

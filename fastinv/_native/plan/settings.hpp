@@ -34,6 +34,7 @@ struct Settings {
     // Whether layers around the search ask about many boxes of their own, which are not worth much each.
     bool has_choices() const { return has_categories() || max_changes != unset; }
     bool allows_box_tree() const;
+    size_t n_free_inputs() const;
     size_t n_constraints() const { return least.size(); }
     size_t m_asked() const { return m - safeguards.hidden.size(); }
     size_t item_size() const { return dtype == FASTINV_FLOAT32 ? 4 : 8; }
