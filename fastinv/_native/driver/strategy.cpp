@@ -187,7 +187,7 @@ class Strategy::Writer {
         from_random(missed).when(has_own_box);
         from_random(missed).unless(has_own_box | knows_boundary);
         polish(missed);
-        // So is the trial of proofs.
+        // Proofs were tried in the plan's box too, so a row with a box of its own gets them at any distance.
         if (has_box_tree()) walk_box_tree().when(has_own_box);
         if (has_box_tree()) walk_box_tree().unless(has_own_box).limit = Stage::Limit::provable_distance;
         prove(quick_boxes).when(has_own_box);
