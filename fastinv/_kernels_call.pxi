@@ -192,7 +192,7 @@ cdef class Call:
     cdef char *output(self, cnp.ndarray array, int typenum, size_t width, size_t first, size_t total) except? NULL:
         if array is None:
             return NULL
-        if first + self.job.request.n_rows * max(self.job.request.count, 1) > total:
+        if first + self.job.request.n_rows * max(self.job.request.count, <size_t>1) > total:
             raise ValueError("the request does not fit the answers")
         self.borrowed.append(array)
         return data_of(array, typenum, total * width) + first * width * cnp.PyArray_ITEMSIZE(array)

@@ -273,6 +273,9 @@ class _Maker:
         self.options["proof_budget"] = self.pick([10, 50, 50, 100])
         if self.odds(0.5):
             self.options["restarts"] = 0
+        elif task == "reach":
+            # Only a whole budget walks the plan's tree of boxes.
+            self.options["proof_budget"] = self.pick([None, 1000])
         return self.question
 
 

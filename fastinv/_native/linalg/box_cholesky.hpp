@@ -3,7 +3,7 @@
 // Inputs that a bound stops are held there, and the rest is solved again by Cholesky's method.
 #pragma once
 
-#include "../simd/columns.hpp"
+#include "active_set.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -31,14 +31,7 @@ template <class T> class BoxCholesky {
         }
         while (true) {
             solve_free(hessian);
-            Mask<T> stopped{};
-            for (size_t i = 0; i < n_; ++i) {
-                const V inside = clip(solution_[i], low[i], high[i]);
-                change[i] = free_[i] > 0 ? inside : change[i];
-                const V still_free = inside == solution_[i] ? free_[i] : V{};
-                stopped |= still_free != free_[i];
-                free_[i] = still_free;
-            }
+            const Mask<T> stopped = hold_at_bounds<T>(solution_, low, high, n_, free_, change);
             // A lane that no bound stopped gets the same step again, so its neighbours do not matter.
             if (--rounds == 0 || !any(stopped & wanted)) return;
             for (size_t i = 0; i < n_; ++i) solution_[i] = -gradient[i];

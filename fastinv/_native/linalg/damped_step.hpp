@@ -4,6 +4,7 @@
 // would leave the free inputs with a share of the work that assumed the others' help.
 #pragma once
 
+#include "active_set.hpp"
 #include "gram_schmidt.hpp"
 #include "large_step.hpp"
 #include "wide_cholesky.hpp"
@@ -46,14 +47,7 @@ template <class T> class DampedStep {
         copy(residual, m_, remaining);
         while (true) {
             solve_free(jacobian, remaining, damping, wanted, hasty);
-            Mask<T> stopped{};
-            for (size_t i = 0; i < n_; ++i) {
-                const V inside = clip(solution_[i], low[i], high[i]);
-                change[i] = free_[i] > 0 ? inside : change[i];
-                const V still_free = inside == solution_[i] ? free_[i] : V{};
-                stopped |= still_free != free_[i];
-                free_[i] = still_free;
-            }
+            const Mask<T> stopped = hold_at_bounds<T>(solution_, low, high, n_, free_, change);
             // A lane that no bound stopped gets the same step again, so its neighbours do not matter.
             const bool last = --rounds == 0 || !any(stopped & wanted) || poll_(0);
             for (size_t i = 0; i < n_; ++i) work_[i] = last ? change[i] : change[i] * (1 - free_[i]);
