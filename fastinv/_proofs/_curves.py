@@ -12,8 +12,7 @@ import numpy as np
 from .._graph._activations import Activation
 from .._graph._reference import apply
 from .._support._arrays import Floats
-
-_LARGEST = float(np.finfo(np.float64).max)
+from ._features import LARGEST
 
 
 def _of(name: str, z: Floats, *parameters: float) -> Floats:
@@ -70,7 +69,7 @@ def value(function: Activation, z: Floats) -> Floats:
     """At an infinity, the limit."""
     values = apply(function, z)
     lost = np.isnan(values) & np.isinf(z)
-    return np.where(lost, apply(function, np.clip(z, -_LARGEST, _LARGEST)), values) if lost.any() else values
+    return np.where(lost, apply(function, np.clip(z, -LARGEST, LARGEST)), values) if lost.any() else values
 
 
 def slope(function: Activation, z: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from .._graph._nodes import Span
 from .._support._arrays import Floats
 
-EPS = float(np.finfo(np.float64).eps)
+EPS, LARGEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).max)
 
 
 def upper(bounds: Floats) -> Floats:

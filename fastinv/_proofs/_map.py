@@ -12,7 +12,7 @@ import numpy as np
 from .._graph._activations import Activation
 from .._support._arrays import Array, Floats
 from ._curves import curve_of, range_of, slope, value
-from ._features import EPS, upper
+from ._features import EPS, LARGEST, upper
 from ._planes import Surface
 
 # The functions are accurate to a few units in the last place, of their value or of 1.
@@ -46,7 +46,8 @@ def _image(function: Activation, low: Floats, high: Floats) -> tuple[Floats, Flo
         values = np.concatenate([values, [np.where((low < 0) & (high > 0), limit, values[0]) for limit in curve.pole]])
     if curve.is_periodic:
         values = np.where(np.maximum(-low, high) <= _LONGEST_ANGLE, values, np.nan)
-    least, most = values.min(axis=0), values.max(axis=0)
+    # What overflows is still known to lie beyond the largest number.
+    least, most = np.minimum(values.min(axis=0), LARGEST), np.maximum(values.max(axis=0), -LARGEST)
     # A function made of lines is exact at zero.
     down, up = (
         _INACCURACY * (np.abs(end) + 1) if not curve.is_straight else EPS * np.abs(end) for end in (least, most)

@@ -196,6 +196,12 @@ class TestSeveralClosestPoints:
         assert np.isnan(result.x[0, 2:]).all() and np.all(result.status == UNREACHABLE)
         np.testing.assert_allclose(result.residual[0, :2], 0.01, 1e-4)
 
+    def test_starts_that_never_ran_give_no_points(self):
+        # The start lies outside the domain, so its distance is the largest there is.
+        net = self.square.with_formulas({"f": "log(x0)"})
+        result = fi.several(net, np.ones((20, 3)), 3, bounds=BOX, x0=[-0.5], time_limit=0)
+        assert np.all(result.status == APPROXIMATE) and np.isnan(result.x[:, 1:]).all()
+
     def test_the_summary_counts_targets(self):
         lines = repr(fi.several(self.square, [[0.24, 0.26]] + [[0.25, 0.25]] * 9, 8, bounds=BOX)).splitlines()
         assert [line.split()[:3] for line in lines[1:3]] == [["SOLVED", "9", "90.00%"], ["UNREACHABLE", "1", "10.00%"]]

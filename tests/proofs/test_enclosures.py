@@ -164,3 +164,11 @@ def test_a_function_that_no_output_reads_rules_nothing_out():
     low, high = np.array([[-2.0, 1]]), np.array([[-1.0, 2]])
     assert not Enclosure(LoweredGraph(graph), low.T, high.T).is_empty.any()
     assert not core_rules_out(graph, low, high, np.array([[0.5]]), 40).any()
+
+
+@pytest.mark.parametrize(("spec", "sign"), [("exp", 1), ("square", 1), (("power", 3), -1)])
+def test_a_box_that_overflows_is_known_to_lie_far_out(spec, sign):
+    # The core's wider intervals may stop short of overflowing, and the checker must then know no less.
+    graph = Graph(1, (Map(FIRST, function(spec)),), (Head(Span(1, 0, 1), IDENTITY),))
+    low, high = np.sort(sign * np.array([1e200, 2e200]))[:, None, None]
+    assert np.all(sign * Enclosure(LoweredGraph(graph), low, high).intervals > 1e300)

@@ -112,7 +112,7 @@ class Several : Part {
             if (closest) pool.copy(0, pool, closest);
             own.copy(0, pool, 0);
             for (size_t k = 0; k < run_; ++k)
-                gaps_[k] = pool.distance[k] <= about_as_close * pool.distance[0] ? infinity : 0;
+                gaps_[k] = pool.distance[k] / about_as_close <= pool.distance[0] ? infinity : 0;
             pick_from(pool, own, [&](size_t a, size_t b) { return pool.distance[a] < pool.distance[b]; });
             std::fill_n(own.is_cut_short, count, firsts_.is_cut_short[rows_[place]] || !spread || call_.lacked_time());
         }
