@@ -387,7 +387,9 @@ class Planner:
         if not (shape.leaves_freedom and shape.is_dear_and_optional):
             return shape.leaves_freedom
         network, bounds, options, dtype, resolution, _, _ = self._arguments
-        trial = Planner(network, bounds, replace(options, restarts=1, proof_budget=0, gap=None), dtype, resolution)
+        # A rehearsal has no point to count changes from.
+        options = replace(options, restarts=1, proof_budget=0, gap=None, max_changes=None, change=None)
+        trial = Planner(network, bounds, options, dtype, resolution)
         trial.shape = None
         share, x = self._solved_probes(trial, _REHEARSED // 2, PartialRun.NONE, watch)
         return not (share > 0.5 and shape.is_among_stand_ins(x))

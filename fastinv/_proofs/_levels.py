@@ -50,11 +50,13 @@ class InputTerms:
     curvature: Floats
     kink: Floats
     jump: Floats
-    offset: Floats  # the size of what the anchor was worked out from
+    shares: Floats  # the size of each input's part of `constant`, whose terms may cancel
 
     def most(self, coefficients: Floats, low: Floats, high: Floats, rounding: float) -> Floats:
         """For each input, an upper bound on its coefficient times its value, less its term."""
-        sides = []
+        # How far the change of units may have moved the anchor and the input. No more is taken: the core's margin grows
+        # with the steepness at a box's best point, and here it may be the far steeper one at a slab's edge.
+        sides, blur = [], 4 * EPS * np.abs(self.anchor)
         for way, near_end, far_end in (1, low, high), (-1, high, low):
             # On one side of the anchor this is a parabola in the distance, which opens downward or is a line.
             least, most = np.maximum(way * (near_end - self.anchor), 0), way * (far_end - self.anchor)
@@ -63,7 +65,7 @@ class InputTerms:
             distance = np.clip(np.where(rate > 0, rate / (2 * self.curvature), 0), least, most)
             bend = times(self.curvature, distance)
             steepness = np.abs(self.slope) + self.kink + 2 * bend
-            margin = rounding * (times(steepness, np.abs(self.anchor) + self.offset) + times(bend, distance))
+            margin = times(steepness + self.curvature * blur, blur) + rounding * (self.shares + times(bend, distance))
             sides.append(np.where(most < 0, -np.inf, upper(times(rate - bend, distance) + margin)))
         at_anchor, has_moved = coefficients * self.anchor, (low > self.anchor) | (high < self.anchor)
         return upper(np.maximum(*sides) + at_anchor + rounding * np.abs(at_anchor) - np.where(has_moved, self.jump, 0))
@@ -82,9 +84,10 @@ class CostModel:
         """The level is zero in the boxes that are not priced. A whitened distance is met exactly at the `anchors`."""
         cost, zero = self.cost, np.zeros_like(anchors)
         scale, offset, is_category = self.units.scale[:, None], self.units.offset[:, None], self.is_category[:, None]
-        constant, anchor, slope, curvature, kink, jump = zero[0], zero, zero, zero, zero, zero
+        constant, anchor, slope, curvature, kink, jump, shares = zero[0], zero, zero, zero, zero, zero, zero
         if isinstance(cost, Linear):
             constant, slope = cost.prices @ offset, cost.prices[:, None] * scale
+            shares = np.abs(cost.prices[:, None] * offset)
         elif isinstance(cost, Distance):
             anchor, weights = self._inner_near, self._least_weights[:, None]
             jump, others = np.where(is_category, weights, 0), np.where(is_category, 0, weights)
@@ -95,8 +98,8 @@ class CostModel:
                 moves = cost.whitening @ (gains * (anchors - anchor))
                 constant, slope = (1 - 1e-9) * (moves**2).sum(axis=0), 2 * gains * (cost.whitening.T @ moves)
                 anchor = np.where(is_category, anchor, anchors)
-        parts = (np.where(has_cost, part, 0) for part in (constant, anchor, slope, curvature, kink, jump))
-        return InputTerms(*parts, np.abs(offset / scale))  # type: ignore[call-arg]
+        parts = constant, anchor, slope, curvature, kink, jump, shares
+        return InputTerms(*(np.where(has_cost, part, 0) for part in parts))
 
     def is_too_far(self, level: float, low: Floats, high: Floats) -> Array:
         """For each input, whether it alone takes a distance past `level`."""

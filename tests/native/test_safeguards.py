@@ -224,3 +224,12 @@ def test_each_share_of_within_data_replaces_the_last_one():
     finally:
         tracemalloc.stop()
     assert later - first < 2 * net.data.nbytes
+
+
+@pytest.mark.parametrize("option", [{"max_changes": 3}, {"change": {0: (-0.1, 0.1)}}], ids=str)
+def test_a_plan_with_data_and_limits_on_changes_is_exported(tmp_path, option):
+    model, data = Model.random((6, 12, 3), "tanh", "identity"), np.random.default_rng(0).uniform(-1, 1, (200, 6))
+    data = data @ (np.eye(6) + 0.7)
+    net, y, near = model.net.with_data(data), model(data[:5]), 0.95 * data[:5]
+    answer = run(exported(tmp_path, net, **option), 5, targets=y, near=near)
+    assert_same(answer, fi.invert(net, y, near=near, **option))

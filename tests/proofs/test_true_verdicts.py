@@ -175,3 +175,14 @@ def test_a_row_that_overflows_changes_no_other(text):
     together = solve(held)
     assert np.array_equal(together, solve(held, 2), equal_nan=True)
     assert np.array_equal(together, np.concatenate([solve(held[k : k + 1]) for k in range(6)]), equal_nan=True)
+
+
+@pytest.mark.parametrize("is_in_graph", [False, True])
+def test_the_proof_of_a_distance_holds_far_from_zero(is_in_graph):
+    random, offset = np.random.default_rng(0), np.array([1e9, -1e9])
+    weights = [random.normal(size=(3, 2)), random.normal(size=(1, 3))]
+    net = fi.Network.from_arrays(weights, [-weights[0] @ offset * is_in_graph, [0]], ["tanh", "identity"])
+    net = net if is_in_graph else net.with_scaling(input_offset=offset)
+    x, near = offset + random.uniform(-1, 1, (2, 6, 2))
+    result = fi.invert(net, fi.at_least(net(x)), near=near, bounds=(offset - 1, offset + 1), gap=1e-3, proof_budget=8)
+    assert result.success.all() and all(result.proof(row).check() for row in range(6))
