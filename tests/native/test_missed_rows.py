@@ -172,7 +172,8 @@ def test_steps_come_at_least_as_close_as_rounding(hidden, dtype, n_inputs):
     model, box = Model.random((n_inputs, 24, 24, 2), hidden, "identity", gain=1.5), (-0.987, 0.993)
     y = noisy(model, 80).astype(dtype)
     result = fi.invert(model.net, y, bounds=box, step=0.01)
-    rounded = np.clip(fi.invert(model.net, y, bounds=box).x.astype(float).round(2), -0.98, 0.99)
+    # Steps are searched in float64. A search in float32 ends elsewhere in a flat valley, and may round luckier.
+    rounded = np.clip(fi.invert(model.net, y.astype(float), bounds=box, tol=result.tol).x.round(2), -0.98, 0.99)
     ours, plain = (distances(model, x, y, result.tol) for x in (result.x, rounded))
     assert np.all(result.success | (ours <= plain * (1 + 1e-9))) and np.median(ours / plain) < 0.5
     np.testing.assert_array_equal(result.x, result.x.round(2))

@@ -25,8 +25,10 @@ bool SharedProofs::rule_out(const fastinv_batch &batch, bool may_set_aside) cons
         if (batch.status[row] != FASTINV_APPROXIMATE) continue;
         auto [side, level] = largest_excess(*extremes, batch, row);
         // By default, rows that pin several outputs use only one level in so many. Noisy ones would pay for them all.
-        constexpr double stride = 16;
-        if (!settings_.has_budget && pins_several_outputs(settings_, batch, row)) level -= std::fmod(level, stride);
+        // The furthest is among them, since a target in the wrong units lies beyond it.
+        constexpr size_t stride = 16;
+        static_assert(Extremes::n_levels % stride == 0);
+        if (!settings_.has_budget && pins_several_outputs(settings_, batch, row)) level -= std::fmod(level + 1, stride);
         if (level < 1 || !is_in_shared_box(batch, row)) continue;
         const bool ends_at_extreme = limits_one_output(batch, row);
         const Extremes::Verdict nearer = verdict(*extremes, side, std::floor(level));
