@@ -24,6 +24,7 @@ class PartialRun(IntEnum):
     ROUGH_DESCENT = 7
     CHEAP_PROOF = 8
     PROOF_IF_FEW = 9
+    WIDE_PROOF = 10
 
 
 class Rehearsal(NamedTuple):

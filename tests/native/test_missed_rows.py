@@ -181,6 +181,19 @@ def test_steps_come_at_least_as_close_as_rounding(hidden, dtype, n_inputs):
     assert "give it a range, or a larger tol" in repr(result)
 
 
+def test_rows_on_steps_keep_their_proofs_between_bounds_off_the_steps():
+    model = Model.random((3, 12, 12, 2), "tanh", "identity", gain=1.5)
+    result = fi.invert(model.net, noisy(model, 600)[:80], bounds=(-0.987, 0.993), step=0.01, proof_budget=32)
+    rows = np.flatnonzero(result.status == UNREACHABLE)
+    assert len(rows) > 20 and all(result.proof(row).check() for row in rows)
+
+
+def test_a_constraint_that_only_the_steps_contradict_makes_a_row_invalid():
+    net, beyond_steps = fi.Network.from_arrays([[[1, 1]]], activations="identity"), [({0: 1}, fi.at_least(0.95))]
+    result = fi.invert(net, [[5], [1]], bounds=(0, 0.99), step=0.1, constraints=beyond_steps)
+    assert np.all(result.status == fi.Status.INVALID)
+
+
 def test_a_gap_gets_less_work_by_default():
     net, options = Model.random((10, 32, 32, 1), "tanh", "identity", gain=3).net, {"maximize": 0, "bounds": BOX}
     short = fi.invert(net, gap=1e-6, proof_budget=100, **options)

@@ -74,6 +74,8 @@ void GlobalSearch::search(const Problem &problem, size_t starts, const Answers &
 bool GlobalSearch::is_narrowed_by_steps_alone(const Problem &problem) const {
     if (!settings_.has_grid() || settings_.has_choices() || settings_.safeguards.any()) return false;
     if (call_.has_near() || call_.n_fixed || call_.request.low.values) return false;
+    // Constraints may contradict the narrower box alone.
+    if (settings_.n_constraints()) return false;
     // A box that holds no step makes its rows invalid.
     return std::equal(problem.low.values, problem.low.values + n_, problem.high.values, std::less_equal());
 }

@@ -19,7 +19,8 @@ typedef enum {
     FASTINV_SHARED_PROOF = 6,  /* that of the level which the row lies beyond; see shared_proofs.hpp */
     FASTINV_ROUGH_DESCENT = 7, /* toward the closest point, from x0 */
     FASTINV_CHEAP_PROOF = 8,   /* with a budget that a large batch could afford for each row */
-    FASTINV_PROOF_IF_FEW = 9   /* a whole proof if few inputs are free, and else none */
+    FASTINV_PROOF_IF_FEW = 9,  /* a whole proof if few inputs are free, and else none */
+    FASTINV_WIDE_PROOF = 10    /* in the box as it is before steps narrow it */
 } fastinv_partial_run;
 
 /* Under a time limit, all rows get each effort before any gets the next. A row that an effort finishes has the bits

@@ -62,8 +62,8 @@ class Strategy::Writer {
     void request() {
         // Planning learns what it would without steps, so that the search begins alike.
         const fastinv_partial_run part = call_.job.partial_run;
-        const bool ignores_steps =
-            part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS || part == FASTINV_ROUGH_DESCENT;
+        const bool ignores_steps = part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS ||
+                                   part == FASTINV_ROUGH_DESCENT || part == FASTINV_WIDE_PROOF;
         if (call_.has_near() || call_.n_fixed || (ignores_steps ? settings_.has_categories() : settings_.has_grid()))
             add(Method::build_box, "build each row's box", Rows::all);
         if (settings_.safeguards.any()) add(Method::add_hidden_outputs, "add the safeguards' outputs", Rows::all);
@@ -218,7 +218,7 @@ class Strategy::Writer {
         }
         if (part == FASTINV_EASY_ATTEMPTS) later_attempts(easy_attempts);
         const bool has_few = settings_.n_free_inputs() <= few_free_inputs;
-        if (part == FASTINV_ONLY_PROOF || (part == FASTINV_PROOF_IF_FEW && has_few)) {
+        if (part == FASTINV_ONLY_PROOF || part == FASTINV_WIDE_PROOF || (part == FASTINV_PROOF_IF_FEW && has_few)) {
             prove(quick_boxes);
             if (has_box_tree()) walk_box_tree();
             branch_and_bound();
