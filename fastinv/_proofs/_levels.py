@@ -50,7 +50,7 @@ class InputTerms:
     curvature: Floats
     kink: Floats
     jump: Floats
-    shares: Floats  # the size of each input's part of `constant`, whose terms may cancel
+    summands: Floats  # the size of each input's part of `constant`, in which they may cancel
 
     def most(self, coefficients: Floats, low: Floats, high: Floats, rounding: float) -> Floats:
         """For each input, an upper bound on its coefficient times its value, less its term."""
@@ -65,7 +65,7 @@ class InputTerms:
             distance = np.clip(np.where(rate > 0, rate / (2 * self.curvature), 0), least, most)
             bend = times(self.curvature, distance)
             steepness = np.abs(self.slope) + self.kink + 2 * bend
-            margin = times(steepness + self.curvature * blur, blur) + rounding * (self.shares + times(bend, distance))
+            margin = times(steepness + self.curvature * blur, blur) + rounding * (self.summands + times(bend, distance))
             sides.append(np.where(most < 0, -np.inf, upper(times(rate - bend, distance) + margin)))
         at_anchor, has_moved = coefficients * self.anchor, (low > self.anchor) | (high < self.anchor)
         return upper(np.maximum(*sides) + at_anchor + rounding * np.abs(at_anchor) - np.where(has_moved, self.jump, 0))
@@ -84,10 +84,10 @@ class CostModel:
         """The level is zero in the boxes that are not priced. A whitened distance is met exactly at the `anchors`."""
         cost, zero = self.cost, np.zeros_like(anchors)
         scale, offset, is_category = self.units.scale[:, None], self.units.offset[:, None], self.is_category[:, None]
-        constant, anchor, slope, curvature, kink, jump, shares = zero[0], zero, zero, zero, zero, zero, zero
+        constant, anchor, slope, curvature, kink, jump, summands = zero[0], zero, zero, zero, zero, zero, zero
         if isinstance(cost, Linear):
             constant, slope = cost.prices @ offset, cost.prices[:, None] * scale
-            shares = np.abs(cost.prices[:, None] * offset)
+            summands = np.abs(cost.prices[:, None] * offset)
         elif isinstance(cost, Distance):
             anchor, weights = self._inner_near, self._least_weights[:, None]
             jump, others = np.where(is_category, weights, 0), np.where(is_category, 0, weights)
@@ -98,7 +98,7 @@ class CostModel:
                 moves = cost.whitening @ (gains * (anchors - anchor))
                 constant, slope = (1 - 1e-9) * (moves**2).sum(axis=0), 2 * gains * (cost.whitening.T @ moves)
                 anchor = np.where(is_category, anchor, anchors)
-        parts = constant, anchor, slope, curvature, kink, jump, shares
+        parts = constant, anchor, slope, curvature, kink, jump, summands
         return InputTerms(*(np.where(has_cost, part, 0) for part in parts))
 
     def is_too_far(self, level: float, low: Floats, high: Floats) -> Array:

@@ -17,14 +17,12 @@ from ._question import read_question, target_and_tol
 from ._tree import Tree
 
 _CHANGED = "the targets or bounds were changed after the call, and the row is no longer proved"
-# A row that its own search cannot rule out owes its verdict to a wider box, or to a proof that many rows share.
-_WAYS_TO_RULE_OUT = PartialRun.ONLY_PROOF, PartialRun.WIDE_PROOF, PartialRun.SHARED_PROOF
+# A row that its own search cannot rule out owes its verdict to a proof that many rows share, or to a wider box.
+_WAYS_TO_RULE_OUT = PartialRun.ONLY_PROOF, PartialRun.SHARED_PROOF, PartialRun.WIDE_PROOF
 
 
 def _recorded_tree(planner: Planner, problem: Problem, least: float | None) -> Tree:
     for partial_run in _WAYS_TO_RULE_OUT if least is None else [PartialRun.NONE]:
-        if partial_run is PartialRun.WIDE_PROOF and not planner.options.is_discrete:
-            continue
         call, answers = planner.call(problem, None), Answers(1, planner.network.n_inputs, planner.dtype)
         answers.keep(True, True, least is not None, least is not None)
         call.set_partial_run(partial_run)

@@ -60,7 +60,7 @@ class Strategy::Writer {
     }
 
     void request() {
-        // Planning learns what it would without steps, so that the search begins alike.
+        // A search begins as it would without steps. So planning learns without them, and a proof may need that box.
         const fastinv_partial_run part = call_.job.partial_run;
         const bool ignores_steps = part == FASTINV_EARLY_ATTEMPTS || part == FASTINV_EASY_ATTEMPTS ||
                                    part == FASTINV_ROUGH_DESCENT || part == FASTINV_WIDE_PROOF;
