@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from .._graph import _symbolic as sym
 from .._graph._activations import ActivationSpec, parse_activation
 from .._graph._layers import require_weight_count
 from .._graph._network import Network
 from .._support._arrays import Array, numbers
 from .._support._optional import needed
-from . import _symbolic as sym
 from ._checkpoints import state_dict_in, stored_name
 from ._layer_order import running_order
 from ._saved_tensors import from_bfloat16

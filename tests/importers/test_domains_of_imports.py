@@ -18,9 +18,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer
 
 import fastinv as fi
+from fastinv._graph import _symbolic as sym
+from fastinv._graph._agreement import require_agreement
 from fastinv._graph._network import graph_of, input_units
-from fastinv._importers import _symbolic as sym
-from fastinv._importers._agreement import require_agreement
 
 pytestmark = [
     pytest.mark.any_path,

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
 import fastinv as fi
-from fastinv._importers._symbolic import FUNCTIONS
+from fastinv._graph._symbolic import FUNCTIONS
 
 pytestmark = pytest.mark.any_path
 

@@ -7,11 +7,11 @@ import pytest
 import scipy.signal
 import scipy.special
 
+from fastinv._graph import _symbolic as sym
 from fastinv._graph._network import graph_of, input_scaling, is_chain, output_scaling
 from fastinv._graph._nodes import Map, Norm, Softmax, Stencil
 from fastinv._graph._reference import evaluate
 from fastinv._graph._structure import blocks_of
-from fastinv._importers import _symbolic as sym
 
 pytestmark = pytest.mark.any_path
 

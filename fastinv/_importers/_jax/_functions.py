@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._graph import _symbolic as sym
+from ..._graph._agreement import require_agreement
 from ..._graph._network import Network
 from ..._support._arrays import Floats
-from .. import _symbolic as sym
-from .._agreement import require_agreement
 from .._arguments import (
     Arguments,
     Size,

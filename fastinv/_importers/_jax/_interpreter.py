@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from .. import _symbolic as sym
-from .._symbolic import Value
+from ..._graph import _symbolic as sym
+from ..._graph._symbolic import Value
 from ._rules import COMPARISONS, PLAIN_MOVES, RULES, why_refused
 
 # Each runs one inner jaxpr, which has this name among its parameters. Custom derivatives do not change values.

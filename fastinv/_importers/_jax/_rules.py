@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax import lax
 
+from ..._graph import _symbolic as sym
+from ..._graph._symbolic import FUNCTIONS, Value
 from ..._support._arrays import Array
-from .. import _symbolic as sym
-from .._symbolic import FUNCTIONS, Value
 
 Rule = Callable[..., Value]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._functions import FUNCTIONS, within_rows
 from ._layer import KerasLayer, Step, array_of
 from ._stored import is_keras_own

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._layer import KerasLayer, Step
 from ._stored import PROJECTIONS
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import _symbolic as sym
 from ..._graph._levels import MAX_LEVELS
-from .. import _symbolic as sym
 from ._activations import activation_of
 from ._functions import FUNCTIONS, of_length_one, within_rows
 from ._layer import KerasLayer, Step, array_of, dtype_of

@@ -12,9 +12,9 @@ from typing import Any
 import h5py
 from numpy.typing import ArrayLike
 
+from ..._graph._agreement import require_agreement
 from ..._graph._network import Network
 from ..._graph._storage import check_expansion
-from .._agreement import require_agreement
 from ._by_name import find_by_name
 from ._by_position import find_by_position
 from ._datasets import Datasets, text_of

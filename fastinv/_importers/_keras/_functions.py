@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 
 F = sym.FUNCTIONS
 Function = Callable[..., Any]

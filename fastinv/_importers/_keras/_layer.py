@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Array
-from .. import _symbolic as sym
 from ._stored import Stored, is_keras_own
 
 # Takes the layer and then the arguments of its call.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._graph._agreement import require_agreement
 from ..._graph._network import Network
 from ..._support._arrays import Array
-from .._agreement import require_agreement
 from .._arguments import split_rows
 from ._calls import decoded, leaves, resolved
 from ._layer import Origin

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ..._graph import _symbolic as sym
 from ..._graph._network import Network, levels_of
-from .. import _symbolic as sym
 from .._arguments import Slot, require_categories
 from ._activations import ACTIVATIONS
 from ._attention_layers import ATTENTION_LAYERS

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._activations import activation_of
 from ._layer import KerasLayer, Step
 

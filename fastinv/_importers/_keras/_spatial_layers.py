@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Array
-from .. import _symbolic as sym
 from ._activations import activation_of
 from ._layer import KerasLayer, Step
 

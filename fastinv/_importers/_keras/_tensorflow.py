@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._functions import FUNCTIONS as K
 from ._functions import Function, called, moved, of_length_one, whole
 from ._layer import KerasLayer, Step

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._node import Node, Operator
 
 F = sym.FUNCTIONS

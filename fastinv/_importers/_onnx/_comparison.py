@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from ..._graph._agreement import require_agreement
 from ..._support._arrays import Array
-from .._agreement import require_agreement
 from .._arguments import split_rows
 from ._following import Followed, all_nodes, needed_nodes
 

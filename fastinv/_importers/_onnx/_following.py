@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from ..._graph import _symbolic as sym
 from ..._graph._layers import require_weight_count
 from ..._graph._network import Network
-from .. import _symbolic as sym
 from ._arithmetic import ARITHMETIC, REFUSALS, TYPED, with_old_broadcast
 from ._layers import LAYERS
 from ._moves import MOVES

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._node import Node, Operator
 
 

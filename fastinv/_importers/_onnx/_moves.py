@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import _symbolic as sym
 from ..._graph._layers import require_weight_count
 from ..._support._arrays import Array
-from .. import _symbolic as sym
 from ._node import Node, Operator
 
 

@@ -10,14 +10,14 @@ import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
+from ..._graph import _symbolic as sym
+from ..._graph._agreement import require_agreement
 from ..._graph._levels import Levels
 from ..._graph._network import Network, with_inferred_names, with_schema
 from ..._graph._schema import Schema
 from ..._support._arrays import Floats
 from ..._support._frames import own_names
 from ..._support._names import listing, numbered
-from .. import _symbolic as sym
-from .._agreement import require_agreement
 from ._columns import RawColumns
 from ._steps import has_float32, refusal, steps_of
 from ._training import holds_text, training_rows, with_fills

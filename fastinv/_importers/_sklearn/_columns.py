@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.impute import KNNImputer, SimpleImputer
 
+from ..._graph import _symbolic as sym
 from ..._graph._levels import Levels, is_missing, plain_label
 from ..._support._arrays import Array, Floats
 from ..._support._names import numbered
-from .. import _symbolic as sym
 from ._steps import transformed
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Floats
-from .. import _symbolic as sym
 from ._steps import transformed
 
 # scikit-learn's: with normal outputs, values this near an end count as on it, and shares stay this far from 0 and 1.

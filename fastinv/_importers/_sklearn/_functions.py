@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 
 _SAME_NAME = "exp expm1 exp2 log log1p log2 log10 sqrt square reciprocal sin cos tan tanh sinh cosh erf logit"
 _RENAMED = {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import _symbolic as sym
 from ..._graph._levels import Levels
 from ..._graph._network import Network, blending, described_unknown, input_rows, input_units, schema_of, with_schema
 from ..._graph._schema import Schema, Unknown
@@ -15,7 +16,6 @@ from ..._support._containers import in_memory
 from ..._support._frame_kinds import frame_of
 from ..._support._frames import column_places, is_unlabelled
 from ..._support._names import numbered
-from .. import _symbolic as sym
 from ._columns import RawColumns
 
 _BASE_ROWS, _COLUMNS_AT_ONCE = 3, 128

@@ -25,8 +25,8 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Floats
-from .. import _symbolic as sym
 from ._columns import RawColumns, only_fills_gaps
 from ._curves import power_transformed, power_undone, quantile_transformed, quantile_undone, spline_transformed
 from ._functions import applied

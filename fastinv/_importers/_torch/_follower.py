@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import _symbolic as sym
+from ..._graph import _symbolic as sym
 from ._memory import Memory, constant
 from ._moves import MOVES, moved
 from ._rules import COMPARISONS, IN_TRAINING, RULES, why_refused

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Array
-from .. import _symbolic as sym
 
 
 class _Contents(NamedTuple):

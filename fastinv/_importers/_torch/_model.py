@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._graph import _symbolic as sym
+from ..._graph._agreement import require_agreement
 from ..._graph._network import Network, levels_of
 from ..._support._arrays import Array, Floats
 from ..._support._lazy import cached_property
-from .. import _symbolic as sym
-from .._agreement import require_agreement
 from .._arguments import Size, Slot, named_leaves, require_categories, split_rows
 from .._input_shapes import UnfitModelError
 from ._follower import Follower, following

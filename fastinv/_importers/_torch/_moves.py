@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._graph import _symbolic as sym
 from ..._support._arrays import Array
-from .. import _symbolic as sym
 
 _PLAIN = """cat stack flip roll repeat index _unsafe_index index_select gather take embedding tril triu diag_embed
 im2col constant_pad_nd pixel_shuffle pixel_unshuffle channel_shuffle index_put index_copy index_fill scatter

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _symbolic as sym
-from .._symbolic import FUNCTIONS, Value
+from ..._graph import _symbolic as sym
+from ..._graph._symbolic import FUNCTIONS, Value
 from ._windows import adaptive_max_pool, average_pool, convolution, max_pool
 
 Rule = Callable[..., Value]

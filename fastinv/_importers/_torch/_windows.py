@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._graph import _symbolic as sym
 from ..._graph._layers import require_weight_count
-from .. import _symbolic as sym
 
 # Each is linear, works on one axis after another, and keeps a constant as it is.
 RESAMPLERS = {"upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"}

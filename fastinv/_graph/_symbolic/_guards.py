@@ -6,8 +6,8 @@ Such a step is harmless if every output that it reaches is NaN on the same input
 
 import numpy as np
 
-from ..._graph._nodes import Map
 from ..._support._arrays import Array
+from .._nodes import Map
 from ._elementwise import activate, scale
 from ._ranges import gathered, may_be_infinite, may_be_nan, range_of, united
 from ._tensor import Tensor, Value, broadcast_to, elements_of

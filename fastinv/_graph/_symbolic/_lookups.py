@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..._graph._levels import MAX_LEVELS
 from ..._support._arrays import Array
+from .._levels import MAX_LEVELS
 from ._elementwise import clip, scale, subtract
 from ._linear import dense
 from ._tensor import Tensor, Value, concatenate, stack

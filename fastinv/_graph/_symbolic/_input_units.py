@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..._graph._layers import Scaling
+from .._layers import Scaling
 from ._tensor import Tensor, Value
 from ._trace import Elements
 

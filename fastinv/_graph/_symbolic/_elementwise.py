@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph._activations import IDENTITY, Activation, ActivationSpec, parse_activation, power_function
-from ..._graph._nodes import Map, Maximum, Product
 from ..._support._arrays import Array
+from .._activations import IDENTITY, Activation, ActivationSpec, parse_activation, power_function
+from .._nodes import Map, Maximum, Product
 from . import _patterns
 from ._formulas import GRID, Bends, Formula, activation_values, formulas_of, known_activation
 from ._ranges import may_be_nan, range_of

@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from ..._graph._layers import require_weight_count
-from ..._graph._nodes import Affine, Block, Dense, Stencil
 from ..._support._arrays import Array
+from .._layers import require_weight_count
+from .._nodes import Affine, Block, Dense, Stencil
 from ._elementwise import add, multiply, scale
 from ._ranges import may_be_infinite, may_be_nan
 from ._tensor import Tensor, Value, rearrange

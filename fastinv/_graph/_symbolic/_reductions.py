@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..._graph._nodes import Norm, Softmax
+from .._nodes import Norm, Softmax
 from ._elementwise import activate, add, clip, maximum, multiply, power, scale, subtract
 from ._guards import guarded
 from ._linear import sum_rows

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._graph._layers import require_weight_count
-from ..._graph._nodes import Map, Node, Span
-from ..._graph._structure import sources_of
 from ..._support._arrays import Array, Floats
+from .._layers import require_weight_count
+from .._nodes import Map, Node, Span
+from .._structure import sources_of
 
 MAX_WIDTH = 2**22
 MAX_NODES = 100_000

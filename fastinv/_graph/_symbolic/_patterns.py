@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._graph._activations import Activation
-from ..._graph._nodes import Map, Norm, Softmax, Span
 from ..._support._arrays import Array
+from .._activations import Activation
+from .._nodes import Map, Norm, Softmax, Span
 from ._trace import Elements, Sum, Trace
 
 _RECIPROCAL, _ROOT = Activation("reciprocal"), Activation("sqrt")

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._graph._activations import IDENTITY
-from ..._graph._checks import checked_graph
-from ..._graph._ends import split_output_scaling
-from ..._graph._layers import Scaling
-from ..._graph._levels import Levels
-from ..._graph._network import Network, from_graph, unsimplified, with_inferred_names, with_outputs, with_schema
-from ..._graph._nodes import Affine, Block, Dense, Diagonal, Graph, Head, Map, Node, Span, Stencil
-from ..._graph._schema import Schema
-from ..._graph._simplify import folded, tidied
-from ..._graph._structure import frozen_positions
 from ..._support._arrays import Array, Floats, frozen
+from .._activations import IDENTITY
+from .._checks import checked_graph
+from .._ends import split_output_scaling
+from .._layers import Scaling
+from .._levels import Levels
+from .._network import Network, from_graph, unsimplified, with_inferred_names, with_outputs, with_schema
+from .._nodes import Affine, Block, Dense, Diagonal, Graph, Head, Map, Node, Span, Stencil
+from .._schema import Schema
+from .._simplify import folded, tidied
+from .._structure import frozen_positions
 from ._guards import require_harmless_guards
 from ._input_units import InputUnits
 from ._poles import pass_poles

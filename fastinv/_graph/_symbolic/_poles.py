@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph._nodes import Map, Maximum, Softmax
+from .._nodes import Map, Maximum, Softmax
 from ._elementwise import activate, add, power
 from ._formulas import activation_values
 from ._ranges import range_of

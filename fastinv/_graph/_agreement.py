@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._graph._activations import Activation
-from .._graph._network import (
+from .._support._arrays import Array, Floats, frozen
+from ._activations import Activation
+from ._network import (
     Network,
     blending,
     body_of,
@@ -21,10 +22,9 @@ from .._graph._network import (
     output_scaling,
     with_body,
 )
-from .._graph._nodes import Affine, Diagonal, Graph, Map, Node, Span
-from .._graph._reference import node_values
-from .._graph._structure import Builder, rebuilt
-from .._support._arrays import Array, Floats, frozen
+from ._nodes import Affine, Diagonal, Graph, Map, Node, Span
+from ._reference import node_values
+from ._structure import Builder, rebuilt
 
 Predict = Callable[[Floats], ArrayLike]
 

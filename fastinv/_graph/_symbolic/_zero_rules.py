@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._graph._activations import Activation
 from ..._support._arrays import Array
+from .._activations import Activation
 from ._formulas import activation_values
 from ._tensor import Tensor, Value, elements_of
 from ._trace import PLUS, UNKNOWN, Elements, Trace

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph._nodes import Map
+from .._nodes import Map
 from ._elementwise import activate, add, clip, flattened, maximum, minimum, multiply, scale, step, subtract
 from ._formulas import GRID, TOLERANCE, Formula, in_common, known_activation, value_at
 from ._guards import completed, guarded

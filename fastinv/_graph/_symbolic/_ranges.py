@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._graph._activations import Activation
-from ..._graph._nodes import Affine, Dense, Map, Maximum, Norm, Product, Span
-from ..._graph._structure import factors_of
 from ..._support._arrays import Array, Floats
+from .._activations import Activation
+from .._nodes import Affine, Dense, Map, Maximum, Norm, Product, Span
+from .._structure import factors_of
 from ._formulas import activation_values
 from ._tensor import Tensor, Value
 from ._trace import Elements, Guard, Jump, Sum, Trace, ancestors

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._graph._activations import Activation
-from ..._graph._reference import apply
 from ..._support._arrays import Floats
+from .._activations import Activation
+from .._reference import apply
 from ._tensor import Tensor, Value
 
 _FINE_END = 24
