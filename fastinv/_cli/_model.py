@@ -122,6 +122,8 @@ def add_arguments(parser: argparse.ArgumentParser, with_bounds: bool = True) -> 
     add = group.add_argument
     about = "a further model, which makes an ensemble whose outputs are the mean; repeat it for more"
     add("--with-model", type=Path, action="append", default=[], metavar="MODEL", help=about)
+    about = "a model that takes the outputs so far as its inputs, such as a decoder; repeat it for more"
+    add("--then", type=Path, action="append", default=[], metavar="MODEL", help=about)
     add("--settings", type=Path, metavar="JSON", help="a file of names, scalers and bounds; flags replace its parts")
     add("--data", type=Path, metavar="TABLE", help="training inputs: they give starts, scales and the default bounds")
     if with_bounds:
@@ -168,6 +170,14 @@ def _in_order(values: Any, names: tuple[str, ...] | None, what: str) -> Any:
 def load_model(arguments: argparse.Namespace) -> LoadedModel:
     files = [arguments.model, *arguments.with_model]
     network = load(files if arguments.with_model else arguments.model, activations=arguments.activations)
+    # First, so that names, scalers and data describe the two ends of the whole.
+    for path in arguments.then:
+        following = load(path)
+        try:
+            network = network.then(following)
+        except ValueError as error:
+            raise ValueError(f"cannot use --then {path}: {error}") from None
+    files += arguments.then
     try:
         settings = _read_settings(arguments.settings) if arguments.settings else {}
     except (ValueError, TypeError, AttributeError, RecursionError) as error:

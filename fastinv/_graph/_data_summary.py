@@ -94,6 +94,22 @@ class StoredSummary:
             None if self.correlations is None else frozen(self.correlations * np.outer(signs, signs)),
         )
 
+    def with_constants(self, values: Floats) -> "StoredSummary":
+        """For rows that all gained these values at their ends."""
+        old, zeros = self.stand_ins, np.zeros(len(values))
+
+        def longer(array: Floats, end: Floats = zeros) -> Floats:
+            return frozen(np.concatenate([array, np.broadcast_to(end, (*array.shape[:-1], len(end)))], axis=-1))
+
+        correlations = self.correlations if len(old.spread) + len(values) <= MOST_CORRELATED else None
+        return StoredSummary(
+            self.n_rows,
+            ColumnStatistics(*map(longer, self.columns, (values, values, values, zeros))),
+            old._replace(points=longer(old.points, values), spread=longer(old.spread), rounding=longer(old.rounding)),
+            longer(self.median_deviations),
+            None if correlations is None else frozen(np.pad(correlations, (0, len(values)))),
+        )
+
     def with_groups(self, inputs: Sequence[int | Group]) -> "StoredSummary":
         """For rows whose one-hot inputs were joined."""
         places = [i.inputs[0] if isinstance(i, Group) else i for i in inputs]

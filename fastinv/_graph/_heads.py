@@ -21,7 +21,7 @@ from ._network import (
     with_body,
     with_members,
 )
-from ._nodes import Affine, Diagonal, Graph, Head, Softmax, Span
+from ._nodes import Graph, Head, Softmax, Span
 from ._structure import Builder, output_spans, part, pruned
 
 _PROBABILITIES = ("softmax", "sigmoid")
@@ -89,11 +89,7 @@ def _of_all_outputs(net: Network, own: list[Head], link: Activation) -> Network:
             net, (*layers_of(net)[:-1], replace(last, weights=weights, bias=bias, activation=link)), outputs
         )
     builder = Builder(graph.n_inputs, graph.nodes)
-    logits, *others = spans = output_spans(builder, own, scaling)
-    if others:
-        firsts = np.cumsum([0, *(span.size for span in spans)]).tolist()
-        blocks = tuple(Diagonal(span, k, frozen(np.ones(span.size))) for span, k in zip(spans, firsts, strict=False))
-        logits = builder.add(Affine(frozen(np.zeros(count)), blocks))
+    logits = builder.joined(output_spans(builder, own, scaling))
     return with_body(net, builder.graph([Head(logits, link), *graph.heads[len(own) :]]), outputs)
 
 

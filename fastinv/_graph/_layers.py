@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._support._arrays import Floats, frozen, numbers, per_column, require_finite
+from .._support._arrays import Array, Floats, frozen, numbers, per_column, require_finite
 from ._activations import Activation, ActivationSpec, parse_activations
 
 MAX_WEIGHTS = 2**28
@@ -48,6 +48,12 @@ class Scaling:
 
     def inner(self, outer: Floats) -> Floats:
         return (outer - self.offset) / self.scale
+
+    def at(self, places: Array | slice) -> "Scaling":
+        return Scaling(frozen(self.offset[places]), frozen(self.scale[places]))
+
+    def extended(self, more: "Scaling") -> "Scaling":
+        return Scaling(frozen(np.append(self.offset, more.offset)), frozen(np.append(self.scale, more.scale)))
 
     def around(self, inner: "Scaling") -> "Scaling":
         return Scaling(frozen(self.outer(inner.offset)), frozen(self.scale * inner.scale))

@@ -151,14 +151,16 @@ class Network:
     def with_data(self, data: ArrayLike) -> "Network":
         """The same network with a sample of its training inputs, in the units that it takes.
 
-        Inputs that have no names take those of a frame's columns.
+        Inputs that have no names take those of a frame's columns. Those that `then` added may be left out.
 
         >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
         >>> fi.invert(net.with_data([[0, 0], [1, 1]]), maximize=0).x
         array([1., 1.])
         """
+        from ._added_inputs import training_rows
+
         unknown: Unknown = {}
-        rows, _ = input_rows(self, data, "data", unknown)
+        rows = training_rows(self, data, unknown)
         rows = self._input_schema.with_gaps_filled(rows) if self._input_schema.fills else rows
         if faults := described_unknown(self, unknown):
             raise ValueError(f"in the data, {next(iter(faults))}")
@@ -232,6 +234,21 @@ class Network:
             output_names=(*outputs.labels, *formulas),
             _members=_changed_members(self, lambda member: member.with_formulas(formulas)),
         )
+
+    def then(self, step: "Network | Callable[..., Any]", /, **inputs: ArrayLike) -> "Network":
+        """This network followed by another, or by a function of one row of its outputs in NumPy's operations.
+
+        Each keyword goes to the function, and is a new input after the old ones. Its value gives its shape and its
+        typical size, and it has no default bounds. The function returns an array, a list, or a dict of named outputs.
+
+        >>> net = fi.Network.from_arrays([[[1], [2]]], activations="identity")  # y = x0, 2 x0
+        >>> seen = net.then(lambda y, gain: gain * y + [0, gain], gain=1.0)
+        >>> seen.input_names, fi.invert(seen, [6, 15]).x.round(3)
+        (('x0', 'gain'), array([2., 3.]))
+        """
+        from ._then import followed_by
+
+        return followed_by(self, step, inputs)
 
     def __call__(self, x: ArrayLike, *, threads: int | None = None) -> Array:
         """The outputs for one input vector or for rows of them: in float32 if `x` is, else in float64."""
@@ -336,10 +353,10 @@ def unsimplified(graph: Graph) -> Network:
     return Network(graph, Scaling.identity(graph.n_inputs), Scaling.identity(output_count(graph)))
 
 
-def from_graph(graph: Graph) -> Network:
-    """Checks and simplifies the graph. The network is a chain if it can be."""
+def from_graph(graph: Graph, may_chain: bool = True) -> Network:
+    """Checks and simplifies the graph. The network is a chain if it can and may be."""
     graph = tidied(checked_graph(graph))
-    if chain := as_chain(graph):
+    if may_chain and (chain := as_chain(graph)):
         return Network(*chain)
     graph, outputs = split_output_scaling(graph)
     return Network(folded(graph), Scaling.identity(graph.n_inputs), outputs)

@@ -42,6 +42,7 @@ class Schema:
     levels: Mapping[int, Levels] = field(default_factory=dict)  # of the categorical inputs, in their order
     fills: Mapping[int, float] = field(default_factory=dict)  # what the model puts in place of a missing number
     ignored: frozenset[int] = frozenset()  # of those, the ones that it drops, which may hold anything
+    added: frozenset[int] = frozenset()  # by `then`: the model was not trained on them
     # For planning, which samples a box: a position between two levels blends them, where a user's would give NaN.
     blends: bool = False
 
@@ -91,13 +92,14 @@ class Schema:
         levels = {k: self.levels.get(i) if isinstance(i, int) else i for k, i in enumerate(inputs)}
         kept = {i: k for k, i in enumerate(inputs) if isinstance(i, int)}
         fills = {kept[i]: fill for i, fill in self.fills.items() if i in kept}
-        ignored = frozenset(kept[i] for i in self.ignored if i in kept)
-        return Schema({k: own for k, own in levels.items() if own}, fills, ignored)
+        ignored, added = (frozenset(kept[i] for i in own if i in kept) for own in (self.ignored, self.added))
+        return Schema({k: own for k, own in levels.items() if own}, fills, ignored, added)
 
     def stored(self) -> dict[str, Any]:
         categories = [[i, list(levels.labels), levels.fill] for i, levels in self.levels.items()]
         fills = list(map(list, self.fills.items()))
-        return {"categories": categories, "fills": fills, "ignored": sorted(self.ignored)} if self else {}
+        header = {"categories": categories, "fills": fills, "ignored": sorted(self.ignored)} if self else {}
+        return header | ({"added": sorted(self.added)} if self.added else {})
 
     @staticmethod
     def restored(header: Mapping[str, Any], width: int) -> "Schema":
@@ -109,4 +111,5 @@ class Schema:
         except ValueError as error:
             raise ValueError(f"a category is damaged: {error}") from None
         fills = {place(i): float(numbers(fill, "a missing value's number")) for i, fill in header.get("fills", ())}
-        return Schema(dict(sorted(levels.items())), fills, frozenset(map(place, header.get("ignored", ()))))
+        ignored, added = (frozenset(map(place, header.get(key, ()))) for key in ("ignored", "added"))
+        return Schema(dict(sorted(levels.items())), fills, ignored, added)

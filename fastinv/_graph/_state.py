@@ -50,6 +50,8 @@ def state_of(net: Network, with_rows: bool) -> State:
             arrays[f"bias_{layer.index}"] = layer.bias
             arrays[f"parameters_{layer.index}"] = np.array(layer.activation.parameters, np.float64)
     version = 2 if isinstance(body, Graph) or schema_of(net).levels else 1
+    # An older release would pin an added input to its value in the data.
+    version = 3 if schema_of(net).added else version
     if with_rows and net.data is not None:
         arrays["data"] = net.data
     elif summary := summary_of(net):

@@ -118,10 +118,17 @@ class Builder:
             return source
         return self.add(Affine(frozen(shifts), (Diagonal(source, 0, frozen(gains)),)))
 
-    def standardised(self, scaling: Scaling) -> Span:
-        """The input less its offset, and only then divided, or a large offset would swamp it."""
-        ones = np.ones(self.input.size)
-        return self.scaled(self.scaled(self.input, ones, -scaling.offset), 1 / scaling.scale, 0 * ones)
+    def standardised(self, scaling: Scaling, source: Span | None = None) -> Span:
+        """The input, or the source, less its offset, and only then divided, or a large offset would swamp it."""
+        ones = np.ones(len(scaling.scale))
+        return self.scaled(self.scaled(source or self.input, ones, -scaling.offset), 1 / scaling.scale, 0 * ones)
+
+    def joined(self, spans: Sequence[Span]) -> Span:
+        if len(spans) == 1:
+            return spans[0]
+        *firsts, size = np.cumsum([0, *(span.size for span in spans)]).tolist()
+        blocks = tuple(Diagonal(span, k, frozen(np.ones(span.size))) for span, k in zip(spans, firsts, strict=True))
+        return self.add(Affine(frozen(np.zeros(size)), blocks))
 
     def graph(self, heads: Sequence[Head]) -> Graph:
         return Graph(self.input.size, tuple(self.nodes), tuple(heads))

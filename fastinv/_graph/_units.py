@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._support._arrays import Array, Floats, frozen
+from ._added_inputs import open_mask
 from ._layers import Scaling
 from ._network import Network, input_units, levels_of, per_network, schema_of, summary_of
 
@@ -26,8 +27,13 @@ def moves(network: Network, x: Array, near: Array) -> Array:
 
 
 def standard_points(network: Network, x: Array) -> Floats:
-    """Rows whose Euclidean distances are those in standardised inputs. A category takes a column for each level."""
+    """Rows whose Euclidean distances are those in standardised inputs. A category takes a column for each level.
+
+    An input of which the data says nothing does not count.
+    """
     points, levels = standard_units(network).inner(x), schema_of(network).levels
+    if (is_open := open_mask(network)).any():
+        points[:, is_open] *= 0
     if not levels:
         return points
     codes = [(x[:, i, None] == np.arange(len(own))) * 0.5**0.5 + 0 * x[:, i, None] for i, own in levels.items()]

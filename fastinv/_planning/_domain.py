@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._graph._added_inputs import added_mask
 from .._graph._domains import has_limited_domain
 from .._graph._inputs import has_jumps, input_gains
 from .._graph._layers import Scaling
@@ -72,7 +73,8 @@ class Domain:
 
     @cached_property
     def _has_scaling(self) -> bool:
-        scaling = input_units(self.network)
+        """Of the model's own inputs. One that `then` added always has units, which say nothing of the others."""
+        scaling = input_units(self.network).at(~added_mask(self.network))
         return summary_of(self.network) is not None or bool(scaling.offset.any() or (scaling.scale != 1).any())
 
     @cached_property
@@ -83,7 +85,7 @@ class Domain:
     @cached_property
     def _is_loose(self) -> Array:
         """Per input, whether its box is far wider than its weights suggest, with nothing else to tell its range."""
-        is_wide = (self._width > _LOOSE_UNSCALED) & (self._width < _AS_GOOD_AS_OPEN)
+        is_wide = (self._width > _LOOSE_UNSCALED) & (self._width < _AS_GOOD_AS_OPEN) & ~added_mask(self.network)
         if self.trusts_box or self._has_scaling or not is_wide.any():
             return np.zeros(self.network.n_inputs, bool)
         with np.errstate(all="ignore"):
@@ -93,7 +95,8 @@ class Domain:
     @cached_property
     def _is_range(self) -> Array:
         """Per input, whether the box is the best guide to where it lies."""
-        widest = _LOOSE * standard_units(self.network).scale if self._has_scaling else _AS_GOOD_AS_OPEN
+        has_units = self._has_scaling | added_mask(self.network)
+        widest = np.where(has_units, _LOOSE * standard_units(self.network).scale, _AS_GOOD_AS_OPEN)
         return np.asarray((self._width < widest) & ~self._is_loose)
 
     @cached_property

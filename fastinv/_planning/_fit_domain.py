@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._graph._activations import IDENTITY
+from .._graph._added_inputs import added_mask
 from .._graph._inputs import has_jumps, input_gains
 from .._graph._layers import Scaling
 from .._graph._network import Network, graph_of, input_scaling, input_units, is_chain, per_network, summary_of
@@ -42,7 +43,7 @@ def _weighed_units(network: Network) -> tuple[Scaling, Floats]:
         shifts = np.linalg.lstsq(first.weights * own, -first.bias, rcond=1e-3)[0]
         if np.median(np.abs(first.bias + first.weights @ (own * shifts))) < far / 2:
             centre = own * shifts
-    is_off = (own > _PLAINLY_OFF) | (own < 1 / _PLAINLY_OFF)
+    is_off = ((own > _PLAINLY_OFF) | (own < 1 / _PLAINLY_OFF)) & ~added_mask(network)
     scale = usual.scale * np.where(is_off, 2 ** np.round(np.log2(own)), 1)
     return Scaling(frozen(usual.outer(centre)), frozen(scale)), gains / usual.scale
 

@@ -15,15 +15,16 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._graph._activations import IDENTITY
+from .._graph._added_inputs import open_mask
 from .._graph._domains import has_limited_domain, positive_features
 from .._graph._heads import heads_with_outputs, own_output_count
 from .._graph._layers import Scaling
 from .._graph._network import (
     Network,
+    category_mask,
     forget_derived,
     graph_of,
     input_scaling,
-    levels_of,
     members_of,
     output_scaling,
     per_network,
@@ -170,7 +171,7 @@ class _Extended:
     def add_data_distance(self, radius: float) -> None:
         builder, units, rounding = self._builder, standard_units(self._net), _ROUNDING_OFF * radius
         point = builder.standardised(units)
-        caps = frozen([1 if i in levels_of(self._net) else np.inf for i in range(self._net.n_inputs)])
+        caps = frozen(np.select([category_mask(self._net), open_mask(self._net)], [1, 0], np.inf))
         distance = builder.add(Nearest(point, _tree_rows(self._net), caps, rounding**2))
         self._add(distance, _Hidden(ends=(-math.inf, math.hypot(radius, rounding))))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._graph._added_inputs import open_mask
 from .._graph._layers import Layer
 from .._graph._network import levels_of, summary_of
 from .._graph._stand_ins import Distances
@@ -85,7 +86,7 @@ def shape_of(domain: Domain) -> DataShape | None:
     if (summary := summary_of(domain.network)) is None:
         return None
     box, columns, relations = domain.box, summary.columns, data_relations(domain.network)
-    is_let_go = (columns.least == columns.most) & (box.low < box.high)
+    is_let_go = (columns.least == columns.most) & (box.low < box.high) & ~open_mask(domain.network)
     is_let_go[list(levels_of(domain.network))] = False
     if relations is not None and len(relations) + np.count_nonzero(is_let_go) <= MOST_RELATIONS:
         constants = np.arange(len(is_let_go)) == np.flatnonzero(is_let_go)[:, None]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._graph._activations import IDENTITY
+from .._graph._added_inputs import open_mask
 from .._graph._layers import Layer
 from .._graph._network import category_mask, pass_cost, summary_of
 from .._support._arrays import FLOAT32, Floats
@@ -80,7 +81,7 @@ def off_corners(domain: Domain, points: Floats) -> Floats:
     if (summary := summary_of(domain.network)) is None:
         return points
     least, most = domain.units.inner(summary.columns.least), domain.units.inner(summary.columns.most)
-    is_number = ~category_mask(domain.network)
+    is_number = ~(category_mask(domain.network) | open_mask(domain.network))
     at_corners = np.arange(len(points))
     for i in np.flatnonzero(is_number):
         values = points[at_corners, i]

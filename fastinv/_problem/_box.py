@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._graph._added_inputs import open_mask
 from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of, summary_of
 from .._support._arrays import Array, Floats, frozen, numbers
 from .._support._containers import in_memory, is_keyed, is_plain, is_series, items_of
@@ -139,11 +140,13 @@ def _with_all_levels(box: Box, network: Network) -> Box:
 
 @per_network
 def data_box(network: Network) -> Box | None:
-    """A level is allowed whether or not the data holds it."""
+    """A level is allowed whether or not the data holds it, and so is any value of an input that `then` added."""
     unbounded = _with_all_levels(Box.open(network.n_inputs), network)
     if (summary := summary_of(network)) is None:
         return unbounded if levels_of(network) else None
-    return _with_all_levels(Box(summary.columns.least, summary.columns.most, unbounded), network)
+    is_open, (least, most) = open_mask(network), summary.columns[:2]
+    low, high = frozen(np.where(is_open, -np.inf, least)), frozen(np.where(is_open, np.inf, most))
+    return _with_all_levels(Box(low, high, unbounded), network)
 
 
 def _allowed_levels(labels: Any, network: Network, i: int) -> set[int]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._graph._added_inputs import open_mask
 from .._graph._data_summary import HOW_TO_KEEP_ROWS
 from .._graph._network import Network, per_network, summary_of
 from .._graph._units import standard_units
@@ -100,7 +101,7 @@ def parse_metric(metric: Any, network: Network) -> Distance:
         raise ValueError("the Mahalanobis metric comes from the training data; attach it with data= or with_data")
     if (correlations := summary.correlations) is None:
         raise ValueError(f"with so many inputs the Mahalanobis metric needs the training rows, and {HOW_TO_KEEP_ROWS}")
-    variances, directions = np.linalg.eigh(correlations)
+    variances, directions = np.linalg.eigh(correlations + np.diag(open_mask(network)))
     return Distance(metric, 1 / units.scale, directions.T / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))[:, None])
 
 

@@ -1,11 +1,11 @@
-"""The tensor that every importer follows a model with.
+"""The tensor with which every importer follows a model, and `Network.then` a function.
 
 A `Tensor` is one of the model's values, for one row of inputs. Each function here takes tensors and NumPy constants
 alike, with NumPy's broadcasting, and gives a constant if all its operands are. What cannot be expressed raises a
 `ValueError` that says why; a jump raises it only in `network_of`, and only if an output depends on it.
 """
 
-# All that is imported here is for the importers.
+# All that is imported here is for those.
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
@@ -31,6 +31,7 @@ from ._nonfinite import (
     negation,
     replace_nan,
 )
+from ._numpy import TracedArray, traced_value
 from ._poles import note_checked
 from ._ranges import may_be_nan, note_never_nan
 from ._recurrent import gru_cell, lstm_cell, require_steps, rnn_cell
@@ -46,6 +47,7 @@ from ._reductions import (
     softmax,
 )
 from ._scatter import accumulate, overwrite
+from ._signals import OVERLAP, ROUNDED_JUMP, piecewise_linear, ramps
 from ._tensor import Tensor, Value, broadcast_to, concatenate, inputs, pad, rearrange, stack
 from ._trace import require_width
 from ._windows import Window, average_pool, convolve, convolve_transposed, interpolate, max_pool, same_padding

@@ -150,7 +150,7 @@ def _rounds_an_edge(trace: Trace, live: Sequence[tuple[int, Any]], units: Scalin
     return False
 
 
-def _network(trace: Trace, outputs: Elements) -> Network:
+def _network(trace: Trace, outputs: Elements, may_chain: bool) -> Network:
     units, ends = InputUnits(trace.sizes[0], trace.input_units), _in_few_runs(trace, outputs)
     live = _live(trace, ends)
     if poles := pass_poles(trace, live):
@@ -162,7 +162,7 @@ def _network(trace: Trace, outputs: Elements) -> Network:
         graph, scaling = split_output_scaling(tidied(checked_graph(_lowered(trace, live, ends))))
         network = unsimplified(graph).with_scaling(input_offset=units.scaling.offset, input_scale=units.scaling.scale)
         return with_outputs(network, folded(graph), Scaling(ends.shift, ends.gain).around(scaling))
-    return from_graph(_lowered(trace, converted, own_ends)).with_scaling(
+    return from_graph(_lowered(trace, converted, own_ends), may_chain).with_scaling(
         input_offset=units.scaling.offset,
         input_scale=units.scaling.scale,
         output_offset=own_ends.shift,
@@ -170,7 +170,7 @@ def _network(trace: Trace, outputs: Elements) -> Network:
     )
 
 
-def network_of(outputs: Sequence[Value]) -> Network:
+def network_of(outputs: Sequence[Value], may_chain: bool = True) -> Network:
     """The network whose outputs are these tensors, flattened and joined."""
     if (trace := trace_of(*outputs)) is None:
         raise ValueError("its outputs do not depend on its input")
@@ -184,7 +184,7 @@ def network_of(outputs: Sequence[Value]) -> Network:
     _live(trace, joined.elements)  # so that a jump is refused before a guard is
     require_harmless_guards(trace, joined.elements)
     levels = {i: Levels(range(count)) for i, count in sorted(trace.n_levels.items())}
-    return with_schema(_network(trace, joined.elements), Schema(levels))
+    return with_schema(_network(trace, joined.elements, may_chain), Schema(levels))
 
 
 def inputs_read(output: Tensor) -> set[int]:

@@ -113,11 +113,15 @@ def banded(x: Value, weights: Array) -> Value:
     return (sum_rows(rows) if isinstance(rows, Tensor) else rows.sum(axis=1)).reshape(*x.shape[:-1], len(weights))
 
 
+def weighted(x: Value, weights: Array) -> Value:
+    """`x @ weights.T`, for a model that leaves out the terms whose weights are zero."""
+    return (banded if (may_be_nan(x) | may_be_infinite(x)).any() else dense)(x, weights)
+
+
 def cumsum(x: Value, axis: int) -> Value:
     n = x.shape[axis]
     require_weight_count(n * n)
-    multiply_by = banded if (may_be_nan(x) | may_be_infinite(x)).any() else dense
-    summed = multiply_by(rearrange([x], lambda at: np.moveaxis(at, axis, -1)), np.tri(n))
+    summed = weighted(rearrange([x], lambda at: np.moveaxis(at, axis, -1)), np.tri(n))
     return rearrange([summed], lambda at: np.moveaxis(at, -1, axis))
 
 

@@ -16,10 +16,8 @@ from ._steps import transformed
 # scikit-learn's: with normal outputs, values this near an end count as on it, and shares stay this far from 0 and 1.
 _EDGE = 1e-7
 _LEAST_SHARE = _EDGE - np.spacing(1)
-# Of its width: a ramp starts this early, so that a value on a knot has a slope.
-_OVERLAP = 1e-10
-# Of the values' size. A jump in an input lies between two floats; one in a computed value allows for rounding.
-_FINEST_JUMP, _ROUNDED_JUMP = 2.0**-70, 2.0**-44
+# Of the values' size: a jump in an input lies between two floats.
+_FINEST_JUMP = 2.0**-70
 
 
 def _each_column(x: sym.Value, bend: Callable[[sym.Value, int], sym.Value]) -> sym.Value:
@@ -64,20 +62,6 @@ def power_undone(y: sym.Value, step: Any) -> sym.Value:
     return _each_column(y, bend)
 
 
-def _ramps(x: sym.Value, starts: Floats, widths: Floats) -> sym.Value:
-    return sym.clip(sym.scale(x, 1 / widths, -starts / widths), 0.0, 1.0)
-
-
-def _interpolated(x: sym.Value, knots: Floats, values: Floats) -> sym.Value:
-    """As `numpy.interp`. A sum of ramps that all rise has exact interval bounds."""
-    widths, rises = np.diff(knots), np.diff(values)
-    if not rises.any():
-        return values[0]
-    starts = knots[:-1] - _OVERLAP * widths * (widths > 16 * _ROUNDED_JUMP * np.abs(knots).max())
-    ramps = _ramps(x, starts[rises != 0], (knots[1:] - starts)[rises != 0])
-    return sym.dense(ramps, rises[None, rises != 0], values[0])
-
-
 @cache
 def _probit_terms() -> tuple[Floats, Floats]:
     """The normal quantile is a positive sum of `tanh(gain * logit(p))`, to about 1e-12 within the shares' limits."""
@@ -104,7 +88,7 @@ def _shares(column: sym.Value, step: Any, k: int) -> sym.Value:
 
     jumps = np.concatenate([knots[counts > 1], [low, high] if edge else []])
     is_exact = bool(len(jumps)) and sym.keep_input_exact(column, float(quantiles.std()))
-    finest = 2.0 ** math.floor(math.log2(size * (_FINEST_JUMP if is_exact else _ROUNDED_JUMP)))
+    finest = 2.0 ** math.floor(math.log2(size * (_FINEST_JUMP if is_exact else sym.ROUNDED_JUMP)))
     below, above = (np.maximum(np.abs(np.nextafter(jumps, end) - jumps), finest) for end in (-np.inf, np.inf))
     knots = np.unique(np.concatenate([knots, jumps, jumps - below, jumps + above]))
     values = share(knots)
@@ -112,7 +96,7 @@ def _shares(column: sym.Value, step: Any, k: int) -> sym.Value:
         knots = np.concatenate([knots, jumps - below / 2, jumps + above / 2])
         knots, first = np.unique(knots, return_index=True)
         values = np.concatenate([values, share(jumps), share(jumps)])[first]
-    return _interpolated(column, knots, values)
+    return sym.piecewise_linear(column, knots, values)
 
 
 def quantile_transformed(x: sym.Value, step: Any) -> sym.Value:
@@ -130,7 +114,9 @@ def quantile_undone(y: sym.Value, step: Any) -> sym.Value:
     snapped = np.where(knots < _EDGE * is_normal, 0, np.where(knots > 1 - _EDGE * is_normal, 1, knots))
     return _each_column(
         shares,
-        lambda share, k: _interpolated(share, knots, np.interp(snapped, step.references_, step.quantiles_[:, k])),
+        lambda share, k: sym.piecewise_linear(
+            share, knots, np.interp(snapped, step.references_, step.quantiles_[:, k])
+        ),
     )
 
 
@@ -163,8 +149,8 @@ def _spline(column: sym.Value, step: Any, k: int) -> sym.Value:
     if len(knots) < 2:
         return basis(knots)[0]
     column = _wrapped(column, low, high) if step.extrapolation == "periodic" else column
-    starts = knots[:-1] - _OVERLAP / 100 * np.diff(knots)
-    y = basis(knots[:1])[0] + pieces(_ramps(column, starts, knots[1:] - starts), knots[:-1], np.diff(knots), degree)
+    starts = knots[:-1] - sym.OVERLAP / 100 * np.diff(knots)
+    y = basis(knots[:1])[0] + pieces(sym.ramps(column, starts, knots[1:] - starts), knots[:-1], np.diff(knots), degree)
     ends, reach = np.array([low, high]), np.array([-1, 1]) * (high - low)
     beyond = sym.scale(column, 1 / reach, -ends / reach)
     if step.extrapolation in ("linear", "continue"):
