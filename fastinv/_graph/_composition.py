@@ -1,6 +1,7 @@
 """One network after another, as a single network."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ._checks import checked_graph
 from ._data_summary import StoredSummary
 from ._layers import Scaling
 from ._network import (
+    MAX_DATA_VALUES,
     Body,
     Network,
     body_of,
@@ -39,19 +41,19 @@ def _graph(first: Network, second: Network, order: Array) -> Graph:
     spans = output_spans(builder, heads, Scaling(matched.inner(given.offset), given.scale / matched.scale))
     if not np.array_equal(order, places := np.arange(len(order))):
         node, start, size = builder.joined(spans)
-        moves = Stencil(
-            node, frozen([[1]]), frozen_positions(start + order[:, None]), frozen_positions(places[:, None])
-        )
-        spans = [builder.add(Affine(frozen(np.zeros(size)), (moves,)))]
+        reads, writes = frozen_positions(start + order[:, None]), frozen_positions(places[:, None])
+        spans = [builder.add(Affine(frozen(np.zeros(size)), (Stencil(node, frozen([[1]]), reads, writes),)))]
     if n_added:
         added = part(builder.input, first.n_inputs, n_added)
         spans.append(builder.standardised(taken.at(slice(first.n_outputs, None)), added))
     return rebuilt(graph_of(second), builder, lambda _, node: builder.add(node), builder.joined(spans))
 
 
-def _with_added_inputs(net: Network, units: Scaling) -> dict[str, object]:
+def _with_added_inputs(net: Network, units: Scaling) -> dict[str, Any]:
     """The fields that describe the inputs."""
     count, schema, summary = len(units.scale), schema_of(net), summary_of(net)
+    if net.data is not None and net.data.size + len(net.data) * count > MAX_DATA_VALUES:
+        raise ValueError(f"with the new inputs the data would pass {MAX_DATA_VALUES:,} values; attach fewer rows")
     typical = None if net.data is None else np.broadcast_to(units.offset, (len(net.data), count))
     return {
         "_input": input_scaling(net).extended(Scaling.identity(count)),
@@ -77,8 +79,8 @@ def composed(first: Network, second: Network, order: Array, added: Scaling | Non
         # A chain has no place for units or members. One that begins with a layer needs no input scaling of its own.
         inner = from_graph(graph, may_chain=is_chain(first) and added is None and not members_of(second))
         body, outputs = body_of(inner), outputs.around(output_scaling(inner))
-    fields = {"_body": body, "_output": outputs, "output_names": second.output_names}
+    fields: dict[str, Any] = {"_body": body, "_output": outputs, "output_names": second.output_names}
     fields |= {"_formulas": tuple(formulas.values()), **(_with_added_inputs(first, added) if added else {})}
     members = [composed(member, second, order, added) for member in members_of(first)]
     members += [composed(first, member, order, added) for member in members_of(second)]
-    return with_members(replace(first, **fields), members)  # type: ignore[arg-type]
+    return with_members(replace(first, **fields), members)

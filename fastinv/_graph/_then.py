@@ -102,7 +102,7 @@ def _require_agreement(net: Network, first: Network, function: Callable[..., Any
             found[k] = np.concatenate([np.ravel(each) for each in _parts(result)])
         return found
 
-    require_agreement(net, predict, float(np.finfo(np.float64).eps), "it")
+    require_agreement(net, predict, float(np.finfo(np.float64).eps), "the function")
 
 
 def _reason(error: Exception) -> str:

@@ -327,6 +327,12 @@ def test_faulty_arguments():
             NET.then(lambda y, gain: y * gain, gain=value)
 
 
+def test_the_data_stays_within_its_limit(monkeypatch):
+    monkeypatch.setattr("fastinv._graph._composition.MAX_DATA_VALUES", DATA.size)
+    with pytest.raises(ValueError, match="attach fewer rows"):
+        NET.then(lambda y, gain: y * gain, gain=1.0)
+
+
 def test_outputs_that_have_no_value_do_not_fail_the_check():
     first = chain(2, 4, 2).with_formulas({"root": "sqrt(x0)"})
     assert_allclose(first.then(np.cumsum)([4, 1]), np.cumsum(first([4, 1])))
@@ -406,6 +412,11 @@ def test_the_relations_of_the_data_hold_while_a_new_input_moves():
     result = fi.invert(net, net(np.column_stack([shares[:50], np.linspace(-4, 4, 50)])))
     assert result.success.all()
     assert_allclose(result.x[:, :3].sum(axis=1), 1, atol=1e-6)
+
+
+def test_a_bounded_gain_gives_a_proof():
+    result = fi.invert(NET.then(lambda y, gain: gain * y, gain=1.0), {"a": 50}, bounds={"gain": (0.5, 2)})
+    assert result.status == fi.Status.UNREACHABLE and result.proof().check()
 
 
 def test_it_takes_formulas_and_names():

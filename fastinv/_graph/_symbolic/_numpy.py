@@ -39,7 +39,7 @@ def _holds_stand_in(item: Any) -> bool:
 
 def _applied(name: str, rule: Rule | None, arguments: Sequence[Any], settings: dict[str, Any]) -> Any:
     if rule is None:
-        raise ValueError(f"it uses {name}, which no network can compute")
+        raise ValueError(f"it uses {name}, which is not supported")
     try:
         inspect.signature(rule).bind(*arguments, **settings)
     except TypeError as error:
@@ -119,8 +119,8 @@ class TracedArray(NDArrayOperatorsMixin):
             return np.array(self.traced, dtype)
         if dtype not in (None, object) or self.size > _MOST_OBJECTS:
             raise ValueError(
-                "it makes a plain array of values that vary, as np.asarray and most of SciPy do; join arrays with "
-                "np.stack, and write a linear step as a product with its matrix"
+                "it makes a plain array of values that vary, as np.asarray and most of SciPy do; leave np.asarray out, "
+                "join arrays with np.stack, and write a linear step as a product with its matrix"
             )
         objects = np.empty(self.size, object)
         for k, element in enumerate(self.traced.reshape(-1)):
