@@ -1,23 +1,21 @@
 """Dask arrays in, Dask arrays out. Dask is imported only when one is given."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._graph._network import Network
 from .._planning._sections import Section
-from .._problem._alignment import aligned
-from .._problem._box import per_row
-from .._problem._status import Status
-from .._runtime._engine import Engine
-from .._support._arrays import Array, DType, Floats
+from .._support._arrays import Array
 from .._support._containers import is_xarray
-from ._result import outcome_of, outputs_at
-
-_FIELDS = ("status", "residual", "stage", "steps", "stop", "cost", "bound")
+from .._support._images._blocks import Call, DaskBlocks, called
+from .._support._images._coordinates import Coordinates
+from .._support._images._pixels import Pixels
+from ._labels import dataset_of, labelled
+from ._result import Result, laid_out, outcome_of, result_columns, result_variables
 
 
 def is_lazy(values: object) -> bool:
@@ -25,95 +23,88 @@ def is_lazy(values: object) -> bool:
     return hasattr(values, "__dask_graph__") and not is_xarray(values)
 
 
-@dataclass(frozen=True, eq=False)
-class LazyResult:
-    """The fields of `Result`, as Dask arrays. Compute them together, and each block is inverted once."""
-
-    x: Any
-    y: Any
-    status: Any
-    residual: Any
-    stage: Any
-    steps: Any
-    stop: Any
-    cost: Any
-    bound: Any
-    tol: Floats
-
-    @property
-    def success(self) -> Any:
-        return self.status == Status.SOLVED.value
+def require_no_time_limit(is_timed: bool) -> None:
+    if is_timed:
+        raise ValueError("Dask decides when its blocks run, so a lazy call can have no time_limit")
 
 
-def _invert_block(
-    inverter: Callable[..., Any], record: DType, shared: dict[str, Any], targets: Array, *by_row: Array
-) -> Array:
-    names = [name for name, value in shared.items() if value is Ellipsis]
-    n_rows = len(targets)
-    if n_rows == 1:
-        # One row of values would count as shared, and a fault in it would raise an error where it should mark the row.
-        targets, by_row = targets.repeat(2, axis=0), tuple(rows.repeat(2, axis=0) for rows in by_row)
-    given: dict[str, Any] = shared | dict(zip(names, by_row, strict=True))
-    result, rows = inverter(targets, **given), np.empty(n_rows, record)
-    for name in ("x", *_FIELDS):
-        rows[name] = getattr(result, name)[:n_rows]
-    return rows
+def _by_pixel(columns_of: Callable[[Any], dict[str, Array]], further: tuple[int, ...], answers: Any) -> Any:
+    return {name: column.reshape(-1, *further) for name, column in columns_of(answers).items()}
 
 
-def _block_outputs(network: Network, threads: int, rows: Array) -> Floats:
-    return outputs_at(network, rows["x"], threads)
+class LazyAnswers:
+    """The fields of a result, as Dask arrays. Compute them together, and each block is solved once."""
+
+    _columns: ClassVar[Callable[[Any], dict[str, Array]]]
+    _variables: ClassVar[Callable[[Any], dict[str, Array]]]
+    _laid_out: ClassVar[Callable[[Any, Pixels], Any]]
+
+    def __init__(self, network: Network, call: Call, worker: Call, pixels: Pixels, in_one_block: bool = False) -> None:
+        """`worker` answers a block's rows, and `call` all of them at once."""
+        self._network, self._call, self._pixels = network, call, pixels
+        self._blocks = DaskBlocks.of(worker, pixels, in_one_block)
+        self._further: tuple[int, ...] = self._blocks.sample.success.shape[1:]
+        self._coordinates = pixels.coordinates and self._with_optima(pixels.coordinates)
+
+    def compute(self) -> Any:
+        """The whole result in memory, with all its methods. It loads the arguments, and works in this process."""
+        return type(self)._laid_out(called(self._call, self._pixels.flat()), self._pixels)
+
+    def to_dataset(self) -> Any:
+        """A dataset of Dask arrays."""
+        coordinates = self._coordinates or self._with_optima(Coordinates.counted(len(self._pixels.shape), None))
+        return dataset_of(self._arrays(type(self)._variables), coordinates, self._network)
+
+    def to_frame(self) -> Any:
+        """Computes a table of the answers."""
+        import dask
+        import pandas
+
+        [columns] = dask.compute(self._arrays(partial(_by_pixel, type(self)._columns, self._further)))
+        index = self._pixels.coordinates.index(self._pixels.shape) if self._pixels.coordinates else None
+        index = None if index is None else index.repeat(np.prod(self._further, dtype=int))
+        return pandas.DataFrame({name: np.ravel(column) for name, column in columns.items()}, index)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *filter(self._is_field, dir(self._blocks.sample))})
+
+    def __getattr__(self, name: str) -> Any:
+        if not self._is_field(name):
+            raise AttributeError(f"a lazy result has no {name!r}; compute() gives the whole result in memory")
+        is_absent = getattr(self._blocks.sample, name) is None
+        return vars(self).setdefault(
+            name, None if is_absent else self._labelled(self._blocks.array(attrgetter(name)), name)
+        )
+
+    def __getitem__(self, rows: Any) -> Any:
+        raise TypeError("a lazy result has no rows to pick; index its fields, or what compute() gives")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a lazy result is neither true nor false; compute its success")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of shape {self._pixels.shape}: compute its fields together, or to_dataset()>"
+
+    def _is_field(self, name: str) -> bool:
+        return not name.startswith("_") and isinstance(getattr(self._blocks.sample, name, 0), np.ndarray | None)
+
+    def _labelled(self, values: Any, name: str = "") -> Any:
+        return labelled(values, self._coordinates, self._network, name)
+
+    def _arrays(self, convert: Callable[[Any], dict[str, Array]]) -> dict[str, Any]:
+        blocks = self._blocks.converted(convert)
+        return {name: blocks.array(itemgetter(name)) for name in blocks.sample}
+
+    def _with_optima(self, coordinates: Coordinates) -> Coordinates:
+        return coordinates.followed_by("optimum", *self._further) if self._further else coordinates
 
 
-def _points(values: Any, network: Network, targets: Any, what: str) -> Any:
-    """One vector of inputs for all the targets, or a Dask array with a row for each, in the targets' blocks."""
-    import dask.array
+class LazyResult(LazyAnswers):
+    _columns, _variables, _laid_out = result_columns, result_variables, laid_out
 
-    n_rows = targets.shape[0]
-    if isinstance(values, dask.array.Array) and values.ndim == network.n_inputs == 1:
-        values = values[:, None]
-    if not (isinstance(values, dask.array.Array) and values.ndim == 2 and values.shape[0] != 1):
-        values = per_row(values.compute() if is_lazy(values) else values, network, None, what)
-        if values.ndim == 1:
-            return values
-    if math.isnan(n_rows) != math.isnan(values.shape[0]):
-        raise ValueError(f"{what} cannot be paired with the targets; call compute_chunk_sizes() on the Dask array")
-    if not math.isnan(n_rows) and values.shape[0] != n_rows:
-        raise ValueError(f"{what} has {values.shape[0]:,} rows for {n_rows:,} targets; pass one, or one for each")
-    return dask.array.asarray(values).rechunk((targets.chunks[0], -1))
-
-
-def invert_lazily(engine: Engine, worker: Callable[..., Any], targets: Any, **given: Any) -> LazyResult:
-    import dask
-    import dask.array
-
-    if not isinstance(targets, dask.array.Array):
-        raise TypeError("for a Dask frame, use frame.map_partitions(lambda part: inverter(part).to_frame())")
-    targets = (targets[:, None] if targets.ndim == 1 and engine.network.n_outputs == 1 else targets).rechunk({-1: -1})
-    if targets.ndim != 2:
-        raise ValueError(f"a Dask array of targets needs a row for each, but has shape {targets.shape}")
-    given["near"], given["x0"] = aligned(engine.network, near=given["near"], x0=given["x0"])
-    for name in ("x0", "near"):
-        if given[name] is not None:
-            given[name] = _points(given[name], engine.network, targets, name)
-    by_row = {name: given[name] for name in ("x0", "near") if is_lazy(given[name])}
-    # An empty batch checks the arguments now, and takes the SVD once, to travel with the network.
-    empty: dict[str, Any] = given | {name: np.empty((0, rows.shape[1]), rows.dtype) for name, rows in by_row.items()}
-    sample = worker(np.empty((0, *targets.shape[1:]), targets.dtype), **empty)
-    outcome = outcome_of(sample)
-    outcome.planner.section(Section.SHORTCUT if outcome.planner.searches else Section.CLOSED_FORM, 0, None)
-    record = np.dtype(
-        [("x", sample.x.dtype, sample.x.shape[1:]), *((name, getattr(sample, name).dtype) for name in _FIELDS)]
-    )
-    arrays = [targets, *by_row.values()]
-    constants = [dask.delayed(value, traverse=False) for value in (worker, record, given | dict.fromkeys(by_row, ...))]
-    operands = [part for value in constants for part in (value, None)]
-    operands += [part for array, axis in zip(arrays, "abc", strict=False) for part in (array, "i" + axis)]
-    rows = dask.array.blockwise(
-        _invert_block, "i", *operands, concatenate=True, meta=np.empty(0, record), token="fastinv"
-    )
-    network = dask.delayed(engine.network, traverse=False)
-    axis, meta = {"o": engine.network.n_outputs}, np.empty((0, 0))
-    y = dask.array.blockwise(
-        _block_outputs, "io", network, None, engine.threads or 1, None, rows, "i", new_axes=axis, meta=meta
-    )
-    return LazyResult(y=y, **{name: rows[name] for name in ("x", *_FIELDS)}, tol=outcome.planner.tolerance.widest)
+    def __init__(self, network: Network, call: Callable[..., Result], worker: Call, pixels: Pixels) -> None:
+        super().__init__(network, call, worker, pixels)
+        planner = outcome_of(self._blocks.sample).planner
+        # The SVD is taken once, to travel with the network.
+        planner.section(Section.SHORTCUT if planner.searches else Section.CLOSED_FORM, 0, None)
+        self.tol = planner.tolerance.widest

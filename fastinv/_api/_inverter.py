@@ -27,13 +27,16 @@ from .._runtime._quick import QuickCalls
 from .._support._arrays import frozen
 from .._support._atomic import FilePath, atomic_write
 from .._support._frames import by_name
+from .._support._images._blocks import called
+from .._support._images._pixels import Pixels
 from .._support._text_table import Table
 from .._support._threads import checked_threads
 from .._support._watch import Watch, checked_time_limit
-from ._dask import invert_lazily, is_lazy
+from ._dask import LazyResult, is_lazy, require_no_time_limit
 from ._exporting import exported
+from ._images import gathered
 from ._on_gpu import bounds_for_host, inverted_on_gpu, require_cpu
-from ._result import Result, outcome_of, result_of
+from ._result import Result, laid_out, outcome_of, result_of
 
 _PICKLE_VERSION = 1
 
@@ -162,8 +165,9 @@ class Inverter:
 
         Args:
             targets: Rows of outputs, or one vector; a range, such as `at_least(y)`; a dict of values or ranges for
-                some of the outputs; or None. A Dask array of rows gives a result of Dask arrays. A frame's column
-                that is named like an input holds that input, unless the frame has every input.
+                some of the outputs; or None. A frame's column that is named like an input holds that input, unless the
+                frame has every input. Arrays may have any leading axes, and the result's fields then have those.
+                xarray's objects give labelled fields, and Dask's arrays lazy ones. See docs/tables.md.
             x0: The first start. It is moved into the bounds.
             bounds, fixed, time_limit: They replace the inverter's for this call.
             near: Asks for the inverse nearest to this point, unless the inverter has another cost.
@@ -173,7 +177,7 @@ class Inverter:
         """
         engine = self._engine
         is_quick = type(targets) is np.ndarray and out is None and time_limit is None and not engine.progress
-        if is_quick and self._quick and engine.planners and targets.dtype.names is None:
+        if is_quick and self._quick and engine.planners and targets.ndim < 3 and targets.dtype.names is None:
             known = engine.fixed if fixed is None else fixed
             if x0 is near is known is bounds is None:
                 outcome = self._quick.plain(targets)
@@ -182,6 +186,9 @@ class Inverter:
             if outcome is not None:
                 return Result(outcome)
         watch = Watch.allowing(engine.options.time_limit if time_limit is None else time_limit)
+        known = engine.fixed if fixed is None else fixed
+        if pixels := gathered(engine.network, targets=targets, near=near, x0=x0, fixed=known, bounds=bounds):
+            return _inverted_pixels(self, pixels, watch, out)
         return _inverted(self, targets, watch, out, x0=x0, bounds=bounds, near=near, fixed=fixed)
 
     def explain(
@@ -262,17 +269,22 @@ def engine_of(inverter: Inverter) -> Engine:
 def _inverted(inverter: Inverter, targets: Any, watch: Watch, out: Result | None, **per_row: Any) -> Result:
     engine = inverter._engine
     if is_lazy(targets):
-        if out is not None:
-            raise ValueError("a lazy result has no place to write to; leave out `out`")
-        if watch.is_timed:
-            raise ValueError("Dask decides when its blocks run, so a lazy call can have no time_limit")
-        return cast(Result, invert_lazily(engine, _for_workers(inverter), targets, **per_row))
+        raise TypeError("for a Dask frame, use frame.map_partitions(lambda part: inverter(part).to_frame())")
     if out is not None and not isinstance(out, Result):
         raise TypeError(f"out must be an earlier Result, not {type(out).__name__}")
     targets = own_targets(engine.network, targets)
     if engine.device:
         return cast(Result, inverted_on_gpu(engine, partial(_inverted_on_cpu, engine), targets, watch, out, **per_row))
     return _inverted_on_cpu(engine, targets, watch, out, **per_row)
+
+
+def _inverted_pixels(inverter: Inverter, pixels: Pixels, watch: Watch, out: Result | None) -> Result:
+    if not pixels.is_lazy:
+        return laid_out(called(partial(_inverted, inverter, watch=watch, out=out), pixels.flat()), pixels)
+    if out is not None:
+        raise ValueError("a lazy result has no place to write to; leave out `out`")
+    require_no_time_limit(watch.is_timed)
+    return cast(Result, LazyResult(inverter._engine.network, inverter, _for_workers(inverter), pixels))
 
 
 def _inverted_on_cpu(engine: Engine, targets: Any, watch: Watch, out: Result | None, **per_row: Any) -> Result:
@@ -329,6 +341,10 @@ def invert(
     ['SOLVED', 'UNREACHABLE']
     """
     watch = Watch.allowing(time_limit)
+    require_network(net)
+    if pixels := gathered(net, targets=targets, near=near, x0=x0, fixed=fixed, bounds=bounds):
+        shared = None if pixels.varies("bounds") else pixels.take_shared("bounds")
+        return _inverted_pixels(Inverter(net, bounds=shared, **options), pixels, watch, out)
     counter = row_counter(net, targets, x0=x0, near=near, fixed=fixed)
     inverter, by_row = for_one_call(net, bounds_for_host(net, bounds, options.get("device", "cpu")), options, counter)
     bounds = None if by_row is None else bounds

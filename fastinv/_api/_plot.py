@@ -20,8 +20,8 @@ _FEW = 10
 
 def figure_of(outcome: Outcome) -> Any:
     has_point = np.isfinite(outcome.answers.x).all(axis=1)
-    solved = _thinned(np.flatnonzero(outcome.answers.status == Status.SOLVED.value))
-    points = _thinned(np.flatnonzero(has_point))
+    solved = thinned(np.flatnonzero(outcome.answers.status == Status.SOLVED.value))
+    points = thinned(np.flatnonzero(has_point))
     if outcome.problem.near is not None and len(solved):
         return _changes(outcome, solved)
     least, most = _ends(outcome, points)
@@ -31,7 +31,7 @@ def figure_of(outcome: Outcome) -> Any:
     return _wanted_and_reached(outcome, points, least, most, asked[:_MOST_OUTPUTS])
 
 
-def _thinned(places: Array) -> Array:
+def thinned(places: Array) -> Array:
     return places[:: max(1, -(-len(places) // _MOST_POINTS))]
 
 
@@ -54,7 +54,7 @@ def _by_input(names: list[str], room: float) -> tuple[Any, Any]:
     return figure, panel
 
 
-def _add_legend(figure: Any) -> None:
+def add_legend(figure: Any) -> None:
     if figure.axes[0].get_legend_handles_labels()[0]:
         for text in figure.legend(loc="outside right upper", fontsize="small").get_texts():
             text.set_parse_math(False)
@@ -86,7 +86,7 @@ def _changes(outcome: Outcome, places: Array) -> Any:
         panel.use_sticky_edges = False
         panel.margins(x=0.35)
         panel.set_title("Changes" if shown else "No change is needed")
-        _add_legend(figure)
+        add_legend(figure)
     panel.set_xlabel("change, in standard deviations" + "; a new level counts 1" * bool(levels_of(network)))
     return figure
 
@@ -106,7 +106,7 @@ def _spread(outcome: Outcome, places: Array) -> Any:
         for position, label in zip(positions[:_FEW], labels, strict=False):
             panel.text(position, line - 0.15, cell_text(label), fontsize="small", ha="center", parse_math=False)
     panel.set(title="Answers, a line for each", xlabel="standardised value")
-    _add_legend(figure)
+    add_legend(figure)
     return figure
 
 

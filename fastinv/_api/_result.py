@@ -16,9 +16,12 @@ from .._proofs._replay import prove
 from .._runtime._outcome import Outcome
 from .._support._arrays import Array, Floats
 from .._support._frames import beside
+from .._support._images._coordinates import Coordinates, picked
+from .._support._images._pixels import Pixels
 from .._support._names import made_unique
 from .._support._text_table import Table
 from ._extrapolation import USUAL_SHARE
+from ._labels import dataset_of, labelled, storable, with_row_labels
 from ._notebook import as_html
 from ._plot import figure_of
 from ._summary import Summary
@@ -31,8 +34,21 @@ def outputs_at(network: Network, x: Array, threads: int | None = None) -> Floats
     return y
 
 
+def rows_picked(
+    rows: Any, shape: tuple[int, ...], coordinates: Coordinates | None, kind: str, asked: str
+) -> tuple[Array, Coordinates | None]:
+    if not shape:
+        raise TypeError(f"this {kind} is for a single {asked}, and has no rows to pick from")
+    if isinstance(rows, str):
+        raise TypeError(f"a {kind} is indexed by position; for a column, use to_frame()[{rows!r}]")
+    return picked(rows, shape, coordinates)
+
+
 class Result:
-    """One answer per target. For a single target vector, the fields have no batch axis."""
+    """One answer per target. For a single target vector, the fields have no batch axis.
+
+    Targets with several leading axes give fields with those, and xarray's give labelled ones.
+    """
 
     __slots__ = ("_distances", "_outcome", "_reached")
 
@@ -49,12 +65,12 @@ class Result:
     @property
     def y(self) -> Floats:
         """The outputs reached, formulas included: a float64 forward pass at x. Worked out on first use."""
-        return self._shaped(self._outputs())  # type: ignore[no-any-return]
+        return self._shaped(self._outputs(), name="y")  # type: ignore[no-any-return]
 
     @property
     def y_std(self) -> Floats:
         """For an ensemble, the standard deviation of its members' outputs at x; else NaN. Worked out on each use."""
-        return self._shaped(member_spread(self._asked(), self._outcome.answers.x))  # type: ignore[no-any-return]
+        return self._shaped(self._spreads(), name="y_std")  # type: ignore[no-any-return]
 
     @property
     def status(self) -> Any:
@@ -189,6 +205,23 @@ class Result:
         """
         return beside(self._outcome.given, self._outcome.problem.index, self._outcome.origins, result_columns(self))
 
+    def to_dataset(self) -> Any:
+        """An xarray dataset with the answers of `to_frame` as variables, and the coordinates of the targets.
+
+        `status` and `stop` hold their codes. It can be written to NetCDF or Zarr.
+
+        >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
+        >>> fi.invert(net, np.ones((4, 3, 1))).to_dataset()["x1"].shape
+        (4, 3)
+        """
+        outcome = self._outcome
+        has_several = outcome.per_row > 1
+        coordinates = outcome.coordinates or Coordinates.counted(
+            len(outcome.shape) - has_several, outcome.problem.index
+        )
+        coordinates = coordinates.followed_by("answer", outcome.per_row) if has_several else coordinates
+        return dataset_of(result_variables(self), coordinates, outcome.planner.asked)
+
     def plot(self) -> Any:
         """A matplotlib figure: the changes from `near`; else the spread of several answers; else wanted and reached.
 
@@ -199,13 +232,10 @@ class Result:
 
     def __getitem__(self, rows: Any) -> "Result":
         """Some rows by position, picked as NumPy picks them from `status`: `result[0]`, `result[~result.success]`."""
-        if not self._outcome.shape:
-            raise TypeError("this Result is for a single target, and has no rows to pick from")
-        if isinstance(rows, str):
-            raise TypeError(f"a Result is indexed by position; for a column, use to_frame()[{rows!r}]")
-        grids = np.indices(self._outcome.shape, sparse=True)
-        picked = [np.broadcast_to(grid, self._outcome.shape)[rows] for grid in grids]
-        return Result(self._outcome.part(np.asarray(np.ravel_multi_index(picked, self._outcome.shape))))
+        places, coordinates = rows_picked(rows, self._outcome.shape, self._outcome.coordinates, "Result", "target")
+        part = self._outcome.part(places)
+        part.coordinates = coordinates
+        return Result(part)
 
     def _repr_html_(self) -> str:
         return as_html(self._outcome, repr(self))
@@ -225,12 +255,15 @@ class Result:
         lines = [f"Result: {targets}{each}, {self._outcome.answers.x.dtype}, tol {tol}"]
         lines += Summary().add(self._outcome).lines()
         if not self._outcome.shape:
-            lines.append(f"x = {np.array2string(self.x, precision=5, threshold=8)}")
+            lines.append(f"x = {np.array2string(self._outcome.answers.x[0], precision=5, threshold=8)}")
         return "\n  ".join(lines)
 
     def _asked(self) -> Network:
         wanted = self._outcome.problem.wanted
         return (wanted.logits_from if isinstance(wanted, Ranges) else None) or self._outcome.planner.asked
+
+    def _spreads(self) -> Floats:
+        return member_spread(self._asked(), self._outcome.answers.x)
 
     def _outputs(self) -> Floats:
         if self._outcome.simulated is not None:
@@ -239,7 +272,10 @@ class Result:
             self._reached = outputs_at(self._asked(), self._outcome.answers.x)
         return self._reached
 
-    def _shaped(self, rows: Array, kind: Any = None) -> Any:
+    def _shaped(self, rows: Array, kind: Any = None, name: str = "") -> Any:
+        if self._outcome.coordinates and (self._outcome.shape or rows.ndim > 1):
+            values = rows.reshape(self._outcome.shape + rows.shape[1:])
+            return labelled(values, self._outcome.coordinates, self._outcome.planner.asked, name)
         if not self._outcome.shape:
             return kind(rows[0]) if kind else rows[0]
         return rows if len(self._outcome.shape) == 1 else rows.reshape(self._outcome.shape + rows.shape[1:])
@@ -256,6 +292,21 @@ def result_of(outcome: Outcome, out: Result | None) -> Result:
     return out
 
 
+def laid_out(result: Result, pixels: Pixels) -> Result:
+    """The answers to the flat rows of these pixels, now with their axes."""
+    outcome = result._outcome
+    outcome.shape, outcome.coordinates = pixels.shape, pixels.coordinates
+    outcome.given, outcome.problem.index = with_row_labels(outcome.given, outcome.shape, pixels.coordinates)
+    return result
+
+
+def result_variables(result: Result) -> dict[str, Array]:
+    outcome = result._outcome
+    codes = {"status": outcome.answers.status, "stop": outcome.trace["stop"]}
+    more = {"success": outcome.answers.status == Status.SOLVED.value}
+    return storable(result_columns(result), codes, more, outcome.planner.asked, outcome.shape)
+
+
 def result_columns(result: Result) -> dict[str, Array]:
     outcome = result._outcome
     network, answers = outcome.planner.asked, outcome.answers
@@ -266,14 +317,14 @@ def result_columns(result: Result) -> dict[str, Array]:
     if answers.bound is not None:
         verdicts["bound"] = answers.bound
     if network.data is not None:
-        verdicts["data_distance"] = np.reshape(result.data_distance, -1)
+        verdicts["data_distance"] = np.asarray(result.data_distance).reshape(-1)
     if outcome.problem.near is not None:
         changes = moves(network, answers.x, outcome.near(np.arange(len(outcome))))
         verdicts |= {f"{name}_change": change for name, change in zip(inputs, changes.T, strict=True)}
     if formulas_of(network) or outcome.simulated is not None:
         verdicts |= {f"{name}_reached": y for name, y in zip(output_labels(network), result._outputs().T, strict=True)}
     if members_of(network):
-        spreads = result.y_std.reshape(-1, network.n_outputs).T
+        spreads = result._spreads().T
         verdicts |= {f"{name}_std": spread for name, spread in zip(output_labels(network), spreads, strict=True)}
     names = [*inputs, *made_unique(verdicts, inputs, "_")]
     return dict(zip(names, [*labelled_columns(network, answers.x), *verdicts.values()], strict=True))

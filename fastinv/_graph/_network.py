@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,6 +15,8 @@ from .. import _kernels
 from .._support._arrays import Array, DType, Floats, as_rows, frozen, require_finite, working_dtype
 from .._support._atomic import FilePath
 from .._support._frames import by_name, own_names
+from .._support._images._forward import may_be_pixels, on_pixels
+from .._support._images._tree import Side
 from .._support._names import InferredNames, listing, numbered
 from .._support._threads import checked_threads, run_chunks, runs_inline
 from . import _storage
@@ -234,11 +236,14 @@ class Network:
         )
 
     def __call__(self, x: ArrayLike, *, threads: int | None = None) -> Array:
-        """The outputs for one input vector or for rows of them: in float32 if `x` is, else in float64."""
+        """The outputs for inputs of shape `(..., n_inputs)`: in float32 if `x` is, else in float64.
+
+        xarray's objects give a labelled array, and Dask's arrays a lazy one.
+        """
         return self._compute(x, threads, jacobians=False)
 
     def jacobian(self, x: ArrayLike, *, threads: int | None = None) -> Array:
-        """d output / d input, of shape `(n, n_outputs, n_inputs)`, or without `n` for one vector.
+        """d output / d input, of shape `(..., n_outputs, n_inputs)` for inputs of shape `(..., n_inputs)`.
 
         >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
         >>> net.jacobian([0.0, 0.0])
@@ -290,6 +295,12 @@ class Network:
         self.__dict__.update(restored(*state[1:]).__dict__)
 
     def _compute(self, x: ArrayLike, threads: int | None, jacobians: bool) -> Array:
+        if may_be_pixels(x):
+            inputs = Side("input", self.input_names, input_labels(self))
+            further = [Side("output", self.output_names, output_labels(self)), inputs][: 1 + jacobians]
+            compute = partial(self._compute, jacobians=jacobians)
+            if (found := on_pixels(compute, x, inputs, further, threads)) is not None:
+                return found  # type: ignore[no-any-return]
         unknown: Unknown = {}
         rows, single = input_rows(self, x, "x", unknown)
         dtype, threads = working_dtype(rows), checked_threads(threads)

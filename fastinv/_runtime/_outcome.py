@@ -15,6 +15,7 @@ from .._problem._problem import Problem
 from .._problem._status import Stage, Status, Stop
 from .._support._arrays import Array, Floats
 from .._support._frames import frame_rows
+from .._support._images._coordinates import Coordinates
 
 
 def picked(answers: Answers, chosen: Array) -> Answers:
@@ -23,6 +24,16 @@ def picked(answers: Answers, chosen: Array) -> Answers:
     copied = kind(*arguments)
     copied.__setstate__(tuple(None if array is None else array[chosen] for array in arrays))
     return copied
+
+
+def asking_for(problem: Problem, places: Array, per_row: int) -> tuple[Problem, Array]:
+    """The problem that has the answers at these places, and its rows in the whole."""
+    # Answers that share a row along the last axis go on sharing it.
+    rows = np.atleast_1d(places // per_row)
+    rows = (rows[..., :1] if per_row > 1 and np.all(rows == rows[..., :1]) else rows).reshape(-1)
+    part = problem[rows]
+    part.index = None if problem.index is None else problem.index[rows]
+    return part, rows
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +45,7 @@ class Outcome:
     shape: tuple[int, ...]
     handover: Handover | None = None
     simulated: Floats | None = None  # the outputs, where a simulator and not the network was the judge
+    coordinates: Coordinates | None = None
 
     @staticmethod
     def empty(
@@ -89,11 +101,7 @@ class Outcome:
     def part(self, places: Array) -> "Outcome":
         """A copy of these answers, in the shape of `places`."""
         chosen = places.reshape(-1)
-        # Answers that share a row along the last axis go on sharing it.
-        rows = np.atleast_1d(places // self.per_row)
-        rows = (rows[..., :1] if self.per_row > 1 and np.all(rows == rows[..., :1]) else rows).reshape(-1)
-        problem = self.problem[rows]
-        problem.index = None if self.problem.index is None else self.problem.index[rows]
+        problem, rows = asking_for(self.problem, places, self.per_row)
         simulated = None if self.simulated is None else self.simulated[chosen]
         given, handover = frame_rows(self.given, rows), self.handover and self.handover.part(chosen)
         return Outcome(picked(self.answers, chosen), self.planner, problem, given, places.shape, handover, simulated)

@@ -71,11 +71,11 @@ def as_records(values: Any, what: str) -> Any:
     return np.rec.fromarrays(typed, [(label, own.dtype) for label, own in zip(rows[0], typed, strict=True)])
 
 
-def _known(names: Sequence[str] | None, width: int) -> set[str]:
+def known_labels(names: Sequence[str] | None, width: int) -> set[str]:
     return {*map(loose, names or ()), *numbered("x", width), *numbered("y", width)}
 
 
-def _best_coordinate(array: Any, dimension: Hashable, known: set[str]) -> tuple[int, Any]:
+def best_coordinate(array: Any, dimension: Hashable, known: set[str]) -> tuple[int, Any]:
     """How many of the known names label a dimension, and the coordinate that has them."""
     along = [coordinate for coordinate in array.coords.values() if coordinate.dims == (dimension,)]
     # Dates or a million counted rows are not worth comparing as text.
@@ -88,7 +88,7 @@ def _from_data_array(array: Any, known: set[str], what: str, rows: Hashable) -> 
     """The columns lie along the dimension that has their names, or else along the last that is not `rows`."""
     if array.ndim not in (1, 2):
         return array
-    counts, labels = zip(*(_best_coordinate(array, dimension, known) for dimension in array.dims), strict=True)
+    counts, labels = zip(*(best_coordinate(array, dimension, known) for dimension in array.dims), strict=True)
     if array.ndim == 1:
         return array.to_pandas().set_axis(labels[0]) if counts[0] else array.to_pandas()
     first, last = array.dims
@@ -153,9 +153,9 @@ def in_memory(values: Any, what: str, names: Sequence[str] | None = None, width:
     if is_pandas(values) or is_instance(values, "polars", "DataFrame") or isinstance(values, tuple):
         return values
     if is_instance(values, "xarray", "DataArray"):
-        return _from_data_array(values, _known(names, width), what, rows)
+        return _from_data_array(values, known_labels(names, width), what, rows)
     if is_instance(values, "xarray", "Dataset"):
-        return _from_dataset(values, _known(names, width), width, what)
+        return _from_dataset(values, known_labels(names, width), width, what)
     if is_instance(values, "dask.dataframe", "DataFrame", "Series"):
         return values.compute()
     if is_instance(values, "polars", "LazyFrame"):

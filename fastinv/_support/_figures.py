@@ -14,12 +14,16 @@ def _as_png(figure: Any) -> bytes:
     return file.getvalue()
 
 
-def new_figure(n_panels: int, width: float = 4.4, height: float = 3.9) -> tuple[Any, Any]:
-    """The size is that of a panel, in inches."""
+def new_figure(
+    n_panels: int, width: float = 4.4, height: float = 3.9, heights: tuple[int, ...] = ()
+) -> tuple[Any, Any]:
+    """The size is that of a panel, in inches. With `heights`, the panels share that space, one above the other."""
     needed("matplotlib", "plotting")
     from matplotlib.figure import Figure
 
-    figure: Any = Figure((width * n_panels, height), layout="constrained")
+    figure: Any = Figure((width * (1 if heights else n_panels), height), layout="constrained")
     # Otherwise a notebook shows it only once pyplot has drawn something.
     figure._repr_png_ = partial(_as_png, figure)
+    if heights:
+        return figure, figure.subplots(n_panels, sharex=True, height_ratios=heights)
     return figure, figure.subplots(1, n_panels, squeeze=False)[0]

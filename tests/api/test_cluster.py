@@ -108,7 +108,7 @@ def test_points_that_do_not_pair_with_lazy_targets_are_refused_at_once():
         (y, SHUFFLED.drop(columns="c"), "found no 'c'"),
         (y, da.from_array(POINTS[:, :3]), "near has shape"),
         (y[y[:, 0] < 99], POINTS, "compute_chunk_sizes"),
-        (y[0], None, "a row for each"),
+        (y[:, 0], None, "21 columns"),
     ]:
         with pytest.raises(ValueError, match=message):
             fi.invert(NAMED, targets, near=near)

@@ -235,14 +235,16 @@ def test_xarray_s_dimensions_are_told_apart_or_refused():
     measured, noise = xr.DataArray(y.values, dims=("pixel", "band")), np.array([[0.1, 0.2], [0.7, 0.4]])
     expected = fi.fit(NET, y, noise=noise, fixed={"a": 0}).x_std
     assert np.array_equal(fi.fit(NET, measured, noise=measured.copy(data=noise).T, fixed={"a": 0}).x_std, expected)
+    by_pixel = fi.fit(NET, measured, noise=xr.DataArray([0.1, 0.2], dims="pixel"), fixed={"a": 0})
+    assert np.array_equal(by_pixel.x_std, fi.fit(NET, y, noise=[[0.1], [0.2]], fixed={"a": 0}).x_std)
     with pytest.raises(ValueError, match="lies along 'pixel'"):
-        fi.fit(NET, measured, noise=xr.DataArray([0.1, 0.2], dims="pixel"))
+        fi.several(NET, measured, 2, near=xr.DataArray([0.1, 0.2], dims="pixel"))
     with pytest.raises(ValueError, match="cannot tell whether 'band' or 'pixel'"):
         fi.invert(NET, measured.assign_coords(band=["warmth", "price"]).T)
     with pytest.raises(ValueError, match="found no 'cost'"):
         fi.invert(NET, measured.assign_coords(band=["heat", "price"]).T)
     with pytest.raises(ValueError, match="along one dimension"):
-        NET(xr.Dataset({"a": ("i", [1, 2]), "b": ("j", [1, 2]), "c": 0}))
+        NET.with_data(xr.Dataset({"a": ("i", [1, 2]), "b": ("j", [1, 2]), "c": 0}))
     assert np.array_equal(fi.invert(NET, y[["cost"]].to_xarray()).x, fi.invert(NET, {"cost": y["cost"]}).x)
     assert np.array_equal(NET(x.to_xarray().isel(index=0)), NET(x)[0])
 

@@ -22,7 +22,9 @@ from ..._problem._target_table import output_rows
 from ..._runtime._engine import Engine
 from ..._support._arrays import FLOAT64, Array
 from ..._support._watch import Watch
+from .._images import gathered
 from .._inverter import engine_of, for_one_call
+from ._images import fit_pixels
 from ._levels import keep_better, with_each_assignment
 from ._on_gpu import fitted_on_gpu
 from ._result import Fit, Fits
@@ -79,6 +81,7 @@ class Fitter:
         self.planner.contradictions.require_none(problem)
         problem.deviations = self.measurement.noise.deviations if deviations is None else deviations
         shown = partial(Fit, net, measurements, problem, not shape, self.measurement.has_validation)
+        shown = partial(shown, measurement=self.measurement)
         if not self.engine.device:
             return shown(self.on_cpu(self.engine, problem, watch))
         foreign = foreign or Foreign(self.engine.device, net, ())
@@ -144,6 +147,12 @@ def fit(
     """
     watch = Watch.allowing(time_limit)
     require_network(net)
+    how = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
+    options = {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
+    per_row = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "time_limit": time_limit}
+    if pixels := gathered(net, measurements=measurements, **per_row):
+        call = partial(fit, net, device=device, **how, **options)  # type: ignore[arg-type]
+        return fit_pixels(call, net, pixels, for_workers=lambda: partial(call, threads=threads or 1, progress=False))
     if foreign := Foreign(device, net, (measurements, noise, bounds, x0, fixed)) if checked_device(device) else None:
         measurements, noise, x0, fixed = map(foreign.with_stand_ins, (measurements, noise, x0, fixed))
         bounds = foreign.with_stand_ins(bounds, is_pair=True)
@@ -151,7 +160,5 @@ def fit(
         net, measurements=own_targets(net, measurements, "measurements"), noise=noise, bounds=bounds, x0=x0, fixed=fixed
     )
     n_rows = len(output_rows(measurements, net, "measurements")[0])
-    how = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
-    options = {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
     fitter = Fitter(net, n_rows, noise=noise, bounds=bounds, device=device, **how, **options)  # type: ignore[arg-type]
     return fitter(measurements, watch, x0=x0, fixed=fixed, foreign=foreign)

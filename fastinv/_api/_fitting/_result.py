@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+import copy
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -7,15 +8,25 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..._graph._network import Network, input_labels, levels_of
+from ..._graph._network import Network, input_labels, levels_of, output_labels
 from ..._graph._units import labelled_columns
 from ..._kernels import TRACE
 from ..._problem._handover import Division, Handover, decided_on_gpu
+from ..._problem._noise import Measurement
 from ..._problem._problem import Problem
 from ..._problem._status import Stop, Verdict
+from ..._runtime._outcome import asking_for
 from ..._support._arrays import Array, Floats
-from ..._support._frames import beside
+from ..._support._containers import is_pandas
+from ..._support._frames import beside, frame_rows
+from ..._support._images._coordinates import Coordinates
+from ..._support._images._pixels import Pixels
+from ..._support._lazy import cached_property
 from ..._support._names import made_unique
+from .._labels import dataset_of, labelled, storable, with_row_labels
+from .._plot import thinned
+from .._result import outputs_at, rows_picked
+from ._plot import deviations_of, figure_of_fits
 
 _MEANINGS = {
     Verdict.GOOD: "the residual is as large as the noise",
@@ -86,8 +97,25 @@ class FitSummary:
         return lines + self._division.lines()
 
 
+# Of the arrays of `Fits`, all others are fields of a `Fit`.
+_NO_FIELDS = ("trace",)
+
+
+def succeeded(rows: Fits) -> Array:
+    return rows.verdict <= Verdict.UNTESTED.value
+
+
+def interval_of(rows: Fits, problem: Problem, level: float) -> tuple[Floats, Floats]:
+    """`problem` has a row for each of the `rows`."""
+    share = (1 + level) / 2
+    factor = np.where(np.isnan(rows.noise), special.ndtri(share), special.stdtrit(rows.dof, share))[:, None]
+    return rows.x - factor * rows.x_std, rows.x + factor * rows.x_std
+
+
 class Fit:
     """One fit per measurement. For a single vector, the fields have no batch axis.
+
+    Measurements with several leading axes give fields with those, and xarray's give labelled ones.
 
     Attributes:
         x, x_std: The best inputs, and their standard errors: infinite where the outputs cannot tell, 0 where held.
@@ -101,33 +129,48 @@ class Fit:
         steps, stop: The steps over all starts, and the `Stop` that ended the best fit, or else TIME_LIMIT.
     """
 
+    x: Floats
+    x_std: Floats
+    chi2: Floats
+    dof: Floats
+    p_value: Floats
+    noise: Floats
+    verdict: Any
+    success: Any
+    on_bound: Array
+    identifiable: Array
+    covariance: Floats | None
+    spikes: Array | None
+    steps: Any
+    stop: Any
+
     def __init__(
         self,
         network: Network,
-        given: object,
+        given: Any,
         problem: Problem,
         single: bool,
         has_validation: bool,
         rows: Fits,
         handover: Handover | None = None,
+        keep: int | None = None,
+        measurement: Measurement | None = None,
     ) -> None:
-        self._index, self._unknown = problem.index, problem.unknown
-        self._handover = handover
+        """With `keep`, there are so many consecutive `rows` for each of the problem's."""
+        self._problem, self._unknown, self._handover, self._keep = problem, problem.unknown, handover, keep
         self._rows, self._network, self._given, self._has_validation = rows, network, given, has_validation
-        first: dict[str, Any] = {name: a[0] if single and a is not None else a for name, a in vars(rows).items()}
-        own = Fits(**first)
-        trace: Any = rows.trace.view(TRACE)[0 if single else slice(None)]
-        self.stop: Any = Stop(trace["stop"]) if single else trace["stop"]
-        self.x, self.x_std, self.chi2, self.dof, self.p_value = own.x, own.x_std, own.chi2, own.dof, own.p_value
-        self.noise, self.on_bound, self.identifiable = own.noise, own.on_bound, own.identifiable
-        self.verdict: Any = Verdict(int(own.verdict)) if single else own.verdict
-        self.success = own.verdict <= Verdict.UNTESTED.value
-        self.covariance, self.spikes, self.steps = own.covariance, own.spikes, trace["steps"]
+        self._measurement = measurement
+        self._show((() if single else (problem.n_rows,)) + (() if keep is None else (keep,)), None)
+
+    @cached_property
+    def y(self) -> Floats:
+        """The network's outputs at x. Worked out on first use."""
+        return self._shaped(outputs_at(self._network, self._rows.x), "y")  # type: ignore[no-any-return]
 
     @property
     def on_gpu(self) -> Any:
         """Whether the GPU made each row's fit."""
-        return decided_on_gpu(self._handover, len(self)).reshape(np.shape(self.chi2))[()]
+        return self._shaped(decided_on_gpu(self._handover, len(self)))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """Lower and upper ends for x, from Student's t where the noise was estimated. They ignore the bounds.
@@ -138,9 +181,9 @@ class Fit:
         """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, but is {level}")
-        share = (1 + level) / 2
-        factor = np.where(np.isnan(self.noise), special.ndtri(share), special.stdtrit(self.dof, share))[..., None]
-        return self.x - factor * self.x_std, self.x + factor * self.x_std
+        problem = self._problem if self._keep is None else self._problem[self._origins()]
+        lower, upper = interval_of(self._rows, problem, level)
+        return self._shaped(lower), self._shaped(upper)
 
     def to_frame(self) -> Any:
         """A table of x, its errors and the verdicts. If the measurements were a frame, it begins with them.
@@ -148,7 +191,55 @@ class Fit:
         >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
         >>> fi.fit(net, [[0.9, 1.1]], noise=0.1).to_frame().to_csv("fits.csv")
         """
-        return beside(self._given, self._index, np.arange(len(self)), fit_columns(self))
+        return beside(self._given, self._problem.index, self._origins(), fit_columns(self))
+
+    def to_dataset(self) -> Any:
+        """An xarray dataset with the answers of `to_frame` as variables, and the coordinates of the measurements.
+
+        `verdict` holds its codes, and the flags have a dimension for the inputs. It can be written to NetCDF or Zarr.
+
+        >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+        >>> fi.fit(net, np.ones((4, 3, 2)), noise=0.1).to_dataset()["x0_std"].shape
+        (4, 3)
+        """
+        n_axes = len(self._shape) - (self._keep is not None)
+        coordinates = self._coordinates or self._with_optima(Coordinates.counted(n_axes, self._index()))
+        return dataset_of(fit_variables(self), coordinates, self._network)
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the measurement, the model and the residual. Of many rows, their medians and spread.
+
+        >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+        >>> fi.fit(net, [0.9, 1.1], noise=0.1).plot().savefig("fit.png")
+        """
+        places = thinned(np.arange(len(self)))
+        origins, rows, index = self._origins()[places], self._rows, self._index()
+        problem, model = self._problem[origins], outputs_at(self._network, rows.x[places])
+        names = [
+            f"row {label}" * (self._problem.n_rows > 1) for label in (origins if index is None else index[origins])
+        ]
+        if self._keep is not None:
+            names = [
+                f"{name}, optimum {k % self._keep}".removeprefix(", ") for name, k in zip(names, places, strict=True)
+            ]
+        title = f"{len(self):,} fits"
+        if len(self) == 1:
+            title = f"{Verdict(rows.verdict[0]).name}: χ² = {rows.chi2[0]:.3g} on {rows.dof[0]:g} degrees of freedom"
+        axis = (self._coordinates and self._coordinates.bands) or ("output", output_labels(self._network))
+        return figure_of_fits(problem.ends()[0], model, deviations_of(problem, self._measurement), names, axis, title)
+
+    def __getitem__(self, rows: Any) -> "Fit":
+        """Some rows by position, picked as NumPy picks them from `verdict`: `fit[0]`, `fit[~fit.success]`."""
+        places, coordinates = rows_picked(rows, self._shape, self._coordinates, "Fit", "measurement")
+        chosen, (problem, origins) = places.reshape(-1), asking_for(self._problem, places, self._keep or 1)
+        part = copy.copy(self)
+        vars(part).pop("y", None)
+        part._rows = Fits(**{name: own if own is None else own[chosen] for name, own in vars(self._rows).items()})  # type: ignore[arg-type]
+        part._problem, part._given, part._unknown = problem, frame_rows(self._given, origins), None
+        part._handover = self._handover and self._handover.part(chosen)
+        part._keep = places.shape[-1] if len(origins) < len(chosen) else None
+        part._show(places.shape, coordinates)
+        return part
 
     def __len__(self) -> int:
         return len(self._rows.x)
@@ -157,16 +248,64 @@ class Fit:
         raise TypeError("a Fit is neither true nor false; test fit.success")
 
     def __repr__(self) -> str:
-        lines = [f"Fit: {len(self):,} measurement{'s' * (len(self) != 1)}"]
-        lines += FitSummary().add(self).lines(self._has_validation)
-        if self.x.ndim == 1:
-            values = enumerate(labelled_columns(self._network, self.x[None])[:12])
+        best = self if self._keep is None else self[..., 0]
+        best._unknown = self._unknown
+        each = "" if self._keep is None else f", up to {self._keep} optima each"
+        lines = [f"Fit: {len(best):,} measurement{'s' * (len(best) != 1)}{each}"]
+        lines += FitSummary().add(best).lines(self._has_validation)
+        if not best._shape:
+            values = enumerate(labelled_columns(self._network, best._rows.x)[:12])
             lines += [
                 f"{input_labels(self._network)[i]} = "
-                + (repr(x) if i in levels_of(self._network) else f"{x:.6g} +- {self.x_std[i]:.2g}")
+                + (repr(x) if i in levels_of(self._network) else f"{x:.6g} +- {best._rows.x_std[0, i]:.2g}")
                 for i, (x,) in values
             ]
         return "\n  ".join(lines)
+
+    def _origins(self) -> Array:
+        """For each fit, the row of its measurement."""
+        return np.arange(len(self)) // (self._keep or 1)
+
+    def _index(self) -> Any:
+        """pandas' labels of the measurements, or None."""
+        has_own = is_pandas(self._given) and len(self._given) == self._problem.n_rows
+        return self._given.index if has_own else self._problem.index
+
+    def _with_optima(self, coordinates: Coordinates) -> Coordinates:
+        return coordinates if self._keep is None else coordinates.followed_by("optimum", self._keep)
+
+    def _show(self, shape: tuple[int, ...], coordinates: Coordinates | None) -> None:
+        """Sets the fields."""
+        self._shape, self._coordinates = shape, coordinates
+        trace = self._rows.trace.view(TRACE)
+        fields = vars(self._rows) | {"steps": trace["steps"], "stop": trace["stop"], "success": succeeded(self._rows)}
+        for name, rows in fields.items():
+            if name not in _NO_FIELDS:
+                setattr(self, name, None if rows is None else self._shaped(rows, name))
+        if not shape:
+            self.verdict, self.stop = Verdict(int(self.verdict)), Stop(self.stop)
+
+    def _shaped(self, rows: Array, name: str = "") -> Any:
+        if not self._shape and (rows.ndim == 1 or not self._coordinates):
+            return rows[0]
+        values = rows if len(self._shape) == 1 else rows.reshape(self._shape + rows.shape[1:])
+        return labelled(values, self._coordinates, self._network, name)
+
+
+def fit_laid_out(fit: Fit, pixels: Pixels) -> Fit:
+    """The fits of the flat rows of these pixels, now with their axes."""
+    fit._given, fit._problem.index = with_row_labels(fit._given, pixels.shape, pixels.coordinates)
+    shape = pixels.shape + (() if fit._keep is None else (fit._keep,))
+    fit._show(shape, pixels.coordinates and fit._with_optima(pixels.coordinates))
+    return fit
+
+
+def fit_variables(fit: Fit) -> dict[str, Array]:
+    rows = fit._rows
+    is_valid = (rows.verdict != Verdict.INVALID.value)[:, None]
+    codes = {"verdict": rows.verdict, "on_bound": rows.on_bound, "not_identifiable": is_valid & ~rows.identifiable}
+    more = {"success": succeeded(rows)} | ({} if rows.covariance is None else {"covariance": rows.covariance})
+    return storable(fit_columns(fit), codes, more, fit._network, fit._shape)
 
 
 def fit_columns(fit: Fit) -> dict[str, Array]:
