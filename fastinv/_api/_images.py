@@ -94,6 +94,14 @@ def _tree(name: str, value: Any, network: Network, inputs: Side, outputs: Side) 
     return value
 
 
+def _is_rows(targets: Any) -> bool:
+    """A quick look. If it is true, the call is flat whatever its other arguments are."""
+    if type(targets) is Range:
+        ends = targets.least, targets.most
+        return any(map(_is_rows, ends)) and all(_is_rows(end) or _is_flat(end) for end in ends)
+    return type(targets) is np.ndarray and targets.ndim == 2 and targets.dtype.names is None
+
+
 def _is_flat(value: Any) -> bool:
     """A quick look, for control loops. If it is true, nothing within has labels or more than one axis of rows."""
     kind = type(value)
@@ -113,8 +121,7 @@ def gathered(network: Network, **arguments: Any) -> Pixels | None:
 
     The targets or measurements come first. Arguments that cannot differ by pixel are passed on as they are.
     """
-    first = next(iter(arguments.values()))
-    if type(first) is np.ndarray and first.ndim == 2 and first.dtype.names is None:
+    if _is_rows(next(iter(arguments.values()))):
         return None
     if all(value is None or name in FOLLOWING or _is_flat(value) for name, value in arguments.items()):
         return None

@@ -124,7 +124,7 @@ def test_summary():
     [
         (Y.T, {}, ValueError, "40 columns but the network has 3 outputs"),
         (Y[:, 0], {}, ValueError, "length 40"),
-        (Y[None], {}, ValueError, r"\(1, 40, 3\)"),
+        (Y.T[None], {}, ValueError, "40 columns but the network has 3 outputs"),
         ([[1, 2, 3], [1]], {}, ValueError, "rectangular"),
         (Y + 0j, {}, TypeError, "real numbers"),
         (["a", "b", "c"], {}, TypeError, "real numbers"),
