@@ -298,6 +298,7 @@ class TestViews:
         places = np.arange(24).reshape(SHAPE)[rows]
         result = fi.invert(NET, image(EXACT, band=BANDS))
         for whole, names in ((self.FIT, FIT_FIELDS), (fi.fit(NET, Y), FIT_FIELDS), (result, RESULT_FIELDS)):
+            assert len(whole.x) == len(whole.y) == 4, "what was read from the whole must not stay in the part"
             part = whole[rows]
             for name in names:
                 expected = flat(np.asarray(getattr(whole, name)))[places]

@@ -2,7 +2,9 @@
 
 import copy
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,6 @@ from ..._support._containers import is_pandas
 from ..._support._frames import beside, frame_rows
 from ..._support._images._coordinates import Coordinates
 from ..._support._images._pixels import Pixels
-from ..._support._lazy import cached_property
 from ..._support._names import made_unique
 from .._labels import dataset_of, labelled, storable, with_row_labels
 from .._plot import thinned
@@ -97,10 +98,6 @@ class FitSummary:
         return lines + self._division.lines()
 
 
-# Of the arrays of `Fits`, all others are fields of a `Fit`.
-_NO_FIELDS = ("trace",)
-
-
 def succeeded(rows: Fits) -> Array:
     return rows.verdict <= Verdict.UNTESTED.value
 
@@ -112,6 +109,31 @@ def interval_of(rows: Fits, problem: Problem, level: float) -> tuple[Floats, Flo
     return rows.x - factor * rows.x_std, rows.x + factor * rows.x_std
 
 
+class _Field:
+    """One of a `Fit`, shaped on first use, since a lone fit is quicker than shaping them all.
+
+    Without `read`, it is the array of `Fits` that has its name. A lone fit's code becomes a `kind`.
+    """
+
+    def __init__(self, read: Callable[["Fit"], Array] | None = None, kind: type[IntEnum] | None = None) -> None:
+        self._read, self._kind = read, kind
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fit: "Fit | None", owner: type | None = None) -> Any:
+        if fit is None:
+            return self
+        if self._name in vars(fit):
+            return vars(fit)[self._name]
+        rows = self._read(fit) if self._read else getattr(fit._rows, self._name)
+        value: Any = None if rows is None else fit._shaped(rows, self._name)
+        return vars(fit).setdefault(self._name, self._kind(value) if self._kind and not fit._shape else value)
+
+    def __set__(self, fit: "Fit", value: Any) -> None:
+        vars(fit)[self._name] = value
+
+
 class Fit:
     """One fit per measurement. For a single vector, the fields have no batch axis.
 
@@ -119,6 +141,7 @@ class Fit:
 
     Attributes:
         x, x_std: The best inputs, and their standard errors: infinite where the outputs cannot tell, 0 where held.
+        y: The network's outputs at x.
         chi2, dof, p_value: The weighted sum of squares, its degrees of freedom, and the chance of a larger one.
         noise: The deviation that was estimated from the residual; NaN if the noise was given.
         verdict, success: A `Verdict`, and whether it is GOOD or UNTESTED.
@@ -129,20 +152,12 @@ class Fit:
         steps, stop: The steps over all starts, and the `Stop` that ended the best fit, or else TIME_LIMIT.
     """
 
-    x: Floats
-    x_std: Floats
-    chi2: Floats
-    dof: Floats
-    p_value: Floats
-    noise: Floats
-    verdict: Any
-    success: Any
-    on_bound: Array
-    identifiable: Array
-    covariance: Floats | None
-    spikes: Array | None
-    steps: Any
-    stop: Any
+    x, x_std, chi2, dof, p_value, noise = _Field(), _Field(), _Field(), _Field(), _Field(), _Field()
+    on_bound, identifiable, covariance, spikes = _Field(), _Field(), _Field(), _Field()
+    verdict, success = _Field(kind=Verdict), _Field(lambda fit: succeeded(fit._rows))
+    steps = _Field(lambda fit: fit._rows.trace.view(TRACE)["steps"])
+    stop = _Field(lambda fit: fit._rows.trace.view(TRACE)["stop"], Stop)
+    y = _Field(lambda fit: outputs_at(fit._network, fit._rows.x))
 
     def __init__(
         self,
@@ -158,14 +173,12 @@ class Fit:
     ) -> None:
         """With `keep`, there are so many consecutive `rows` for each of the problem's."""
         self._problem, self._unknown, self._handover, self._keep = problem, problem.unknown, handover, keep
-        self._rows, self._network, self._given, self._has_validation = rows, network, given, has_validation
+        self._rows: Fits = rows
+        self._network: Network = network
+        self._given, self._has_validation = given, has_validation
         self._measurement = measurement
-        self._show((() if single else (problem.n_rows,)) + (() if keep is None else (keep,)), None)
-
-    @cached_property
-    def y(self) -> Floats:
-        """The network's outputs at x. Worked out on first use."""
-        return self._shaped(outputs_at(self._network, self._rows.x), "y")  # type: ignore[no-any-return]
+        self._shape: tuple[int, ...] = (() if single else (problem.n_rows,)) + (() if keep is None else (keep,))
+        self._coordinates: Coordinates | None = None
 
     @property
     def on_gpu(self) -> Any:
@@ -233,7 +246,6 @@ class Fit:
         places, coordinates = rows_picked(rows, self._shape, self._coordinates, "Fit", "measurement")
         chosen, (problem, origins) = places.reshape(-1), asking_for(self._problem, places, self._keep or 1)
         part = copy.copy(self)
-        vars(part).pop("y", None)
         part._rows = Fits(**{name: own if own is None else own[chosen] for name, own in vars(self._rows).items()})  # type: ignore[arg-type]
         part._problem, part._given, part._unknown = problem, frame_rows(self._given, origins), None
         part._handover = self._handover and self._handover.part(chosen)
@@ -275,15 +287,10 @@ class Fit:
         return coordinates if self._keep is None else coordinates.followed_by("optimum", self._keep)
 
     def _show(self, shape: tuple[int, ...], coordinates: Coordinates | None) -> None:
-        """Sets the fields."""
+        """Forgets the fields that were read in another layout."""
         self._shape, self._coordinates = shape, coordinates
-        trace = self._rows.trace.view(TRACE)
-        fields = vars(self._rows) | {"steps": trace["steps"], "stop": trace["stop"], "success": succeeded(self._rows)}
-        for name, rows in fields.items():
-            if name not in _NO_FIELDS:
-                setattr(self, name, None if rows is None else self._shaped(rows, name))
-        if not shape:
-            self.verdict, self.stop = Verdict(int(self.verdict)), Stop(self.stop)
+        for name in [name for name in vars(self) if not name.startswith("_")]:
+            del vars(self)[name]
 
     def _shaped(self, rows: Array, name: str = "") -> Any:
         if not self._shape and (rows.ndim == 1 or not self._coordinates):
