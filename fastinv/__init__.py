@@ -5,7 +5,7 @@ from ._analysis._bound import contraction_bound
 from ._analysis._diagnose import diagnose
 from ._analysis._iterate import iterate
 from ._analysis._sweep import contraction_sweep
-from ._api._fitting import Fit, Verdict, fit
+from ._api._fitting import Fit, Fitter, Verdict, fit
 from ._api._follow import follow
 from ._api._inverter import Inverter, invert
 from ._api._null_space import null_space
@@ -15,12 +15,14 @@ from ._api._several import several
 from ._config import __version__, get_include, show_config
 from ._graph._network import Network
 from ._importers import load
+from ._problem._noise import relative
 from ._problem._status import Stage, Status, Stop
 from ._problem._targets import at_least, at_most, between, probability
 from ._proofs._proof import Proof
 
 __all__ = [
     "Fit",
+    "Fitter",
     "Inverter",
     "Network",
     "Proof",
@@ -45,6 +47,7 @@ __all__ = [
     "null_space",
     "probability",
     "refine",
+    "relative",
     "several",
     "show_config",
 ]

@@ -91,6 +91,7 @@ cdef extern from "_native/driver/job.h" nogil:
         int (*cost)(void *, size_t, const double *, double *, double *) noexcept nogil
         int (*should_stop)(void *) noexcept nogil
         void *context
+        fastinv_per_row prior
 
     ctypedef struct fastinv_answer:
         void *x
@@ -108,6 +109,8 @@ cdef extern from "_native/driver/job.h" nogil:
         uint8_t *identifiable
         uint8_t *spikes
         double *bound
+        double *below
+        double *above
 
     ctypedef struct fastinv_local_inverses:
         size_t n_cells, width
@@ -123,7 +126,7 @@ cdef extern from "_native/driver/job.h" nogil:
         const uint8_t *fixed_are_float32
         fastinv_partial_run partial_run
         fastinv_effort first_effort, last_effort
-        size_t block_rows
+        size_t block_rows, fit_starts
         int16_t *layer
         double *distance
         size_t *n_done

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,6 +39,27 @@ class LazyPlan:
 class _Planner(Protocol):
     def section(self, section: int, index: int, watch: Watch | None) -> list[Floats | float] | None: ...
 
+FIT_ARRAYS: tuple[str, ...]
+
+class Fits:
+    x: Floats
+    x_std: Floats
+    below: Floats
+    above: Floats
+    cost: Floats
+    chi2: Floats
+    dof: Floats
+    p_value: Floats
+    noise: Floats
+    verdict: Array
+    trace: Array
+    on_bound: Array
+    identifiable: Array
+    covariance: Floats | None
+    spikes: Array | None
+    def __init__(self, n_rows: int, n_inputs: int, has_covariance: bool = False, n_channels: int = 0) -> None: ...
+    def __getitem__(self, chosen: slice | Array) -> Fits: ...
+
 class Call:
     def __init__(self, planner: _Planner, plan: LazyPlan, n_rows: int, watch: Watch | None) -> None: ...
     def copy_local_inverses(self, values: Array, grades: Array) -> None: ...
@@ -59,4 +80,5 @@ class Call:
     def record_proof(self, bound: float | None = ...) -> None: ...
     def recorded_proof(self) -> tuple[Any, ...]: ...
     def run(self, answers: Answers, first: int) -> None: ...
-    def fit(self, deviations: Array | None, fits: object, first: int) -> None: ...
+    def set_likelihood(self, deviations: Array | None, prior: Array | None) -> None: ...
+    def fit(self, fits: Fits, first: int, keep: int = 0, group_ends: Sequence[int] = (), n_starts: int = 0) -> None: ...

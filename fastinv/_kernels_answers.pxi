@@ -42,3 +42,51 @@ cdef class Answers:
 
     def __setstate__(self, state):
         self.x, self.status, self.layer, self.residual, self.trace, self.cost, self.bound = state
+
+
+FIT_ARRAYS = (
+    "x", "x_std", "below", "above", "cost", "chi2", "dof", "p_value", "noise", "verdict", "trace", "on_bound",
+    "identifiable", "covariance", "spikes",
+)
+
+
+cdef cnp.ndarray empty_matrix(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
+    cdef cnp.npy_intp shape[2]
+    shape[0], shape[1] = n_rows, width
+    return cnp.PyArray_EMPTY(2, shape, typenum, 0)
+
+
+cdef class Fits:
+    """The arrays of a fit's fastinv_answer. Only a robust fit has `n_channels` for spikes."""
+
+    cdef public cnp.ndarray x, x_std, below, above, cost, chi2, dof, p_value, noise, verdict, trace
+    cdef public cnp.ndarray on_bound, identifiable, covariance, spikes
+
+    def __init__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, bint has_covariance=False, cnp.npy_intp n_channels=0):
+        self.x = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
+        self.x_std = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
+        self.below = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
+        self.above = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
+        self.on_bound = empty_matrix(n_rows, n_inputs, cnp.NPY_BOOL)
+        self.identifiable = empty_matrix(n_rows, n_inputs, cnp.NPY_BOOL)
+        self.cost = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
+        self.chi2 = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
+        self.dof = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
+        self.p_value = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
+        self.noise = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_FLOAT64, 0)
+        self.verdict = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT8, 0)
+        self.trace = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT64, 0)
+        self.covariance = np.empty((n_rows, n_inputs, n_inputs)) if has_covariance else None
+        self.spikes = empty_matrix(n_rows, n_channels, cnp.NPY_BOOL) if n_channels else None
+
+    def __getitem__(self, chosen):
+        cdef Fits part = Fits.__new__(Fits)
+        part.__setstate__([None if array is None else array[chosen] for array in self.__reduce__()[2]])
+        return part
+
+    def __reduce__(self):
+        return Fits, (0, 0), [getattr(self, name) for name in FIT_ARRAYS]
+
+    def __setstate__(self, state):
+        for name, array in zip(FIT_ARRAYS, state):
+            setattr(self, name, array)

@@ -151,6 +151,11 @@ cdef class Call:
         """From rows of inputs to their costs and gradients, as contiguous float64 arrays."""
         self.cost_function, self.job.request.cost = function, ask_cost
 
+    def set_likelihood(self, cnp.ndarray deviations, cnp.ndarray prior):
+        self.job.request.noise = self.per_row(deviations, self.n_outputs)
+        if prior is not None:
+            self.job.request.prior = self.per_row(prior, cnp.PyArray_DIM(prior, cnp.PyArray_NDIM(prior) - 1))
+
     def set_effort(self, int effort):
         self.job.first_effort = self.job.last_effort = <core.fastinv_effort>effort
 
@@ -210,14 +215,20 @@ cdef class Call:
         self.job.layer = <int16_t *>self.output(answers.layer, cnp.NPY_INT16, 1, first, total)
         self.drive()
 
-    def fit(self, cnp.ndarray deviations, fits, size_t first):
+    def fit(self, Fits fits not None, size_t first, size_t keep=0, group_ends=(), size_t n_starts=0):
+        """Fills the fits from row `first` on. `n_starts` is for a rehearsal."""
         cdef size_t total = len(fits.verdict), n = self.n_inputs
         cdef core.fastinv_answer *answer = &self.job.answer
-        self.job.request.task, self.job.request.noise = core.FASTINV_FIT, self.per_row(deviations, self.n_outputs)
+        self.job.request.task, self.job.request.count, self.job.fit_starts = core.FASTINV_FIT, keep, n_starts
+        self.path_ends = group_ends
+        self.job.request.n_paths, self.job.request.path_ends = self.path_ends.size(), self.path_ends.data()
         answer.x = self.output(fits.x, cnp.NPY_FLOAT64, n, first, total)
         answer.status = <uint8_t *>self.output(fits.verdict, cnp.NPY_UINT8, 1, first, total)
         answer.trace = <core.fastinv_trace *>self.output(fits.trace, cnp.NPY_UINT64, 1, first, total)
         answer.x_std = <double *>self.output(fits.x_std, cnp.NPY_FLOAT64, n, first, total)
+        answer.below = <double *>self.output(fits.below, cnp.NPY_FLOAT64, n, first, total)
+        answer.above = <double *>self.output(fits.above, cnp.NPY_FLOAT64, n, first, total)
+        answer.cost = <double *>self.output(fits.cost, cnp.NPY_FLOAT64, 1, first, total)
         answer.chi2 = <double *>self.output(fits.chi2, cnp.NPY_FLOAT64, 1, first, total)
         answer.dof = <double *>self.output(fits.dof, cnp.NPY_FLOAT64, 1, first, total)
         answer.p_value = <double *>self.output(fits.p_value, cnp.NPY_FLOAT64, 1, first, total)

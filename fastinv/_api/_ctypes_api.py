@@ -63,6 +63,7 @@ class Request(_Sized):
         *(("n_fixed", c_size_t), ("fixed_inputs", c_void_p), ("fixed", PerRow), ("time_limit", c_double)),
         *(("count", c_size_t), ("apart", c_double), ("n_paths", c_size_t), ("path_ends", c_void_p), ("noise", PerRow)),
         *_pointers("cost should_stop context"),
+        ("prior", PerRow),
     )
 
 
@@ -72,7 +73,7 @@ class Answer(_Sized):
     _fields_ = (
         ("size", c_size_t),
         *_pointers("x status trace residual cost x_std chi2 dof p_value noise covariance on_bound identifiable spikes"),
-        ("bound", c_void_p),
+        *_pointers("bound below above"),
     )
 
 

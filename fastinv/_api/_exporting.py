@@ -14,14 +14,13 @@ from .._planning._sections import Tagged
 from .._problem._constraints import parse_constraints
 from .._problem._cost import parse_metric
 from .._problem._grid import parse_grid
-from .._problem._noise import parse_measurement
+from .._problem._noise import MEASUREMENT_ARGUMENTS, parse_measurement
 from .._problem._options import Options
 from .._problem._pose import parse_fixed
+from .._problem._prior import differs_by_row
 from .._problem._problem import Problem
 from .._runtime._engine import Engine
 from .._support._arrays import FLOAT32, FLOAT64
-
-_FIT_ARGUMENTS = ("noise", "validation", "skip_nan", "robust")
 
 
 def _fixed_settings(engine: Engine, planner: Planner) -> Tagged:
@@ -51,18 +50,23 @@ def exported(engine: Engine, dtype: DTypeLike, fit: Mapping[str, Any] | None) ->
         raise ValueError(f"the C interface takes float32 or float64, not {kind}")
     if options.is_discrete and kind != FLOAT64:
         raise ValueError("float32 cannot hold answers on steps or levels, or count changes exactly; export for float64")
-    if unknown := set(fit or ()) - set(_FIT_ARGUMENTS):
-        raise ValueError(f"fit may hold {', '.join(_FIT_ARGUMENTS)}, but not {min(unknown)!r}")
+    if unknown := set(fit or ()) - set(MEASUREMENT_ARGUMENTS):
+        raise ValueError(f"fit may hold {', '.join(MEASUREMENT_ARGUMENTS)}, but not {min(unknown)!r}")
     plain = replace(options, cost=None, grid=parse_grid(None, network), max_changes=None, change=None, starts=None)
     plain = replace(plain, safeguards=None, gap=None)
     plain = replace(plain, constraints=parse_constraints(None, network), distance=parse_metric(None, network))
     planner, fitter = engine.planner(kind, kind), None
     if fit is not None:
-        has_limits = len(options.constraints) or options.change or options.max_changes is not None
+        has_limits = options.change or options.max_changes is not None
         if has_limits or options.safeguards or _has_steps(options, network):
-            raise ValueError("a fit keeps to bounds and fixed inputs only; export it from an inverter with no more")
+            raise ValueError(
+                "a fit keeps to bounds, constraints and fixed inputs only; export it from an inverter with no more"
+            )
         fitted, measurement = parse_measurement(network, None, **fit)
-        fitter = Planner(fitted, bounds, replace(plain, method="auto", tol=None), FLOAT64, FLOAT64, measurement)
+        if np.ndim(measurement.noise.deviations) > 1 or differs_by_row(measurement.prior):
+            raise ValueError("a plan holds what all rows share; noise and priors that differ by row go in the request")
+        own = replace(plain, method="auto", tol=None, constraints=options.constraints)
+        fitter = Planner(fitted, bounds, own, FLOAT64, FLOAT64, measurement)
     only = replace(plain, method="closed_form")
     has_closed_form = is_chain(network) and not (levels_of(network) or options.safeguards)
     closed_form = Planner(network, bounds, only, kind, kind) if has_closed_form else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._graph._added_inputs import open_mask
 from .._graph._heads import own_output_count
 from .._graph._network import Network, has_lost_rows, output_labels, pass_cost, per_network
 from .._planning._data_distance import data_distance, data_spacing, sample_of
@@ -72,6 +73,8 @@ class Extrapolation:
         self.is_past_every_spacing = self.furthest > data_spacing(network, 1)
 
         own, (least, most) = slice(own_output_count(network)), _seen_outputs(network)
+        # The data says nothing of an input that `then` added, so it cannot make an output unseen.
+        x[:, open_mask(network)] = np.asarray(network.data)[0, open_mask(network)]
         y, tol = network(x), outcome.planner.tolerance.widest
         is_beyond = ((y < least - tol) | (y > most + tol))[:, own]
         self.n_beyond += weight * np.count_nonzero(is_beyond.any(axis=1))

@@ -252,7 +252,8 @@ class Inverter:
     def export(self, path: FilePath, dtype: DTypeLike = np.float64, *, fit: Mapping[str, Any] | None = None) -> None:
         """Writes the whole plan, for the C interface to run on arrays of `dtype`. See docs/embedding.md.
 
-        With `fit`, the plan can fit too. It holds any of the arguments `noise`, `validation`, `skip_nan` and `robust`.
+        With `fit`, the plan can fit too. It holds any of the arguments `noise`, `prior`, `shared`, `validation`,
+        `skip_nan` and `robust`.
 
         >>> net = fi.Network.from_arrays([[[1]]], activations="tanh")
         >>> fi.Inverter(net).export("model.plan", np.float32)

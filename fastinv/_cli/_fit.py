@@ -1,16 +1,20 @@
 """`fastinv fit`: the inputs that best explain each noisy measurement."""
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._api._fitting import Fitter, Verdict
-from .._api._fitting._result import FitSummary, fit_columns
+from .._api._fitting import Verdict
+from .._api._fitting._engine import FitEngine
+from .._api._fitting._result import add_fits, fit_columns
+from .._api._fitting._summary import FitSummary
 from .._graph._network import output_labels
 from .._problem._pose import AsRead
+from .._problem._status import is_success
 from .._runtime._progress import Progress
 from .._support._watch import Watch
 from . import _keys, _model, _parser, _stream, _wanted
@@ -69,15 +73,18 @@ def run(arguments: argparse.Namespace) -> Exit:
     options = _parser.given(arguments, "covariance", "max_iter", "restarts", "seed", "threads", "device")
     # A stand-in with two rows says that the noise differs by row.
     options |= noise_options(arguments, model) | ({"noise": np.ones((2, 1))} if noisy else {})
-    fitter = Fitter(net, 2 if noisy else None, bounds=model.bounds, **options)
+    fitter = FitEngine(net, None, bounds=model.bounds, **options)
     summary = FitSummary()
 
     def answer(block: Block, progress: Progress | None, own: Watch) -> Output:
         fitter.engine.progress = progress or False
         y, deviations, values = np.split(block.values, [width, width + len(noisy)], axis=1)
         held = dict(zip([*fixed, *block.held], map(AsRead, values.T), strict=True))
-        found = fitter(y, own, fixed=held, deviations=deviations if noisy else None)
-        summary.add(found)
+        how = fitter.measurement
+        found = fitter(
+            y, own, replace(how, noise=replace(how.noise, deviations=deviations)) if noisy else how, fixed=held
+        )
+        add_fits(summary, found)
         for row in [row for row, note in block.notes.items() if found.success[row] and note.endswith("is empty")]:
             del block.notes[row]
         arrays = {name: values for name in _ARRAYS if (values := getattr(found, name)) is not None}
@@ -87,4 +94,8 @@ def run(arguments: argparse.Namespace) -> Exit:
     account = _stream.stream(arguments, model, wanted, answer, watch=watch, inputs=fixed)
     counts = {verdict.name: int(summary.verdicts[verdict]) for verdict in Verdict}
     account.close(arguments, summary.lines(fitter.measurement.has_validation), {"verdicts": counts})
-    return Exit.DONE if counts["GOOD"] + counts["UNTESTED"] == account.n_rows else Exit.SOME_ROWS_FAILED
+    return (
+        Exit.DONE
+        if summary.verdicts[is_success(np.arange(len(Verdict)))].sum() == account.n_rows
+        else Exit.SOME_ROWS_FAILED
+    )

@@ -17,7 +17,7 @@ from .._graph._units import standard_units
 from .._planning import _closed_form, _comparison
 from .._planning._factors import layer_factors
 from .._planning._planner import Planner
-from .._planning._sections import FIRST_FIT_TABLE, LARGE_TABLE, SMALL_TABLE, Section
+from .._planning._sections import FIT_TABLE, LARGE_TABLE, SMALL_TABLE, Section
 from .._planning._standardise import standard_body
 from .._planning._tolerance import Growth, float32_margin
 from .._support._arrays import FLOAT64, DType
@@ -162,7 +162,7 @@ class DevicePlan:
         return self._search(
             "Fitter",
             _comparison.output_model(domain),
-            FIRST_FIT_TABLE,
+            FIT_TABLE,
             random_every=3,
             n_attempts=_USUAL_FIT_ATTEMPTS if restarts is None else min(1 + restarts, _MOST_FIT_ATTEMPTS),
             noise_floor=how.noise.floor,

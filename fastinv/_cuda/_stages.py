@@ -141,6 +141,9 @@ class Inversion:
 
 def fit_chunk(plan: DevicePlan, problem: Problem, fits: dict[str, DeviceArray], watch: Watch, patience: Watch) -> None:
     job = _asked(plan, problem, patience) | fits
+    # A fit on the GPU has no rivals.
+    for name in ("below", "above"):
+        job.pop(name).fill(0)
     job["deviations"] = None if problem.deviations is None else plan.gpu.matrix(problem.deviations)
     fits["status"].fill(OPEN)
     plan.part(DevicePlan.fitter, patience)(problem.n_rows, watch, **job)

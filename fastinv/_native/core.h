@@ -170,13 +170,22 @@ struct fastinv_proof {
     size_t (*add)(fastinv_proof *self, const fastinv_proved_box *box); /* returns its number */
 };
 
-/* For the fitter. It takes float64 measurements as targets, and leaves chi-square in `distance`. */
+/* For the stages of a fit. They take float64 measurements as targets, and leave costs in `distance`. */
 struct fastinv_fit {
-    fastinv_per_row weights; /* one over each output's noise; a measurement that is NaN is left out */
-    double *shared;          /* (n_rows, n_factors): the errors that the outputs share, as fitted */
-    double *variance;        /* (n_rows, n_inputs) */
-    double *covariance;      /* (n_rows, n_inputs, n_inputs), or NULL */
-    double *unseen;          /* (n_rows, n_inputs): nearly 1 for an input that takes no degree of freedom, or else 0 */
+    /* One over each output's noise; or under another law than the normal, 1 unless the channel counts for less.
+     * A measurement that is NaN is left out. */
+    fastinv_per_row weights;
+    int is_bare;           /* the weights are only in proportion to that, so shared errors and priors are left out */
+    fastinv_per_row prior; /* as in a request */
+    const double
+        *prior_share;    /* (n_rows): how much of a prior on shared inputs alone each row bears; or NULL for all */
+    double *shared;      /* (n_rows, n_factors): the errors that the outputs share, as fitted */
+    double *variance;    /* (n_rows, n_inputs) */
+    double *covariance;  /* (n_rows, n_inputs, n_inputs), or NULL */
+    double *unseen;      /* (n_rows, n_inputs): nearly 1 for an input that takes no degree of freedom, or else 0 */
+    double *prior_gains; /* (n_rows, n_priors): the root of each prior's curvature along its form */
+    double *coupling;    /* see CouplingSpec and SharedStepSpec */
+    int ignores_bounds;  /* for the coupling: whether inputs on a bound follow the shared ones too */
 };
 
 struct fastinv_interrupt {
@@ -221,7 +230,7 @@ struct fastinv_batch {
     /* Both or neither: the boxes that proofs must cover, where searches keep to a corner of them. */
     fastinv_per_row proof_low, proof_high;
     fastinv_per_row x0, near;
-    const fastinv_search *search; /* for the solver; the fitter takes its table and its max_iter */
+    const fastinv_search *search; /* for the solver; the stages of a fit take its max_iter and its attempts */
     size_t proof_budget;          /* boxes for one row */
     int is_unchecked;             /* for the closed form */
     int explores;                 /* for the descent: whether to look for other valleys first */
@@ -368,9 +377,36 @@ struct fastinv_cost {
     uint64_t seed;
 };
 
+enum fastinv_noise_law { FASTINV_NORMAL_NOISE = 0, FASTINV_POISSON_NOISE = 1, FASTINV_RELATIVE_NOISE = 2 };
+
+/* A normal, a log-uniform and a tabulated one lie between their two shapes. */
+enum fastinv_prior_family {
+    FASTINV_NORMAL = 0,
+    FASTINV_LOGNORMAL = 1,
+    FASTINV_GAMMA = 2,
+    FASTINV_BETA = 3,
+    FASTINV_STUDENT = 4,
+    FASTINV_LOGUNIFORM = 5,
+    FASTINV_TABULATED = 6
+};
+
+struct fastinv_prior {
+    fastinv_prior_family family;
+    const double *form; /* it is a distribution of form . x, in the user's units */
+    size_t n_knots;
+    const double *knots; /* (n_knots, 4): t, the cost, and the slope and curvature of half the cost */
+};
+
 struct fastinv_fit_spec {
     size_t n_factors;
     const double *factors; /* (n_outputs, n_factors), in the network's units */
+    fastinv_noise_law law;
+    /* One per output, in the user's units: of a relative noise; and the variance that any law but the normal adds. */
+    const double *share, *floor, *variance;
+    size_t n_priors;
+    const fastinv_prior *priors;
+    size_t n_shared;
+    const size_t *shared; /* the inputs that the rows of a group have in common, rising */
 };
 
 struct fastinv_prover_spec {

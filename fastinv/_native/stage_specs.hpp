@@ -55,11 +55,30 @@ struct DescentSpec {
     const fastinv_cost &cost;
 };
 
-// Fits every row, whatever its status. The model is float64, and compares outputs after their activation.
+// Fits every row from its x0, whatever its status. The model is float64, and compares outputs after their activation.
 struct FitterSpec {
     const fastinv_model &model;
     fastinv_fit_spec noise;
 };
+
+// Gives the search's attempts for each row: their ends in `x`, and their costs, or NaN, in `distance`. `residual` gets
+// each row's rounding, as a length of its residuals. The model is float32. After an interrupt, the stage is of no use.
+struct ExplorerSpec : FitterSpec {
+    bool is_projected;  // the model's outputs and the targets are the leading principal components of the goal's
+    size_t n_points;
+    const double *points;  // (n_points, n_inputs): standardised draws from the prior
+    fastinv_interrupt *interrupt;
+};
+
+// At each row's x0 and its shared errors, fills (n_inputs + 1, n_shared) values of `coupling`, on standardised inputs.
+// The line of a shared input holds the curvature of half the cost, and the last line its slope. The line of any other
+// input holds how far it falls as each shared one rises.
+struct CouplingSpec : FitterSpec {};
+
+// Its rows are groups, and its inputs the shared ones alone. `coupling` holds their (n_shared + 1, n_shared) sums, and
+// `residual` the damping. It steps from x0 to `x`, and gives the gain that it predicts in `distance`, and the
+// standardised `covariance`.
+struct SharedStepSpec : FitterSpec {};
 
 // `network` is the goal's, or one that allows more. Its scalings are not read.
 struct ProverSpec {
@@ -76,7 +95,8 @@ template <class Spec> struct StageMaker {
     fastinv_stage *(*make)(const fastinv_goal &, const Spec &);
 };
 template <class... Specs> struct MakersOf : StageMaker<Specs>... {};
-using StageMakers = MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec,
-                             DescentSpec, FitterSpec, ProverSpec, BoxTreeSpec>;
+using StageMakers =
+    MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec, DescentSpec,
+             FitterSpec, ExplorerSpec, CouplingSpec, SharedStepSpec, ProverSpec, BoxTreeSpec>;
 
 }  // namespace fastinv

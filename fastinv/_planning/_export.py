@@ -15,8 +15,7 @@ from ._sections import (
     ASKED_NETWORK,
     CLOSEST_MODEL,
     FEWEST_STARTS,
-    FIRST_FIT_TABLE,
-    FIT_TABLES,
+    FIT_TABLE,
     LARGE_TABLE,
     OUTPUT_MODEL,
     ROOT_MODEL,
@@ -48,8 +47,8 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
         return
     yield Section.STANDARD_NETWORK, 0
     if planner.measurement:
-        yield from ((Section.MODEL, OUTPUT_MODEL), (Section.NOISE, 0), *_starts(((options.restarts or 0) + 1) // 2))
-        yield from ((Section.TABLE, FIRST_FIT_TABLE + number) for number in range(FIT_TABLES))
+        yield from ((Section.MODEL, OUTPUT_MODEL), (Section.NOISE, 0), (Section.TABLE, FIT_TABLE))
+        yield from ((Section.PROJECTION, 0), *[(Section.FIT_TRIAL, 0)] * (options.restarts is None))
         return
     yield from ((section, 0) for section in (Section.SHORTCUT, Section.PROVER, Section.MARGIN, Section.COST))
     yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL), (Section.TABLE, SMALL_TABLE))

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from .._graph._activations import IDENTITY
 from .._graph._fields import network_fields
 from .._graph._layers import Layer, Scaling
 from .._graph._network import (
@@ -25,7 +24,7 @@ from .._graph._network import (
     require_chain,
 )
 from .._graph._units import standard_units
-from .._kernels import Call, LazyPlan
+from .._kernels import Call, Fits, LazyPlan
 from .._problem._box import Box
 from .._problem._constraints import Constraints
 from .._problem._contradictions import Contradictions
@@ -35,7 +34,7 @@ from .._problem._options import Options
 from .._problem._problem import Problem
 from .._problem._status import Status
 from .._problem._targets import Ranges
-from .._support._arrays import FLOAT32, FLOAT64, DType, Floats, frozen
+from .._support._arrays import FLOAT32, FLOAT64, DType, Floats
 from .._support._lazy import cached_property
 from .._support._threads import usable_cpus
 from .._support._watch import OutOfTime, Watch
@@ -43,11 +42,14 @@ from . import _closed_form, _comparison, _starts
 from ._domain import domain_of, spread_of
 from ._factors import layer_factors, seconds_to_factorise
 from ._fit_domain import fit_domain_of
+from ._fit_trial import rehearsed_starts, trial_size
 from ._inverse_grid import inverse_grid_fields
 from ._linear_reach import linear_reach
 from ._misses import MissRehearsal
+from ._noise_fields import noise_fields
 from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
+from ._projection import projection_fields
 from ._recent import reused
 from ._rehearsal import Failures, PartialRun, Rehearsal, rehearse
 from ._safeguarded import safeguarded
@@ -56,7 +58,7 @@ from ._sections import (
     BOUNDED_NETWORK,
     CLOSEST_MODEL,
     FEWEST_STARTS,
-    FIRST_FIT_TABLE,
+    FIT_TABLE,
     ROOT_MODEL,
     SMALL_TABLE,
     Fields,
@@ -66,7 +68,6 @@ from ._sections import (
     inverse_steps_fields,
     layer_fields,
     layers_fields,
-    optional,
     tagged_fields,
 )
 from ._shape import DataShape, shape_fields, shape_of
@@ -116,6 +117,7 @@ class Planner:
         self.contradictions = Contradictions(network, options, self.box, self.domain.units)
         self.plan = LazyPlan(packed_network(network, FLOAT64), dtype, self.settings(), self.asked.n_outputs)
         self._failures: Failures | None = None
+        self._fit_starts: int | None = None
         self._steps_on_trial: list[Layer] = []
         self.provable_distance = 0.0  # until a row has asked for the trial
 
@@ -143,6 +145,9 @@ class Planner:
             columns = problem.fixed.values()
             are_float32 = [column.dtype == FLOAT32 for column in columns]
             call.set_fixed(problem.fixed, np.concatenate(np.broadcast_arrays(*columns), axis=-1), are_float32)
+        if self.measurement:
+            is_planned = np.ndim(self.measurement.noise.deviations) == 1
+            call.set_likelihood(None if is_planned else problem.deviations, problem.prior)
         if isinstance(self.options.cost, Callback):
             call.set_cost(self.options.cost)
         return call
@@ -256,7 +261,15 @@ class Planner:
                 cost_of = shared_cost(options.cost if index % 2 else None, domain.network)
                 return [*_starts.spread_starts(domain, options.seed, FEWEST_STARTS << index // 2, cost_of, watch)]
             case Section.NOISE:
-                return self._noise()
+                assert self.measurement
+                return noise_fields(network, self.measurement, domain.total_variance)
+            case Section.PROJECTION:
+                assert self.measurement
+                if len(options.constraints):
+                    return [0]
+                return projection_fields(domain, network, self.measurement, self._fit_points, watch)
+            case Section.FIT_TRIAL:
+                return [self.fit_starts(watch)]
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
             case Section.BOUNDARY:
@@ -321,8 +334,8 @@ class Planner:
 
     def _table(self, index: int, watch: Watch) -> Fields:
         domain, seed = self.domain, self.options.seed
-        if index >= FIRST_FIT_TABLE:
-            points = _starts.fit_table(domain, seed, index - FIRST_FIT_TABLE)
+        if index == FIT_TABLE:
+            points = self._fit_points
         elif index == SMALL_TABLE:
             points = _starts.small_table(domain, seed)
         else:
@@ -330,7 +343,7 @@ class Planner:
             # A table drawn around a few failures would suit them alone.
             is_focused = len(hard) and self.row_cost <= _TOO_COSTLY
             points = _starts.large_table(domain, seed, hard if is_focused else None, watch)
-        with_jacobians = index < FIRST_FIT_TABLE and _starts.stores_jacobians(domain)
+        with_jacobians = index != FIT_TABLE and _starts.stores_jacobians(domain)
         return [with_jacobians, len(points), points, *layer_fields(self._keys)]
 
     def _early_failures(self, watch: Watch) -> Failures:
@@ -431,14 +444,28 @@ class Planner:
         is_plain = not (self.options.ridge or self.options.cost or self.options.is_discrete)
         return self.box.is_open and is_plain and _closed_form.is_exact(layer_factors(self.network), self.dtype)
 
-    def _noise(self) -> Fields:
+    @cached_property
+    def _fit_points(self) -> Floats:
         assert self.measurement
-        how, noise = self.measurement, self.measurement.noise
-        shared = noise.deviations if noise.deviations is not None and noise.deviations.ndim == 1 else None
-        factors = frozen(noise.factors), frozen(noise.factors / output_scaling(self.network).scale[:, None])
-        fields: Fields = [how.has_validation, how.skips_nan, how.is_robust, self.domain.total_variance]
-        fields += [*optional(shared), noise.floor, noise.factors.shape[1], *factors, how.whitening is not None]
-        if how.whitening is not None:
-            same = Scaling.identity(self.network.n_outputs)
-            fields += network_fields([Layer(how.whitening, same.offset, IDENTITY, 0)], same, same)
-        return fields
+        return _starts.fit_table(self.domain, self.options.seed, self.measurement.prior)
+
+    def fit_starts(self, watch: Watch) -> int:
+        """For each row. The rehearsal has no spikes and no groups, and only the priors that the plan knows."""
+
+        def fitted(problem: Problem, n_starts: int) -> Fits:
+            call, fits = trial.call(problem, watch), Fits(problem.n_rows, self.network.n_inputs)
+            call.fit(fits, 0, n_starts=n_starts)
+            return fits
+
+        if self._fit_starts is None:
+            how = self.measurement
+            assert how
+            prior, seed = tuple(term for term in how.prior if term.quantiles is not None), self.options.seed
+            is_plain = not (how.shared or how.is_robust) and len(prior) == len(how.prior)
+            how = replace(how, shared=(), is_robust=False, prior=prior)
+            trial = self if is_plain else Planner(*self._arguments[:5], how)
+            points = _starts.prior_points(
+                self.domain, prior, np.random.default_rng([seed, 5]), 2 * trial_size(self.domain)
+            )
+            self._fit_starts = rehearsed_starts(self.domain, how, points[::2], seed, fitted)
+        return self._fit_starts

@@ -38,12 +38,13 @@ class Section(IntEnum):
     SHAPED_CLOSED_FORM = 19
     BOUNDARY = 20
     PROOF_TRIAL = 21
+    PROJECTION = 22
+    FIT_TRIAL = 23
 
 
 SEARCHED_NETWORK, ASKED_NETWORK, BOUNDED_NETWORK = range(3)
 ROOT_MODEL, CLOSEST_MODEL, OUTPUT_MODEL = range(3)
-SMALL_TABLE, LARGE_TABLE, FIRST_FIT_TABLE = range(3)
-FIT_TABLES = 9
+SMALL_TABLE, LARGE_TABLE, FIT_TABLE = range(3)
 # The section of starts with index 2 * k holds FEWEST_STARTS << k of them. The next holds as many that are also cheap.
 FEWEST_STARTS = 8
 

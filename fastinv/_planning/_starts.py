@@ -9,6 +9,7 @@ from .._graph._activations import IDENTITY
 from .._graph._added_inputs import open_mask
 from .._graph._layers import Layer
 from .._graph._network import category_mask, pass_cost, summary_of
+from .._problem._prior import DRAWN_AT, Prior
 from .._support._arrays import FLOAT32, Floats
 from .._support._watch import Watch
 from ._comparison import Comparison
@@ -22,6 +23,7 @@ _MOST_JACOBIAN_ENTRIES = 4096
 # In the units of `_threads`, and in stored values: about 1.5 ms and 4 MB, then 0.4 s and 40 MB.
 _SMALL = 8e7, 2**20
 _LARGE = 2e10, 10 * 2**20
+_FIT = 1e10, 2**23
 # A generous figure for drawing points, which cannot be interrupted.
 _SECONDS_PER_VALUE = 1e-7
 # Spread starts are picked among this many points or more. More lie further apart, and delay a first call.
@@ -108,11 +110,26 @@ def small_table(domain: Domain, seed: int) -> Floats:
     return _inside(domain, points)
 
 
-def fit_table(domain: Domain, seed: int, number: int) -> Floats:
+def fit_table(domain: Domain, seed: int, prior: Prior) -> Floats:
+    """A costly network gets more, since a better start saves it more than the draws cost."""
     network = domain.network
-    affordable = min(2 * _SMALL[0] / pass_cost(network, FLOAT32), _SMALL[1] / (network.n_inputs + network.n_outputs))
-    count = 1 << int(math.log2(np.clip(affordable, 64, 4096)))
-    return typical_points(domain, np.random.default_rng([seed, 4, number]), count)
+    cost = pass_cost(network, FLOAT32)
+    worthwhile = min(max(cost / 16, 2048), 16384, _FIT[0] / cost, _FIT[1] / (network.n_inputs + network.n_outputs))
+    return prior_points(domain, prior, np.random.default_rng([seed, 4]), 1 << max(6, int(math.log2(worthwhile))), 0.75)
+
+
+def prior_points(domain: Domain, prior: Prior, random: np.random.Generator, count: int, share: float = 1) -> Floats:
+    """Typical points in no order. In a share of them, the inputs that have a prior are drawn from it."""
+    points = random.permutation(typical_points(domain, random, count))
+    if not prior:
+        return points
+    x, is_drawn = domain.units.outer(points), random.random(count) < share
+    for term in prior:
+        if term.quantiles is not None:
+            i = term.input
+            drawn = np.interp(random.standard_normal(count), DRAWN_AT, term.quantiles) - (x @ term.form - x[:, i])
+            x[:, i] = np.where(is_drawn & (domain.box.low[i] <= drawn) & (drawn <= domain.box.high[i]), drawn, x[:, i])
+    return _inside(domain, domain.units.inner(x))
 
 
 def typical_points(domain: Domain, random: np.random.Generator, count: int) -> Floats:

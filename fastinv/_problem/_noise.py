@@ -1,22 +1,37 @@
 """How far measurements stray from the network's outputs: by their own noise, and by the network's error."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._graph._activations import IDENTITY
 from .._graph._chains import SOFTMAX
 from .._graph._heads import heads_with_outputs, link_of
 from .._graph._layers import Layer, Scaling
-from .._graph._network import Network, graph_of, input_rows, is_chain, layers_of, output_scaling, with_body
+from .._graph._network import (
+    Network,
+    graph_of,
+    input_labels,
+    input_rows,
+    is_chain,
+    layers_of,
+    levels_of,
+    output_scaling,
+    with_body,
+)
 from .._graph._nodes import Affine, Dense, Head
 from .._graph._structure import Builder, output_spans
-from .._support._arrays import Array, Floats, frozen, numbers, require_finite
+from .._support._arrays import Array, Floats, frozen, numbers, per_column, require_finite
 from .._support._frames import by_name, rows_like_columns
+from .._support._names import column_index
 from ._alignment import aligned
+from ._prior import Prior, parse_prior
 from ._target_table import output_rows
 
+MEASUREMENT_ARGUMENTS = ("noise", "validation", "skip_nan", "robust", "prior", "shared")
 # Patterns of the network's error that are fitted in each row. The rest count as independent.
 _MOST_PATTERNS = 24
 # With more outputs, no matrix of outputs by outputs is formed from validation data, and more patterns are fitted.
@@ -25,13 +40,51 @@ _MANY_OUTPUTS, _PATTERNS_OF_MANY = 512, 64
 _LEAST_SHARE = 1e-4
 
 
+class Law(IntEnum):
+    """fastinv_noise_law"""
+
+    NORMAL = 0
+    POISSON = 1
+    RELATIVE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Relative:
+    share: Any
+    floor: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return relative, (self.share, self.floor)
+
+
+def relative(share: ArrayLike, floor: ArrayLike = 0.0) -> Relative:
+    """Noise with the deviation `floor + share * |y|`, at the network's own output y. Each may be given by output.
+
+    >>> net = fi.Network.from_arrays([[[1], [2]]], activations="identity")
+    >>> fi.fit(net, [100, 200], noise=fi.relative(0.02, floor=0.1)).x_std.round(1)
+    array([1.5])
+    """
+    return Relative(share, floor)
+
+
+relative.__module__ = "fastinv"  # as pickles name it
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """The covariance is `diag(deviations^2 + floor) + factors @ factors.T`."""
+    """The covariance is `diag(deviations^2 + floor) + factors @ factors.T`. Another law stands in for the deviations."""
 
     deviations: Array | None  # a vector, or one per row; None if unknown
     floor: Floats
     factors: Floats
+    law: Law = Law.NORMAL
+    relative: Relative | None = None  # with a vector in each field
+
+    def deviations_at(self, expected: Floats) -> Floats | None:
+        """Under a law by which they follow the outputs."""
+        if self.relative:
+            return np.asarray(self.relative.floor + self.relative.share * np.abs(expected))
+        return np.sqrt(np.maximum(expected, 0)) if self.law == Law.POISSON else None
 
     def whitening(self) -> Floats:
         assert self.deviations is not None
@@ -52,6 +105,16 @@ class Measurement:
     has_validation: bool
     skips_nan: bool
     is_robust: bool
+    prior: Prior = ()
+    shared: tuple[int, ...] = ()  # the inputs that the rows of a group have in common
+
+    def without_rows(self) -> "Measurement":
+        """What a plan may depend on."""
+        noise = self.noise
+        if noise.deviations is not None and noise.deviations.ndim > 1:
+            noise = replace(noise, deviations=np.empty((0, len(noise.floor))))
+        prior = tuple(term if term.values.ndim == 1 else term.left_to_requests() for term in self.prior)
+        return replace(self, noise=noise, prior=prior)
 
 
 def _patterns(covariance: Floats) -> tuple[Floats, Floats]:
@@ -68,11 +131,29 @@ def _is_covariance(matrix: Array) -> bool:
     return bool(is_symmetric.all() and _patterns(matrix)[0][0] > 1e-12)
 
 
-def _measurement_noise(noise: Any, network: Network, n_rows: int | None) -> Noise:
+def _checked_relative(noise: Relative, network: Network) -> Relative:
+    width = network.n_outputs
+    share, floor = (
+        per_column(by_name(values, network.output_names, width, what, letters="yx"), width, what, "outputs")
+        for values, what in ((noise.share, "the noise's share"), (noise.floor, "the noise's floor"))
+    )
+    if min(share.min(), floor.min()) < 0 or not np.all(share + floor > 0):
+        raise ValueError("the noise's share and floor must not be negative, nor both zero")
+    return Relative(share, floor)
+
+
+def measurement_noise(noise: Any, network: Network, n_rows: int | None) -> Noise:
+    """Without `n_rows`, deviations by row may have any number."""
     width = network.n_outputs
     none = Noise(None, np.zeros(width), np.empty((width, 0)))
     if noise is None:
         return none
+    if isinstance(noise, Relative):
+        return replace(none, law=Law.RELATIVE, relative=_checked_relative(noise, network))
+    if isinstance(noise, str) and noise.isalpha():
+        if noise.lower() != "poisson":
+            raise ValueError(f"noise must be deviations, a covariance, 'poisson' or relative(...), not {noise!r}")
+        return replace(none, law=Law.POISSON)
     given = numbers(by_name(noise, network.output_names, width, "noise", letters="yx"), "noise")
     rows = rows_like_columns(noise, network.output_names, width, "noise")
     if given.shape == (width, width) and width > 1 and _is_covariance(given[rows].astype(np.float64)):
@@ -83,6 +164,7 @@ def _measurement_noise(noise: Any, network: Network, n_rows: int | None) -> Nois
         if not np.all((given > 0) & (given < np.inf)):
             raise ValueError(f"noise must be positive and finite, but holds {given.min()}")
         return replace(none, deviations=frozen(np.broadcast_to(given.reshape(-1), width)))
+    n_rows = len(given) if n_rows is None else n_rows
     if given.shape in ((n_rows, width), (n_rows, 1)) or (width == 1 and given.shape == (n_rows,)):
         return replace(none, deviations=np.broadcast_to(given.reshape(len(given), -1), (len(given), width)))
     raise ValueError(
@@ -119,7 +201,7 @@ def parse_noise(
     noise: Any, validation: Any, network: Network, n_rows: int | None, may_whiten: bool
 ) -> tuple[Noise, bool]:
     """Also tells whether one whitening serves every row, which is much faster than fitting the shared errors."""
-    own = _measurement_noise(noise, network, n_rows)
+    own = measurement_noise(noise, network, n_rows)
     is_shared = may_whiten and own.deviations is not None and own.deviations.ndim == 1
     # In a chain, no layer can follow a softmax.
     is_shared &= not is_chain(network) or link_of(network, 0) != SOFTMAX
@@ -131,27 +213,36 @@ def parse_noise(
     least = (_LEAST_SHARE + 1 / len(errors)) * squares
     if network.n_outputs > _MANY_OUTPUTS and not own.factors.size:
         patterns = _leading_patterns(errors, np.sqrt(squares))
-        return Noise(own.deviations, least + squares - (patterns**2).sum(axis=1), patterns), False
+        return replace(own, floor=least + squares - (patterns**2).sum(axis=1), factors=patterns), False
     values, vectors = _patterns(errors.T @ errors / len(errors) + np.diag(least))
     patterns = vectors * np.sqrt(np.maximum(values, 0))
     split = 0 if is_shared else max(0, len(values) - _MOST_PATTERNS)
-    return Noise(
-        own.deviations, (patterns[:, :split] ** 2).sum(axis=1), np.hstack([own.factors, patterns[:, split:]])
-    ), is_shared
+    floor, factors = (patterns[:, :split] ** 2).sum(axis=1), np.hstack([own.factors, patterns[:, split:]])
+    return replace(own, floor=floor, factors=factors), is_shared
 
 
-def followed_by(network: Network, matrix: Floats) -> Network:
-    """`matrix` is square."""
+def followed_by(network: Network, matrix: Floats, shift: Floats | float = 0) -> Network:
     scaling, unscaled = output_scaling(network), Scaling.identity(network.n_outputs)
-    weights, bias = frozen(matrix * scaling.scale), frozen(matrix @ scaling.offset)
+    weights, bias = frozen(matrix * scaling.scale), frozen(matrix @ scaling.offset + shift)
+    ends = Scaling.identity(len(matrix))
+    if len(matrix) != network.n_outputs:
+        network = replace(network, output_names=None)
     if is_chain(network):
         layers = layers_of(network)
-        return with_body(network, (*layers, Layer(weights, bias, IDENTITY, len(layers))), unscaled)
+        return with_body(network, (*layers, Layer(weights, bias, IDENTITY, len(layers))), ends)
     graph = graph_of(network)
     builder = Builder(graph.n_inputs, graph.nodes)
     pairs = zip(output_spans(builder, graph.heads, unscaled), heads_with_outputs(network), strict=True)
     last = builder.add(Affine(bias, tuple(Dense(span, 0, frozen(weights[:, own])) for span, (_, own) in pairs)))
-    return with_body(network, builder.graph([Head(last, IDENTITY)]), unscaled)
+    return with_body(network, builder.graph([Head(last, IDENTITY)]), ends)
+
+
+def parse_shared(shared: Any, network: Network) -> tuple[int, ...]:
+    keys = [] if shared is None else [shared] if isinstance(shared, str | int | np.integer) else shared
+    inputs = sorted({column_index(key, network.input_names, network.n_inputs, "shared", "x") for key in keys})
+    if categories := [i for i in inputs if i in levels_of(network)]:
+        raise ValueError(f"the category {input_labels(network)[categories[0]]!r} cannot be shared; fix it for each row")
+    return tuple(inputs)
 
 
 def parse_measurement(
@@ -161,11 +252,16 @@ def parse_measurement(
     validation: Any = None,
     skip_nan: bool = False,
     robust: bool = False,
+    prior: Any = None,
+    shared: Any = None,
+    index: Any = None,
 ) -> tuple[Network, Measurement]:
-    """Also returns the network to fit."""
+    """Also returns the network to fit. `index` has pandas' labels of the rows."""
+    inputs = parse_shared(shared, network)
+    terms = parse_prior(prior, network, inputs, n_rows, index)
     own, whitens = parse_noise(noise, validation, network, n_rows, not (skip_nan or robust))
     whitening = frozen(own.whitening()) if whitens else None
     if whitening is not None:
         network = followed_by(network, whitening)
-        own = _measurement_noise(1.0, network, None)
-    return network, Measurement(own, whitening, validation is not None, bool(skip_nan), bool(robust))
+        own = measurement_noise(1.0, network, None)
+    return network, Measurement(own, whitening, validation is not None, bool(skip_nan), bool(robust), terms, inputs)

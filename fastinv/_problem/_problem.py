@@ -20,6 +20,7 @@ class Problem:
     near: Array | None = None
     fixed: dict[int, Array] = field(default_factory=dict)  # as columns
     deviations: Array | None = None  # of a fit's noise, if it is known
+    prior: Array | None = None  # the values of a fit's priors, unless the plan has them
     index: Any = None  # pandas' labels of the rows
     unknown: Counter[str] | None = None  # sentences on labels that are no level, and how many rows hold each
 
@@ -32,6 +33,7 @@ class Problem:
             None if self.near is None else rows_of(self.near, chosen),
             {i: rows_of(values, chosen) for i, values in self.fixed.items()},
             None if self.deviations is None else rows_of(self.deviations, chosen),
+            None if self.prior is None else rows_of(self.prior, chosen),
         )
 
     def ends(self) -> tuple[Floats, Floats]:

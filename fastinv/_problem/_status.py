@@ -1,6 +1,7 @@
 """The verdicts on a row, and the account of how it got there. The values are the core's."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -47,3 +48,8 @@ class Verdict(IntEnum):
     POOR = 2
     NOT_CONVERGED = 3
     INVALID = 4
+    AMBIGUOUS = 5
+
+
+def is_success(verdicts: Any) -> Any:
+    return (verdicts <= Verdict.UNTESTED.value) | (verdicts == Verdict.AMBIGUOUS.value)

@@ -65,7 +65,7 @@ class Engine:
         """Plans for the network that gives probabilities."""
         return Engine(with_probabilities(self.network), self.bounds, self.options, self.fixed, self.threads, False)
 
-    def _barring(self, barred: Barred) -> "Engine":
+    def barring(self, barred: Barred) -> "Engine":
         """The levels that are left out belong to the plan, so a call's own list needs another."""
         if barred == (self.bounds.barred if self.bounds else frozenset()):
             return self
@@ -99,7 +99,7 @@ class Engine:
         is_fine = options.is_discrete or any(values.dtype == FLOAT64 for values in problem.fixed.values())
         is_fine |= options.change is not None
         engine = self._for_logits if asks_for_logits(targets) else self
-        engine = engine._barring(problem.box.barred) if problem.box else engine
+        engine = engine.barring(problem.box.barred) if problem.box else engine
         planner = engine.planner(FLOAT64 if is_fine else resolution, resolution)
         if problem.fixed or not options.is_plain:
             planner.contradictions.require_none(problem)

@@ -104,7 +104,8 @@ typedef enum {
     FASTINV_FIT_UNTESTED = 1,
     FASTINV_FIT_POOR = 2,
     FASTINV_FIT_NOT_CONVERGED = 3,
-    FASTINV_FIT_INVALID = 4
+    FASTINV_FIT_INVALID = 4,
+    FASTINV_FIT_AMBIGUOUS = 5 /* a success, as the first two are */
 } fastinv_verdict;
 
 /* How the work on a row went. */
@@ -122,7 +123,7 @@ typedef struct {
 } fastinv_per_row;
 
 /* Zero a request and an answer, set each `size` to its sizeof, and fill in what you need. Later versions add fields
- * at the end. Costs, constraints, steps and a fit's noise belong to the plan. */
+ * at the end. Costs, constraints, steps and a fit's noise and priors belong to the plan. */
 typedef struct {
     size_t size;
     size_t task; /* fastinv_task */
@@ -138,10 +139,11 @@ typedef struct {
     fastinv_per_row fixed;
     double time_limit; /* in seconds; 0 leaves it to the plan. A limit needs the answer's `trace`. */
 
-    /* FASTINV_SEVERAL: the answer has `count` rows for each of these. */
+    /* FASTINV_SEVERAL: the answer has `count` rows for each of these. So has that of a fit, where 0 stands for 1. */
     size_t count;
     double apart;
-    /* FASTINV_FOLLOW: path k ends before row path_ends[k]. With none, all rows are one path. */
+    /* FASTINV_FOLLOW: path k ends before row path_ends[k]. With none, all rows are one path. For a fit with shared
+     * inputs, these are its groups. */
     size_t n_paths;
     const size_t *path_ends;
     /* FASTINV_FIT: standard deviations that replace the plan's. */
@@ -152,6 +154,9 @@ typedef struct {
     /* If not NULL, it is asked about every 50 ms. Either function ends the call by returning other than 0. */
     int (*should_stop)(void *context);
     void *context;
+
+    /* FASTINV_FIT: four numbers for each of the plan's priors, which replace its own. See docs/embedding.md. */
+    fastinv_per_row prior;
 } fastinv_request;
 
 /* Arrays with an entry for each row, named as in Python. `x` and `status` are needed; the others may be NULL. */
@@ -167,9 +172,13 @@ typedef struct {
     uint8_t *on_bound, *identifiable, *spikes;
 
     double *bound; /* only for a plan with a gap */
+
+    /* FASTINV_FIT: for each input, how far below and above x the optima lie that fit about as well. */
+    double *below, *above;
 } fastinv_answer;
 
-/* In bytes, for requests like this one with no more rows. Only whether a pointer is NULL matters. 0 if it is invalid.
+/* In bytes, for requests like this one with no more rows or paths. Only whether a pointer is NULL matters. 0 if it is
+ * invalid.
  */
 FASTINV_API size_t fastinv_run_workspace_size(const fastinv_plan *plan, const fastinv_request *request,
                                               const fastinv_answer *answer);

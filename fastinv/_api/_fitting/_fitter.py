@@ -2,119 +2,211 @@
 
 import copy
 import pickle
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._cuda._foreign import Foreign
 from ..._cuda._gpu import checked_device
-from ..._graph._network import Network, is_chain, require_network
-from ..._kernels import Call
-from ..._planning._planner import Planner
-from ..._planning._recent import reused
-from ..._problem._alignment import aligned, own_targets
+from ..._graph._network import Network, require_network
+from ..._problem._alignment import aligned, own_targets, row_index
 from ..._problem._box import Bounds
-from ..._problem._noise import Measurement, parse_measurement
-from ..._problem._pose import pose
-from ..._problem._problem import Problem
+from ..._problem._noise import Measurement, measurement_noise
+from ..._problem._prior import differs_by_row, parse_prior
 from ..._problem._target_table import output_rows
-from ..._runtime._engine import Engine
-from ..._support._arrays import FLOAT64, Array
-from ..._support._watch import Watch
+from ..._support._arrays import FLOAT64
+from ..._support._lazy import cached_property
+from ..._support._watch import Watch, checked_time_limit
 from .._images import gathered
-from .._inverter import engine_of, for_one_call
+from ._engine import FitEngine
 from ._images import fit_pixels
-from ._levels import keep_better, with_each_assignment
-from ._on_gpu import fitted_on_gpu
-from ._result import Fit, Fits
+from ._result import Fit
+
+_PICKLE_VERSION, _MOST_KINDS_OF_PRIOR = 1, 16
+# From the number of rows, their labels, and the noise, the prior and the bounds.
+_Choice = Callable[..., tuple[FitEngine, Measurement, Bounds | None]]
 
 
-def _planner_for(net: Network, engine: Engine, measurement: Measurement) -> Planner:
-    """A long graph takes many times as long to plan for as to fit one row, so its last plan is kept."""
-    deviations = measurement.noise.deviations
-    make = partial(Planner, engine.network, engine.bounds, engine.options, FLOAT64, FLOAT64)
-    if is_chain(net) or (deviations is not None and deviations.ndim > 1):
-        return make(measurement)
-    key = pickle.dumps((engine.bounds, engine.options.as_arguments(), measurement))
-    return reused(net, "fit", key, lambda: make(copy.deepcopy(measurement)))
+def _fitted(net: Network, device: str, choose: _Choice, measurements: Any, watch: Watch, **per_row: Any) -> Fit:
+    """Of flat rows."""
+    prior, groups = per_row.pop("prior"), per_row.pop("groups")
+    if foreign := Foreign(device, net, (measurements, per_row)) if checked_device(device) else None:
+        measurements = foreign.with_stand_ins(measurements)
+        per_row = {name: foreign.with_stand_ins(value, name == "bounds") for name, value in per_row.items()}
+    given = {"measurements": own_targets(net, measurements, "measurements"), **per_row}
+    given = dict(zip(given, aligned(net, **given), strict=True))
+    measurements = given["measurements"]
+    n_rows = len(output_rows(measurements, net, "measurements")[0])
+    index = None if prior is None else row_index(net, n_rows, **given)
+    engine, how, bounds = choose(n_rows, index, noise=given["noise"], prior=prior, bounds=given["bounds"])
+    known = {"x0": given["x0"], "fixed": given["fixed"], "bounds": bounds, "groups": groups}
+    return engine(measurements, watch, how, foreign=foreign, **known)
 
 
 class Fitter:
-    """Plans once for a network and a noise. The arguments are those of `fit`."""
+    """Plans once, then fits any number of measurements, one or many at a time. Threads may share one.
+
+    Args:
+        net: The network.
+        noise: The measurements' standard deviation: one, one per output, or one per row and output. Or their
+            covariance matrix, "poisson" for counts, or `relative(share, floor)`. If left out, each row's is estimated
+            from its residual, as equal in all outputs.
+        prior: A dict of frozen `scipy.stats` distributions by input, whose parameters may differ by row; or one
+            `multivariate_normal`. They are cut off at the bounds, and the fit is the most probable point.
+        shared: Inputs that the rows of a group have in common.
+        keep: Adds an axis with so many distinct optima, the best first.
+        validation: Inputs that the network was not trained on, and their true outputs. Its error there is added.
+        skip_nan: Leaves out channels that are NaN. Otherwise their row is INVALID.
+        robust: Finds spikes, and leaves them out.
+        covariance: Keeps the covariance of x.
+        restarts: The number of starts after the first. By default, a rehearsal tells, and doubtful rows get more.
+
+    The other arguments are those of `Inverter`.
+
+    >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+    >>> fitter = fi.Fitter(net, noise=0.1)
+    >>> fitter([0.9, 1.1]).x.round(3)
+    array([1.])
+    """
+
+    __module__ = "fastinv"  # as pickles name it
 
     def __init__(
         self,
         net: Network,
-        n_rows: int | None,
         *,
         noise: Any = None,
+        prior: Any = None,
         bounds: Bounds | None = None,
-        validation: Any = None,
+        fixed: Any = None,
+        constraints: Any = None,
+        shared: Any = None,
+        keep: int | None = None,
+        validation: tuple[ArrayLike, ArrayLike] | None = None,
         skip_nan: bool = False,
         robust: bool = False,
         covariance: bool = False,
-        **options: Any,
+        max_iter: int = 100,
+        restarts: int | None = None,
+        threads: int | None = None,
+        seed: int = 0,
+        progress: bool = False,
+        time_limit: float | None = None,
+        device: str = "cpu",
     ) -> None:
-        self._network, self._keeps_covariance = net, bool(covariance)
-        fitted, self.measurement = parse_measurement(net, n_rows, noise, validation, skip_nan, robust)
-        inverter, self._bounds = for_one_call(fitted, bounds, options, lambda: n_rows)
-        engine = self.engine = engine_of(inverter)
-        self.planner = _planner_for(net, engine, self.measurement)
-        self._silent_engine = Engine(fitted, engine.bounds, engine.options, None, engine.threads, progress=False)
+        require_network(net)
+        options = {"noise": noise, "prior": prior, "bounds": bounds, "constraints": constraints, "shared": shared}
+        options |= {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
+        options |= {"keep": keep, "max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed}
+        options |= {"progress": progress, "device": device}
+        # Later plans and pickles are made from these, whatever has become of the caller's arrays.
+        self._network, self._options = net, copy.deepcopy(options)
+        engine = self._engine = FitEngine(net, None, **self._options)
+        how, self._with_priors = engine.measurement, dict[tuple[bool, bytes], FitEngine]()
+        # What differs by row is passed with each call, where it is lined up with the measurements.
+        by_row = {
+            "noise": np.ndim(how.noise.deviations) > 1,
+            "prior": differs_by_row(how.prior),
+            "bounds": engine.bounds,
+        }
+        defaults = {name: self._options[name] for name, differs in by_row.items() if differs not in (None, False)}
+        defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
+        self._defaults = {name: value for name, value in defaults.items() if value is not None}
+        is_quick = not (self._defaults or progress or engine.engine.device or net.categories or constraints)
+        self._quick_shape = (net.n_outputs,) if is_quick else None
 
     def __call__(
         self,
         measurements: Any,
-        watch: Watch,
         *,
-        x0: Any = None,
+        x0: ArrayLike | None = None,
+        bounds: Bounds | None = None,
         fixed: Any = None,
-        deviations: Array | None = None,
-        foreign: Foreign | None = None,
+        noise: ArrayLike | None = None,
+        prior: Any = None,
+        groups: ArrayLike | None = None,
+        time_limit: float | None = None,
     ) -> Fit:
-        """`deviations`, one row for each measurement, replace the noise. `foreign` knows any stand-ins."""
-        net = self._network
-        given, single = output_rows(measurements, net, "measurements")
-        wanted = given[0] if single else given
-        problem, shape = pose(net, wanted, x0=x0, bounds=self._bounds, near=None, fixed=fixed, table=measurements)
-        self.planner.contradictions.require_none(problem)
-        problem.deviations = self.measurement.noise.deviations if deviations is None else deviations
-        shown = partial(Fit, net, measurements, problem, not shape, self.measurement.has_validation)
-        shown = partial(shown, measurement=self.measurement)
-        if not self.engine.device:
-            return shown(self.on_cpu(self.engine, problem, watch))
-        foreign = foreign or Foreign(self.engine.device, net, ())
-        return cast(Fit, fitted_on_gpu(self, foreign, problem, watch, shown, not shape))
+        """Fits `measurements`: one vector, or an array with any leading axes. See docs/tables.md for other containers.
 
-    def empty(self, n_rows: int) -> Fits:
-        return Fits.empty(n_rows, self._network, self._keeps_covariance, self.measurement.is_robust)
+        Args:
+            x0: One more start, which comes first.
+            bounds, fixed, noise, prior, time_limit: They replace the fitter's for this call. The noise is deviations.
+            groups: A label for each row, for the shared inputs. By default, all rows are one group.
+        """
+        is_plain = type(measurements) is np.ndarray and measurements.shape == self._quick_shape
+        if (
+            is_plain
+            and measurements.dtype == FLOAT64
+            and x0 is bounds is fixed is noise is prior is groups is time_limit is None
+        ):
+            return self._engine.fit_one(measurements)
+        given = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
+        given["time_limit"] = time_limit
+        given |= {name: value for name, value in self._defaults.items() if given[name] is None}
+        watch, net = Watch.allowing(given["time_limit"]), self._network
+        if pixels := gathered(net, measurements=measurements, **given):
+            is_whole = bool(self._engine.measurement.shared)
+            return fit_pixels(self, net, pixels, in_one_block=is_whole, for_workers=self._for_workers)
+        del given["time_limit"]
+        return _fitted(net, self._options["device"], self._choose, measurements, watch, **given)
 
-    def on_cpu(self, engine: Engine, problem: Problem, watch: Watch) -> Fits:
-        first, *others = with_each_assignment(problem, self._network, problem.box or self.planner.box)
-        fits = self._fit(engine, first, watch)
-        for other in others:
-            keep_better(fits, self._fit(self._silent_engine, other, watch))
-        return fits
+    def __getstate__(self) -> tuple[int, Network, dict[str, Any]]:
+        """The arguments, so that a pickle outlives the layout."""
+        return _PICKLE_VERSION, self._network, self._options | self._defaults
 
-    def _fit(self, engine: Engine, problem: Problem, watch: Watch) -> Fits:
-        net, fits, deviations = self._network, self.empty(problem.n_rows), problem.deviations
+    def __setstate__(self, state: tuple[int, Network, dict[str, Any]]) -> None:
+        if state[0] > _PICKLE_VERSION:
+            raise ValueError(f"the fitter has format version {state[0]}, from a later fastinv; upgrade")
+        Fitter.__init__(self, state[1], **state[2])
 
-        def task(call: Call, chunk: slice) -> None:
-            call.fit(None if deviations is None or deviations.ndim == 1 else deviations[chunk], fits, chunk.start)
+    def _for_workers(self) -> "Fitter":
+        """Dask spreads the blocks over the CPUs, and brings their part of what differs by row."""
+        options = self._options | {"threads": self._options["threads"] or 1, "progress": False}
+        return Fitter(self._network, **options | dict.fromkeys(self._defaults))
 
-        engine.run(self.planner, problem, watch, fits, 2 + net.n_inputs**2 // (net.n_inputs + net.n_outputs), task)
-        return fits
+    @cached_property
+    def _for_any_noise(self) -> FitEngine:
+        return FitEngine(self._network, None, **self._options | {"noise": np.ones((2, 1))})
+
+    def _choose(
+        self, n_rows: int, index: Any, *, noise: Any, prior: Any, bounds: Any
+    ) -> tuple[FitEngine, Measurement, Bounds | None]:
+        engine = self._engine if noise is None else self._for_any_noise
+        how = engine.measurement
+        if noise is not None:
+            own = measurement_noise(noise, self._network, n_rows)
+            if own.deviations is None or own.factors.size:
+                raise ValueError("a call takes deviations only; give a covariance or a law of the noise to Fitter")
+            how = replace(how, noise=replace(how.noise, deviations=own.deviations))
+        if prior is not None:
+            how = replace(how, prior=parse_prior(prior, self._network, how.shared, n_rows, index))
+            kinds = tuple(term.left_to_requests() for term in how.prior)
+            if not (known := self._with_priors.get(key := (noise is None, pickle.dumps(kinds)))):
+                if len(self._with_priors) >= _MOST_KINDS_OF_PRIOR:
+                    self._with_priors.clear()
+                known = self._with_priors[key] = engine.with_prior(kinds)
+            engine = known
+        return engine, how, bounds
 
 
 def fit(
     net: Network,
     measurements: ArrayLike,
     *,
-    noise: ArrayLike | None = None,
+    noise: Any = None,
+    prior: Any = None,
     bounds: Bounds | None = None,
     x0: ArrayLike | None = None,
     fixed: Any = None,
+    constraints: Any = None,
+    shared: Any = None,
+    groups: ArrayLike | None = None,
+    keep: int | None = None,
     validation: tuple[ArrayLike, ArrayLike] | None = None,
     skip_nan: bool = False,
     robust: bool = False,
@@ -129,16 +221,7 @@ def fit(
 ) -> Fit:
     """The inputs, within the bounds, whose outputs fit each noisy measurement best. It works in float64.
 
-    Args:
-        noise: The measurements' standard deviation: one, one per output, or one per row and output. Or their
-            covariance matrix. If left out, each row's is estimated from its residual, as equal in all outputs.
-        validation: Inputs that the network was not trained on, and their true outputs. Its error there is added.
-        skip_nan: Leaves out channels that are NaN. Otherwise their row is INVALID.
-        robust: Finds spikes, and leaves them out.
-        covariance: Keeps the covariance of x.
-        restarts: The most starts after the first, 16 by default. Only poor fits get them.
-
-    The other arguments are those of `invert`.
+    The arguments are those of `Fitter` and of its call.
 
     >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
     >>> fit = fi.fit(net, [0.9, 1.1], noise=0.1)
@@ -147,18 +230,17 @@ def fit(
     """
     watch = Watch.allowing(time_limit)
     require_network(net)
-    how = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
-    options = {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
-    per_row = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "time_limit": time_limit}
-    if pixels := gathered(net, measurements=measurements, **per_row):
-        call = partial(fit, net, device=device, **how, **options)  # type: ignore[arg-type]
-        return fit_pixels(call, net, pixels, for_workers=lambda: partial(call, threads=threads or 1, progress=False))
-    if foreign := Foreign(device, net, (measurements, noise, bounds, x0, fixed)) if checked_device(device) else None:
-        measurements, noise, x0, fixed = map(foreign.with_stand_ins, (measurements, noise, x0, fixed))
-        bounds = foreign.with_stand_ins(bounds, is_pair=True)
-    measurements, noise, bounds, x0, fixed = aligned(
-        net, measurements=own_targets(net, measurements, "measurements"), noise=noise, bounds=bounds, x0=x0, fixed=fixed
-    )
-    n_rows = len(output_rows(measurements, net, "measurements")[0])
-    fitter = Fitter(net, n_rows, noise=noise, bounds=bounds, device=device, **how, **options)  # type: ignore[arg-type]
-    return fitter(measurements, watch, x0=x0, fixed=fixed, foreign=foreign)
+    options = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance, "keep": keep}
+    options |= {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
+    options |= {"constraints": constraints, "shared": shared, "device": device}
+    per_row = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
+    if pixels := gathered(net, measurements=measurements, time_limit=time_limit, **per_row):
+        call, is_whole = partial(fit, net, **options), shared is not None
+        for_workers = partial(partial, call, threads=threads or 1, progress=False)
+        return fit_pixels(call, net, pixels, in_one_block=is_whole, for_workers=for_workers)
+
+    def choose(n_rows: int, index: Any, **given: Any) -> tuple[FitEngine, Measurement, None]:
+        engine = FitEngine(net, n_rows, index, **given, **options)
+        return engine, engine.measurement, None
+
+    return _fitted(net, device, choose, measurements, watch, **per_row)

@@ -14,13 +14,14 @@ from .._plot import add_legend
 _FEW, _MOST_NAMES = 6, 20
 
 
-def deviations_of(problem: Problem, measurement: Measurement | None) -> Floats | None:
+def deviations_of(problem: Problem, model: Floats, measurement: Measurement) -> Floats | None:
     """Of each output, with the network's own error. None, if the noise is estimated."""
-    if measurement is None or problem.deviations is None:
-        return problem.deviations
+    noise = measurement.noise
+    if (own := noise.deviations_at(model) if problem.deviations is None else problem.deviations) is None:
+        return None
     if measurement.whitening is not None:
         return np.asarray(np.linalg.norm(np.linalg.inv(measurement.whitening), axis=1))
-    return np.asarray(np.sqrt(problem.deviations**2 + measurement.noise.floor + (measurement.noise.factors**2).sum(1)))
+    return np.asarray(np.sqrt(own**2 + noise.floor + (noise.factors**2).sum(axis=1)))
 
 
 def _places_of(labels: list[Any], panel: Any) -> Array:

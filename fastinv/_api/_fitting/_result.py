@@ -1,9 +1,7 @@
 """What a fit returns."""
 
 import copy
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -12,11 +10,12 @@ from scipy import special
 
 from ..._graph._network import Network, input_labels, levels_of, output_labels
 from ..._graph._units import labelled_columns
-from ..._kernels import TRACE
-from ..._problem._handover import Division, Handover, decided_on_gpu
+from ..._kernels import TRACE, Fits
+from ..._problem._box import Box
+from ..._problem._handover import Handover, decided_on_gpu
 from ..._problem._noise import Measurement
 from ..._problem._problem import Problem
-from ..._problem._status import Stop, Verdict
+from ..._problem._status import Stop, Verdict, is_success
 from ..._runtime._outcome import asking_for
 from ..._support._arrays import Array, Floats
 from ..._support._containers import is_pandas
@@ -28,85 +27,19 @@ from .._labels import dataset_of, labelled, storable, with_row_labels
 from .._plot import thinned
 from .._result import outputs_at, rows_picked
 from ._plot import deviations_of, figure_of_fits
-
-_MEANINGS = {
-    Verdict.GOOD: "the residual is as large as the noise",
-    Verdict.UNTESTED: "converged; the noise was estimated, so it cannot test the fit",
-    Verdict.POOR: "the residual is too large for the noise, so the errors are too small",
-    Verdict.NOT_CONVERGED: "no optimum was reached",
-    Verdict.INVALID: "the row holds NaN or infinity, or its noise or bounds are impossible",
-}
+from ._summary import FitSummary
 
 
-@dataclass(eq=False)
-class Fits:
-    """The arrays of fastinv_answer."""
-
-    x: Floats
-    x_std: Floats
-    chi2: Floats
-    dof: Floats
-    p_value: Floats
-    noise: Floats
-    verdict: Array
-    trace: Array
-    on_bound: Array
-    identifiable: Array
-    covariance: Floats | None
-    spikes: Array | None
-
-    @staticmethod
-    def empty(n_rows: int, network: Network, has_covariance: bool, has_spikes: bool) -> "Fits":
-        shape = n_rows, network.n_inputs
-        return Fits(
-            **{name: np.empty(shape) for name in ("x", "x_std")},
-            **{name: np.empty(n_rows) for name in ("chi2", "dof", "p_value", "noise")},
-            **{name: np.empty(shape, bool) for name in ("on_bound", "identifiable")},
-            verdict=np.empty(n_rows, np.uint8),
-            trace=np.empty(n_rows, np.uint64),
-            covariance=np.empty((*shape, network.n_inputs)) if has_covariance else None,
-            spikes=np.empty((n_rows, network.n_outputs), bool) if has_spikes else None,
-        )
-
-
-class FitSummary:
-    """Counts the fits of one call or of many."""
-
-    def __init__(self) -> None:
-        self.verdicts = np.zeros(len(Verdict), np.int64)
-        self._flags, self._unknown, self._division = Counter[str](), Counter[str](), Division()
-
-    def add(self, fit: "Fit") -> "FitSummary":
-        rows = fit._rows
-        is_unidentified = ~np.isnan(rows.x_std[:, 0]) & ~rows.identifiable.all(axis=1)
-        self.verdicts += np.bincount(rows.verdict, minlength=len(Verdict))
-        self._flags["have an input on a bound"] += rows.on_bound.any(axis=1).sum()
-        self._flags["have an input that the measurement does not pin down"] += is_unidentified.sum()
-        self._flags["were cut short by the time limit"] += np.sum(fit.stop == Stop.TIME_LIMIT.value)
-        self._unknown.update(fit._unknown)
-        self._division.add(fit._handover, len(fit))
-        return self
-
-    def lines(self, has_validation: bool) -> list[str]:
-        tally, total = self.verdicts, self.verdicts.sum()
-        lines = [f"{v.name:<13} {tally[v]:>11,} {tally[v] / total:>8.2%}  {_MEANINGS[v]}" for v in Verdict if tally[v]]
-        lines += [f"{count:,} {text}" for text, count in self._flags.items() if count]
-        if tally[Verdict.POOR] > 0.02 * total:
-            more = "" if has_validation else ", give validation data for the network's own error"
-            lines.append(f"many fits are poor: check the noise and the bounds{more}, or ask for a robust fit")
-        lines += [f"in {count:,}, {text}" for text, count in self._unknown.most_common(5)]
-        return lines + self._division.lines()
-
-
-def succeeded(rows: Fits) -> Array:
-    return rows.verdict <= Verdict.UNTESTED.value
-
-
-def interval_of(rows: Fits, problem: Problem, level: float) -> tuple[Floats, Floats]:
-    """`problem` has a row for each of the `rows`."""
+def interval_of(rows: Fits, box: Box, level: float) -> tuple[Floats, Floats]:
+    """From below the lowest of the optima that fit about as well to above the highest."""
     share = (1 + level) / 2
     factor = np.where(np.isnan(rows.noise), special.ndtri(share), special.stdtrit(rows.dof, share))[:, None]
-    return rows.x - factor * rows.x_std, rows.x + factor * rows.x_std
+    # The core has added as much as the furthest one needs at 95%.
+    reach = factor * np.maximum(rows.x_std - np.maximum(rows.below, rows.above) / special.ndtri(0.975), 0)
+    reach[rows.x_std == 0] = 0
+    # A fixed input may lie beyond the data's range.
+    low, high = np.minimum(box.low, rows.x), np.maximum(box.high, rows.x)
+    return np.maximum(rows.x - rows.below - reach, low), np.minimum(rows.x + rows.above + reach, high)
 
 
 class _Field:
@@ -143,15 +76,17 @@ class Fit:
         x, x_std: The best inputs, and their standard errors: infinite where the outputs cannot tell, 0 where held.
         y: The network's outputs at x.
         chi2, dof, p_value: The weighted sum of squares, its degrees of freedom, and the chance of a larger one.
+        cost: What the fit minimises: -2 log of the likelihood and the prior, up to a constant.
         noise: The deviation that was estimated from the residual; NaN if the noise was given.
-        verdict, success: A `Verdict`, and whether it is GOOD or UNTESTED.
+        verdict, success: A `Verdict`, and whether it is GOOD, UNTESTED or AMBIGUOUS.
         on_bound, identifiable: For each input. It is not identifiable if its error exceeds its spread in the data
-            or the box.
+            or the box, or if optima that fit about as well differ in it.
         covariance: Of x, if it was asked for.
         spikes: For a robust fit, the channels that were left out.
         steps, stop: The steps over all starts, and the `Stop` that ended the best fit, or else TIME_LIMIT.
     """
 
+    cost = _Field()
     x, x_std, chi2, dof, p_value, noise = _Field(), _Field(), _Field(), _Field(), _Field(), _Field()
     on_bound, identifiable, covariance, spikes = _Field(), _Field(), _Field(), _Field()
     verdict, success = _Field(kind=Verdict), _Field(lambda fit: succeeded(fit._rows))
@@ -165,18 +100,16 @@ class Fit:
         given: Any,
         problem: Problem,
         single: bool,
-        has_validation: bool,
         rows: Fits,
+        measurement: Measurement,
+        keep: int | None,
         handover: Handover | None = None,
-        keep: int | None = None,
-        measurement: Measurement | None = None,
     ) -> None:
-        """With `keep`, there are so many consecutive `rows` for each of the problem's."""
+        """With `keep`, there are so many consecutive `rows` for each of the problem's. Its box bounds the intervals."""
         self._problem, self._unknown, self._handover, self._keep = problem, problem.unknown, handover, keep
         self._rows: Fits = rows
         self._network: Network = network
-        self._given, self._has_validation = given, has_validation
-        self._measurement = measurement
+        self._given, self._measurement = given, measurement
         self._shape: tuple[int, ...] = (() if single else (problem.n_rows,)) + (() if keep is None else (keep,))
         self._coordinates: Coordinates | None = None
 
@@ -186,7 +119,7 @@ class Fit:
         return self._shaped(decided_on_gpu(self._handover, len(self)))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """Lower and upper ends for x, from Student's t where the noise was estimated. They ignore the bounds.
+        """Lower and upper ends for x, within the bounds. They come from Student's t where the noise was estimated.
 
         >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
         >>> np.round(fi.fit(net, [0.9, 1.1], noise=0.1).interval(0.95), 2).tolist()
@@ -195,7 +128,8 @@ class Fit:
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, but is {level}")
         problem = self._problem if self._keep is None else self._problem[self._origins()]
-        lower, upper = interval_of(self._rows, problem, level)
+        assert problem.box
+        lower, upper = interval_of(self._rows, problem.box, level)
         return self._shaped(lower), self._shaped(upper)
 
     def to_frame(self) -> Any:
@@ -239,14 +173,16 @@ class Fit:
         if len(self) == 1:
             title = f"{Verdict(rows.verdict[0]).name}: χ² = {rows.chi2[0]:.3g} on {rows.dof[0]:g} degrees of freedom"
         axis = (self._coordinates and self._coordinates.bands) or ("output", output_labels(self._network))
-        return figure_of_fits(problem.ends()[0], model, deviations_of(problem, self._measurement), names, axis, title)
+        return figure_of_fits(
+            problem.ends()[0], model, deviations_of(problem, model, self._measurement), names, axis, title
+        )
 
     def __getitem__(self, rows: Any) -> "Fit":
         """Some rows by position, picked as NumPy picks them from `verdict`: `fit[0]`, `fit[~fit.success]`."""
         places, coordinates = rows_picked(rows, self._shape, self._coordinates, "Fit", "measurement")
         chosen, (problem, origins) = places.reshape(-1), asking_for(self._problem, places, self._keep or 1)
         part = copy.copy(self)
-        part._rows = Fits(**{name: own if own is None else own[chosen] for name, own in vars(self._rows).items()})  # type: ignore[arg-type]
+        part._rows = self._rows[chosen]
         part._problem, part._given, part._unknown = problem, frame_rows(self._given, origins), None
         part._handover = self._handover and self._handover.part(chosen)
         part._keep = places.shape[-1] if len(origins) < len(chosen) else None
@@ -264,7 +200,7 @@ class Fit:
         best._unknown = self._unknown
         each = "" if self._keep is None else f", up to {self._keep} optima each"
         lines = [f"Fit: {len(best):,} measurement{'s' * (len(best) != 1)}{each}"]
-        lines += FitSummary().add(best).lines(self._has_validation)
+        lines += add_fits(FitSummary(), self).lines(self._measurement.has_validation)
         if not best._shape:
             values = enumerate(labelled_columns(self._network, best._rows.x)[:12])
             lines += [
@@ -299,6 +235,12 @@ class Fit:
         return labelled(values, self._coordinates, self._network, name)
 
 
+def add_fits(summary: FitSummary, fit: Fit) -> FitSummary:
+    """The best of each measurement."""
+    summary.add(fit._rows[:: fit._keep or 1], fit._unknown, fit._handover)
+    return summary
+
+
 def fit_laid_out(fit: Fit, pixels: Pixels) -> Fit:
     """The fits of the flat rows of these pixels, now with their axes."""
     fit._given, fit._problem.index = with_row_labels(fit._given, pixels.shape, pixels.coordinates)
@@ -311,7 +253,7 @@ def fit_variables(fit: Fit) -> dict[str, Array]:
     rows = fit._rows
     is_valid = (rows.verdict != Verdict.INVALID.value)[:, None]
     codes = {"verdict": rows.verdict, "on_bound": rows.on_bound, "not_identifiable": is_valid & ~rows.identifiable}
-    more = {"success": succeeded(rows)} | ({} if rows.covariance is None else {"covariance": rows.covariance})
+    more = {"success": is_success(rows.verdict)} | ({} if rows.covariance is None else {"covariance": rows.covariance})
     return storable(fit_columns(fit), codes, more, fit._network, fit._shape)
 
 

@@ -18,7 +18,7 @@ struct Fitter : Search {
 
     FASTINV_INLINE Next advance(const Job &job, long row) {
         apply_heads(true);
-        const NormalEquations trial(trial_, N);
+        const NormalEquations<T> trial(trial_, N);
         const bool is_sound = multiply_out(trial);
         if (FitIteration::accept(*this, N, trial.squares(), is_sound)) {
             for (int i = 0; i < N; ++i) curvatures_[i] = trial.at(i, i);
@@ -68,7 +68,7 @@ struct Fitter : Search {
     }
 
     // Returns whether the products are finite. An input that is held has no column.
-    FASTINV_INLINE bool multiply_out(const NormalEquations &trial) {
+    FASTINV_INLINE bool multiply_out(const NormalEquations<T> &trial) {
         for (int k = 0; k < n_products; ++k) trial_[k] = 0;
         for (int o = 0; o < M; ++o) {
             T line[N + 1];
@@ -89,7 +89,7 @@ struct Fitter : Search {
         double variances = 0;
         for (int i = 0; i < N; ++i) {
             if (curvatures_[i] == 0) continue;
-            if (!(product(i, i) * NormalEquations::ridge_for(curvatures_[i]) <= FitIteration::slightly_unseen))
+            if (!(product(i, i) * NormalEquations<T>::ridge_for(curvatures_[i]) <= FitIteration::slightly_unseen))
                 return false;
             variances += product(i, i);
         }

@@ -140,7 +140,7 @@ Problem Call::problem() const {
     const size_t target_bytes = settings.m_asked() * settings.item_size();
     Problem problem{request.n_rows, target_bytes,  request.targets, request.least,   request.most,
                     request.low,    request.high,  job.stated_low,  job.stated_high, request.x0,
-                    request.near,   request.fixed, request.noise};
+                    request.near,   request.fixed, request.noise,   request.prior};
     if (fixes_at_a_point)
         problem.fixed = request.near.values ? request.near : request.x0;
     else if (!n_fixed || !request.fixed.values)

@@ -54,7 +54,10 @@ class Call final : public Source, private fastinv_interrupt {
 
     // On a path, each row but the first stays near the answer before it.
     bool has_near() const { return request.near.values || request.task == FASTINV_FOLLOW; }
-    size_t answers_per_row() const { return request.task == FASTINV_SEVERAL ? request.count : 1; }
+    size_t answers_per_row() const {
+        const bool has_several = request.task == FASTINV_SEVERAL || (request.task == FASTINV_FIT && request.count);
+        return has_several ? request.count : 1;
+    }
     Objective objective(bool has_near) const {
         return settings.objective == Objective::none && has_near ? Objective::distance : settings.objective;
     }

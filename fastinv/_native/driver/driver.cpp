@@ -6,6 +6,7 @@
 #include "closed_form_only.hpp"
 #include "fitting.hpp"
 #include "following.hpp"
+#include "group_fitting.hpp"
 #include "inversion.hpp"
 #include "warm_start.hpp"
 
@@ -30,7 +31,7 @@ bool has_valid_shape(const Call &call) {
 
     if (request.task == FASTINV_SEVERAL)
         valid &= request.count >= 1 && request.count <= most_inverses && request.apart > 0 && request.apart < infinity;
-    if (request.task == FASTINV_FIT) valid &= !has_ranges && !request.near.values;
+    if (request.task == FASTINV_FIT) valid &= !has_ranges && !request.near.values && request.count <= most_inverses;
     valid &= !request.n_paths || request.path_ends;
     // A partial run heeds none of the options below.
     if (call.job.partial_run) return valid;
@@ -50,7 +51,7 @@ bool has_valid_contents(const Call &call) {
     bool valid = answer.x && answer.status && (answer.trace || !call.is_timed());
     valid &= !answer.bound || call.settings.has_gap();
     for (size_t k = 0; k < call.n_fixed; ++k) valid &= call.fixed_inputs[k] < call.settings.n;
-    if (request.task != FASTINV_FOLLOW || !request.n_paths) return valid;
+    if (request.task < FASTINV_FOLLOW || !request.n_paths) return valid;
     return valid && std::is_sorted(request.path_ends, request.path_ends + request.n_paths) &&
            request.path_ends[request.n_paths - 1] == request.n_rows;
 }
@@ -72,10 +73,14 @@ template <class Use> void with_runner(Call &call, const Use &use) {
     if (call.request.task == FASTINV_FOLLOW) return use(Tag<Following>());
     if (call.request.task != FASTINV_FIT)
         return ClosedFormOnly::serves(call) ? use(Tag<ClosedFormOnly>()) : use(Tag<Inversion>());
-    if (const Noise *noise = call.plan.noise(call))
-        return noise->whitening && call.request.noise.values ? call.fail(FASTINV_BAD_ARGUMENT) : use(Tag<Fitting>());
+    if (const Noise *noise = call.plan.noise(call)) {
+        const bool takes_deviations = !noise->whitening && noise->law == FASTINV_NORMAL_NOISE;
+        if ((call.request.noise.values && !takes_deviations) || !fits(call.request.prior, noise->prior_values.size()))
+            return call.fail(FASTINV_BAD_ARGUMENT);
+        return noise->shared.empty() ? use(Tag<Fitting>()) : use(Tag<GroupFitting>());
+    }
     // There was no time to plan.
-    if (!call.error && call.job.first_effort == FASTINV_NO_EFFORT) Fitting::mark_rows(call);
+    if (!call.error && call.job.first_effort == FASTINV_NO_EFFORT) FitReport::mark_rows(call);
 }
 
 }  // namespace

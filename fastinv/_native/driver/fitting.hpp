@@ -1,44 +1,80 @@
-// Runs a request for fits: fits each measurement, and starts again where the fit is poor.
+// Runs a request for fits whose rows have nothing in common, a block at a time.
 #pragma once
 
-#include "box_builder.hpp"
+#include <numeric>
+
+#include "efforts.hpp"
 #include "fit_report.hpp"
-#include "selection.hpp"
+#include "fit_rows.hpp"
 
 namespace fastinv {
 
+// Of a noise that was not given.
+inline double estimated_noise(double chi2, double dof) { return dof > 0 ? std::sqrt(chi2 / dof) : infinity; }
+
+// By which the errors of a fit with that estimate grow.
+inline double error_scale(const FitRows &rows, double estimate) {
+    return rows.is_scaled() || (rows.needs_second_fit() && estimate < infinity) ? 1 : estimate;
+}
+
 class Fitting : Part {
   public:
-    // The plan's noise must have been built.
-    Fitting(Call &call, Arena &arena);
+    Fitting(Call &call, Arena &arena)
+        : Part(call),
+          rows_(call, arena),
+          search_(call, rows_.noise, rows_.capacity, arena),
+          estimates_(arena.take<double>(rows_.capacity)),
+          starts_(arena.take<double>(rows_.needs_second_fit() * rows_.capacity * n_)) {}
 
-    void run();
-    size_t stage_bytes() const { return fitter_.stage_bytes(); }
-    // Marks every row as cut short.
-    static void mark_rows(const Call &call);
+    size_t stage_bytes() const { return search_.stage_bytes(); }
+
+    void run() {
+        const size_t n_rows = call_.request.n_rows;
+        if (call_.is_timed()) {
+            if (call_.job.first_effort == FASTINV_NO_EFFORT) FitReport::mark_rows(call_);
+            // A fit knows two efforts: one start, and all.
+            return raise_effort(call_, call_.answers_per_row(), rows_.rows, rows_.capacity, [&](size_t count) {
+                if (call_.effort == FASTINV_GLANCE || call_.effort == FASTINV_FULL) fit_block(count);
+            });
+        }
+        for (size_t first = 0; first < n_rows && !call_.error; first += rows_.capacity) {
+            const size_t count = std::min(rows_.capacity, n_rows - first);
+            std::iota(rows_.rows, rows_.rows + count, first);
+            fit_block(count);
+        }
+    }
 
   private:
-    // Of the first `count` rows that block_ lists.
-    void fit_block(size_t count);
-    bool is_valid(const Problem &problem, size_t row) const;
-    void weigh_by_noise(Problem &problem) const;
-    // With an unknown noise and validation data, fits again once the noise has been estimated.
-    void add_network_error(Problem problem) const;
-    // Restarts take turns: the nearest entry of a new table, and a point far from the earlier ones.
-    void search(const Problem &problem, bool is_scaled) const;
-    // `is_improving` is whether the row's best fit is from one of the last two turns.
-    bool is_doubtful(const FitReport &report, size_t row, bool is_scaled, bool is_improving) const;
-    void hand_in(const Problem &problem, bool is_scaled) const;
+    void fit_block(size_t count) {
+        Problem problem = rows_.prepare(count);
+        if (!problem.n_rows) return;
+        search_.run(problem, rows_.is_scaled());
+        const Optima &optima = search_.optima;
+        for (size_t row = 0; row < problem.n_rows; ++row) {
+            const size_t best = optima.at(row, 0);
+            const bool is_estimated = !rows_.is_scaled() && optima.count(row);
+            const Fits::Test &test = optima.fits.tests[best];
+            estimates_[row] = is_estimated ? estimated_noise(test.chi2, test.dof) : not_a_number;
+            for (size_t i = 0; rows_.needs_second_fit() && i < n_; ++i)
+                starts_[row * n_ + i] = is_estimated ? optima.fits.x[best * n_ + i] : 0;
+        }
+        if (rows_.needs_second_fit()) {
+            rows_.weigh_by_estimates(problem, estimates_);
+            problem.x0 = {starts_, n_};
+            search_.run(problem, true);
+        }
+        const FitReport report(call_, rows_.noise, problem, search_);
+        for (size_t row = 0; row < problem.n_rows && !call_.error; ++row) {
+            // A later effort that was broken off may have less to show than the glance before it.
+            const bool is_broken_off = search_.ending(row) == FitSearch::lacks_planned_starts;
+            if (!is_broken_off || call_.effort == FASTINV_GLANCE)
+                report.write(row, rows_.target(row), estimates_[row], error_scale(rows_, estimates_[row]));
+        }
+    }
 
-    const Noise &noise_;
-    const size_t capacity_;
-    const BoxBuilder box_builder_;
-    const LocalFitter fitter_;
-    const Selection block_, valid_, doubtful_;
-    const Fits best_, others_;
-    double *const whitened_, *const weights_, *const estimates_;
-    size_t *const fell_at_;  // the turn in which a row's fit last improved
-    uint8_t *const is_cut_short_;
+    const FitRows rows_;
+    FitSearch search_;
+    double *const estimates_, *const starts_;
 };
 
 }  // namespace fastinv

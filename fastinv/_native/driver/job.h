@@ -45,6 +45,7 @@ typedef struct {
     fastinv_partial_run partial_run;
     fastinv_effort first_effort, last_effort;
     size_t block_rows; /* 0 for the usual number */
+    size_t fit_starts; /* for a rehearsal, in place of the number that the plan would find by one; or 0 */
     /* Each may be NULL. */
     const fastinv_local_inverses *inverses; /* asks for the plan's local inverses, in place of any rows */
     int16_t *layer;

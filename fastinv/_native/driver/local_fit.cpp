@@ -1,7 +1,7 @@
 #include "local_fit.hpp"
 
-#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace fastinv {
 namespace {
@@ -14,124 +14,119 @@ constexpr size_t reweightings = 4;
 // A miss within this share of a measurement is rounding, however small the noise is said to be.
 constexpr double rounding_share = 1e-14;
 
+// A little more than the mean of a Poisson deviance, which peaks at 1.16 for 1.3 counts and falls toward 1.
+double mean_deviance(double counts) { return counts > 1 ? std::min(1.16, 1 + (1 + 2 / counts) / (6 * counts)) : 1.16; }
+
 }  // namespace
-
-Fits::Fits(const Call &call, const Noise &noise, size_t capacity, Arena &arena)
-    : n(call.settings.n),
-      covariance_size(call.job.answer.covariance ? n * n : 0),
-      spike_width(noise.is_robust * call.settings.m),
-      x(arena.take<double>(capacity * n)),
-      variance(arena.take<double>(capacity * n)),
-      unseen(arena.take<double>(capacity * n)),
-      covariance(arena.take<double>(capacity * covariance_size)),
-      chi2(arena.take<double>(capacity)),
-      score(arena.take<double>(capacity)),
-      trace(arena.take<fastinv_trace>(capacity)),
-      spikes(arena.take<uint8_t>(capacity * spike_width)) {}
-
-void Fits::copy(size_t row, const Fits &other, size_t source) const {
-    const auto take = [&](auto *own, const auto *others, size_t width) {
-        std::copy_n(others + source * width, width, own + row * width);
-    };
-    take(x, other.x, n);
-    take(variance, other.variance, n);
-    take(unseen, other.unseen, n);
-    take(covariance, other.covariance, covariance_size);
-    take(spikes, other.spikes, spike_width);
-    take(chi2, other.chi2, 1);
-    take(score, other.score, 1);
-    take(trace, other.trace, 1);
-}
-
-size_t Fits::n_spikes(size_t row) const {
-    return std::count(spikes + row * spike_width, spikes + (row + 1) * spike_width, true);
-}
 
 LocalFitter::LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena &arena)
     : Part(call),
       noise_(noise),
       capacity_(capacity),
-      shared_(arena.take<double>(capacity * noise.n_factors)),
-      outputs_(arena.take<double>(noise.is_robust * capacity * m_)),
+      is_plain_(noise.law == FASTINV_NORMAL_NOISE && noise.priors.empty()),
+      unseen_(arena.take<double>(capacity * n_)),
+      prior_gains_(arena.take<double>(capacity * noise.priors.size())),
+      expected_(arena.take<double>((noise.is_robust || !is_plain_) * capacity * m_)),
       weights_(arena.take<double>(noise.is_robust * capacity * m_)),
       sorted_(arena.take<double>(noise.is_robust * m_)),
       steps_(arena.take<uint32_t>(noise.is_robust * capacity)) {}
 
 // Cauchy's loss finds the spikes. Least squares on the other channels then gives valid errors.
-void LocalFitter::fit(const Problem &problem, How how, const Fits &fits) const {
-    least_squares(problem, how, fits);
+void LocalFitter::fit(const Problem &problem, bool is_scaled, const Fits &fits) const {
+    least_squares(problem, is_scaled, fits);
+    if (!noise_.is_robust) return test(problem, is_scaled, fits);
     const size_t n_rows = problem.n_rows;
-    std::copy_n(fits.chi2, n_rows, fits.score);
-    if (!noise_.is_robust) return;
     std::fill_n(fits.spikes, n_rows * m_, false);
     std::fill_n(steps_, n_rows, 0);
     Problem again = problem;
-    again.x0 = {fits.x, n_};
-    again.noise = {weights_, m_};
     for (size_t turn = 0; turn < reweightings + 2 && !call_.should_stop(); ++turn) {
         for (size_t row = 0; row < n_rows; ++row) steps_[row] += fits.trace[row].steps;
-        reweight(problem, how, turn >= reweightings, fits);
-        least_squares(again, how, fits);
+        reweight(problem, is_scaled, turn >= reweightings, fits);
+        again.x0 = {fits.x, n_};
+        again.noise = {weights_, m_};
+        least_squares(again, is_scaled, fits);
     }
+    test(again, is_scaled, fits);
     for (size_t row = 0; row < n_rows; ++row) {
         fits.trace[row].steps += steps_[row];
         if (call_.has_stopped()) {
             fits.trace[row].stop = FASTINV_TIME_LIMIT;
-            fits.score[row] = infinity;
+            fits.tests[row].score = infinity;
         }
     }
 }
 
-void LocalFitter::least_squares(const Problem &problem, How how, const Fits &fits) const {
+void LocalFitter::least_squares(const Problem &problem, bool is_scaled, const Fits &fits) const {
     fastinv_search search{};
     search.max_iter = settings_.max_iter;
-    if (!problem.x0.values) search.table = call_.plan.table(call_, first_fit_table + how.table);
-    fastinv_batch batch = problem.batch();
+    fastinv_batch batch = fit_batch(problem, is_scaled);
     batch.search = &search;
     batch.x = fits.x;
-    batch.distance = fits.chi2;
+    batch.distance = fits.cost;
     batch.trace = fits.trace;
-    batch.fit = {problem.noise, shared_, fits.variance, fits.covariance_size ? fits.covariance : nullptr, fits.unseen};
+    batch.fit.shared = fits.shared;
+    batch.fit.variance = fits.variance;
+    batch.fit.covariance = fits.covariance_size ? fits.covariance : nullptr;
+    batch.fit.unseen = unseen_;
+    batch.fit.prior_gains = prior_gains_;
     std::fill_n(fits.trace, batch.n_rows, fastinv_trace{0, FASTINV_BY_NONE, FASTINV_TIME_LIMIT, 0});
-    if (problem.x0.values || search.table) call_.run((how.is_scaled ? noise_.fitter : noise_.bare_fitter).get(), batch);
+    call_.run_in_place(noise_.fitter.get(), batch);
 
     for (size_t row = 0; row < batch.n_rows; ++row) {
         const bool has_begun = fits.trace[row].stage != FASTINV_BY_NONE;
-        if (!has_begun || std::isnan(fits.chi2[row])) fits.chi2[row] = infinity;
-        if (has_begun) continue;
+        if (!has_begun || std::isnan(fits.cost[row])) fits.cost[row] = infinity;
+        if (has_begun && fits.trace[row].stop != FASTINV_TIME_LIMIT) continue;
         // A fit that goes on from an earlier one keeps that point.
-        if (problem.x0.values != fits.x) std::fill_n(fits.x + row * n_, n_, not_a_number);
+        if (!has_begun && problem.x0.values != fits.x) std::fill_n(fits.x + row * n_, n_, not_a_number);
         std::fill_n(fits.variance + row * n_, n_, not_a_number);
-        std::fill_n(fits.unseen + row * n_, n_, 1.0);
+        std::fill_n(unseen_ + row * n_, n_, 1.0);
     }
 }
 
-void LocalFitter::reweight(const Problem &problem, How how, bool is_last, const Fits &fits) const {
-    call_.forward(call_.plan.judge, problem.n_rows, fits.x, outputs_);
-    const size_t n_factors = how.is_scaled * noise_.n_factors;
+void LocalFitter::find_expected(size_t n_rows, bool is_scaled, const Fits &fits) const {
+    call_.forward(call_.plan.judge, n_rows, fits.x, expected_);
+    const size_t n_factors = noise_.n_factors;
+    for (size_t k = 0; is_scaled && n_factors && k < n_rows * m_; ++k) {
+        const double *const factors = &noise_.factors[k % m_ * n_factors];
+        expected_[k] += std::inner_product(factors, factors + n_factors, fits.shared + k / m_ * n_factors, 0.0);
+    }
+}
+
+double LocalFitter::standardised(double expected, double measured, size_t o) const {
+    const double miss = std::abs(expected - measured), variance = noise_.floor[o];
+    if (noise_.law == FASTINV_NORMAL_NOISE) return miss;
+    if (noise_.law == FASTINV_RELATIVE_NOISE) {
+        const double own = noise_.relative_floor[o] + noise_.relative_share[o] * std::abs(expected);
+        return miss ? miss / std::sqrt(own * own + variance) : 0;
+    }
+    const double u = std::max(expected + variance, 1e-300), y = measured + variance;
+    return std::sqrt(2 * (y ? y * std::max(u / y - 1 - std::log(u / y), 0.0) : u));
+}
+
+void LocalFitter::reweight(const Problem &problem, bool is_scaled, bool is_last, const Fits &fits) const {
+    find_expected(problem.n_rows, is_scaled, fits);
+    const double rounding = noise_.law == FASTINV_NORMAL_NOISE ? rounding_share : 0;
     for (size_t row = 0; row < problem.n_rows; ++row) {
         const double *const measured = reinterpret_cast<const double *>(problem.target(row));
         const double *const weights = row_of(problem.noise, row);
-        double *const sizes = outputs_ + row * m_;
+        double *const sizes = expected_ + row * m_;
         for (size_t o = 0; o < m_; ++o) {
-            double shared = 0;
-            for (size_t k = 0; k < n_factors; ++k)
-                shared += noise_.factors[o * n_factors + k] * shared_[row * n_factors + k];
-            const double miss = std::abs(sizes[o] - measured[o] + shared);
+            const double miss = standardised(sizes[o], measured[o], o);
             sorted_[o] = miss * weights[o];
-            sizes[o] = std::max(miss - rounding_share * std::abs(measured[o]), 0.0) * weights[o];
+            sizes[o] = std::max(miss - rounding * std::abs(measured[o]), 0.0) * weights[o];
         }
         const double scale = deviation_per_median * median(sorted_);
         // Never below the rounding, or an exact fit would have spikes everywhere.
-        for (size_t o = 0; !how.is_scaled && o < m_; ++o) sorted_[o] = std::abs(measured[o] * weights[o]);
-        const double unit = std::max(scale, how.is_scaled ? 1 : rounding_share * median(sorted_) + 1e-300);
+        for (size_t o = 0; !is_scaled && o < m_; ++o) sorted_[o] = std::abs(measured[o] * weights[o]);
+        const double unit = std::max(scale, is_scaled ? 1 : rounding_share * median(sorted_) + 1e-300);
         for (size_t o = 0; o < m_; ++o) {
             const double size = sizes[o] / unit, ratio = size / cauchy;
             const double weight = weights[o] * (is_last ? size <= spike : 1 / std::sqrt(1 + ratio * ratio));
             weights_[row * m_ + o] = std::isnan(weight) ? 0 : weight;
             fits.spikes[row * m_ + o] = size > spike;
         }
-        fits.score[row] = scale * scale;
+        // With no noise to go by, a fit that leaves out more would always seem better. The median cannot be so fooled.
+        fits.tests[row].score = scale * scale * m_;
     }
 }
 
@@ -142,14 +137,109 @@ double LocalFitter::median(double *values) const {
     return values[(end - values) / 2];
 }
 
-size_t LocalFitter::stage_bytes() const {
-    const fastinv_search search{};
+void LocalFitter::test(const Problem &problem, bool is_scaled, const Fits &fits) const {
+    if (is_scaled && !is_plain_) find_expected(problem.n_rows, true, fits);
+    for (size_t row = 0; row < problem.n_rows; ++row) {
+        const double *const measured = reinterpret_cast<const double *>(problem.target(row));
+        const double n_channels =
+            noise_.skips_nan ? std::count_if(measured, measured + m_, [](double y) { return !std::isnan(y); }) : m_;
+        const double n_spikes = fits.n_spikes(row);
+        if (fits.trace[row].stop != FASTINV_TIME_LIMIT && !keeps_constraints(fits.x + row * n_)) {
+            fits.trace[row].stop = FASTINV_STALLED;
+            fits.cost[row] = infinity;
+        }
+        Fits::Test &own = fits.tests[row];
+        const bool keeps_score = noise_.is_robust && !is_scaled && fits.cost[row] < infinity && own.score >= 0;
+        own = {keeps_score ? own.score : fits.cost[row] + spike * spike * n_spikes,
+               fits.cost[row],
+               std::max(n_channels - n_spikes - count_fitted(problem, row, is_scaled, fits), 0.0),
+               1,
+               not_a_number,
+               not_a_number};
+        if (!is_scaled) continue;
+        if (!is_plain_ && own.chi2 < infinity) find_chi_square(problem, row, fits);
+        if (n_spikes > most_spikes * n_channels) own.inflation = infinity;
+        own.find_chance();
+    }
+}
+
+void LocalFitter::find_chi_square(const Problem &problem, size_t row, const Fits &fits) const {
+    const double *const measured = reinterpret_cast<const double *>(problem.target(row));
+    const double *const shared = fits.shared + row * noise_.n_factors;
+    double chi2 = std::inner_product(shared, shared + noise_.n_factors, shared, 0.0), means = 0, count = 0;
+    for (size_t o = 0; o < m_; ++o) {
+        const double weight = row_of(problem.noise, row)[o], expected = expected_[row * m_ + o];
+        if (std::isnan(measured[o]) || !(weight > 0)) continue;
+        const double size = weight * standardised(expected, measured[o], o);
+        chi2 += size * size;
+        means += noise_.law == FASTINV_POISSON_NOISE ? mean_deviance(expected + noise_.floor[o]) : 1;
+        ++count;
+    }
+    fits.tests[row].chi2 = chi2;
+    fits.tests[row].inflation = count ? means / count : 1;
+}
+
+double LocalFitter::count_fitted(const Problem &problem, size_t row, bool is_scaled, const Fits &fits) const {
+    const double *const x = fits.x + row * n_, *const low = row_of(problem.low, row),
+                        *const high = row_of(problem.high, row);
+    const auto is_fitted = [&](size_t i) { return low[i] < x[i] && x[i] < high[i] && unseen_[row * n_ + i] < 0.5; };
+    const auto reads_fitted = [&](const double *form) {
+        for (size_t i = 0; i < n_; ++i)
+            if (form[i] && is_fitted(i)) return true;
+        return false;
+    };
+    double count = 0;
+    for (size_t i = 0; i < n_; ++i) count += is_fitted(i);
+    for (size_t c = 0; c < settings_.n_constraints(); ++c) {
+        const auto [value, tol] = constraint_at(c, x);
+        const bool is_active = value <= settings_.least[c] + tol || value >= settings_.most[c] - tol;
+        count -= is_active && reads_fitted(&settings_.matrix[c * n_]);
+    }
+    // A prior bears its curvature's share of the precision along its form.
+    for (size_t p = 0, n_priors = is_scaled * noise_.priors.size(); p < n_priors; ++p) {
+        const double *const form = noise_.priors[p].form, gain = prior_gains_[row * n_priors + p];
+        const size_t input = noise_.prior_inputs[p];
+        double variance = input != Noise::no_input && is_fitted(input) ? fits.variance[row * n_ + input] : 0;
+        for (size_t k = 0; input == Noise::no_input && k < n_ * n_; ++k)
+            if (is_fitted(k / n_) && is_fitted(k % n_))
+                variance += form[k / n_] * form[k % n_] * fits.covariance[row * n_ * n_ + k];
+        count -= gain ? std::fmin(gain * gain * variance, 1) : 0;
+    }
+    return std::max(count, 0.0);
+}
+
+std::pair<double, double> LocalFitter::constraint_at(size_t c, const double *x) const {
+    double value = 0, size = 0;
+    for (size_t i = 0; i < n_; ++i) {
+        value += settings_.matrix[c * n_ + i] * x[i];
+        size += std::abs(settings_.matrix[c * n_ + i] * x[i]);
+    }
+    return {value, std::max(settings_.tol[m_ + c], 1e-14 * size)};
+}
+
+bool LocalFitter::keeps_constraints(const double *x) const {
+    for (size_t c = 0; c < settings_.n_constraints(); ++c) {
+        const auto [value, tol] = constraint_at(c, x);
+        const double allowed = settings_.least[c] == settings_.most[c] ? tol : 0;
+        if (!(settings_.least[c] - allowed <= value && value <= settings_.most[c] + allowed)) return false;
+    }
+    return true;
+}
+
+size_t LocalFitter::stage_bytes(const fastinv_stage *stage, uint32_t n_attempts) const {
+    fastinv_search search{};
+    search.n_attempts = n_attempts;
     fastinv_batch largest{capacity_};
     largest.search = &search;
     largest.low = largest.high = {settings_.low.data(), 0};
-    largest.fit.covariance = call_.job.answer.covariance;
-    return std::max({noise_.fitter->workspace_size(largest), noise_.bare_fitter->workspace_size(largest),
-                     call_.plan.judge.workspace_size, noise_.whitening ? noise_.whitening->workspace_size : 0});
+    double anything;
+    largest.fit.covariance = Fits::covariance_width(call_, noise_) ? &anything : nullptr;
+    size_t most = std::max(call_.plan.judge.workspace_size, noise_.whitening ? noise_.whitening->workspace_size : 0);
+    for (const bool is_bare : {false, true}) {
+        largest.fit.is_bare = is_bare;
+        most = std::max(most, stage ? stage->workspace_size(largest) : 0);
+    }
+    return most;
 }
 
 }  // namespace fastinv

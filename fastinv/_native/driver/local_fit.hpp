@@ -1,48 +1,57 @@
-// One local least-squares fit of each row, and a robust fit by iteratively reweighted least squares.
+// One local fit of each row with its test, and a robust fit by iteratively reweighted least squares.
 //
 // The robust fit minimises Cauchy's loss, log(1 + (r / c)^2) for a residual of r deviations. Its gradient is that of a
 // least-squares fit with the weights 1 / (1 + (r / c)^2), so each turn fits with the weights of the turn before.
 #pragma once
 
-#include "call.hpp"
+#include "fits.hpp"
 
 namespace fastinv {
 
-struct Fits {
-    Fits(const Call &call, const Noise &noise, size_t capacity, Arena &arena);
+// For any stage of a fit. The problem's `noise` holds the weights. Only a scaled fit has shared errors and priors.
+inline fastinv_batch fit_batch(const Problem &problem, bool is_scaled) {
+    fastinv_batch batch = problem.batch();
+    batch.fit = {problem.noise, !is_scaled, problem.prior, problem.prior_share.values};
+    return batch;
+}
 
-    void copy(size_t row, const Fits &other, size_t source) const;
-    size_t n_spikes(size_t row) const;
-
-    const size_t n, covariance_size, spike_width;
-    double *const x, *const variance, *const unseen, *const covariance, *const chi2;
-    double *const score;  // by which the fits of one row compare
-    fastinv_trace *const trace;
-    uint8_t *const spikes;
-};
+// The weights of a row, without the spikes of one of the fits.
+inline void leave_out_spikes(const Problem &problem, size_t row, const Fits &fits, size_t fit, double *weights) {
+    for (size_t o = 0, m = fits.spike_width; o < m; ++o)
+        weights[row * m + o] = fits.spikes[fit * m + o] ? 0 : row_of(problem.noise, row)[o];
+}
 
 class LocalFitter : Part {
   public:
-    struct How {
-        size_t table;    // to start from, without x0
-        bool is_scaled;  // the weights are one over the true noise, and not just in proportion to it
-    };
-
     LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena &arena);
 
-    // The problem's `noise` holds the weights. Only a scaled fit has errors that the outputs share.
-    void fit(const Problem &problem, How how, const Fits &fits) const;
-    size_t stage_bytes() const;
+    // From the problem's x0.
+    void fit(const Problem &problem, bool is_scaled, const Fits &fits) const;
+    // Of any stage of a fit, for as many rows and attempts as there may be.
+    size_t stage_bytes(const fastinv_stage *stage, uint32_t n_attempts = 1) const;
 
   private:
-    void least_squares(const Problem &problem, How how, const Fits &fits) const;
-    void reweight(const Problem &problem, How how, bool is_last, const Fits &fits) const;
+    void least_squares(const Problem &problem, bool is_scaled, const Fits &fits) const;
+    // Fills expected_: the outputs, with the errors that they share.
+    void find_expected(size_t n_rows, bool is_scaled, const Fits &fits) const;
+    // The size of a miss, in deviations that the weights do not hold.
+    double standardised(double expected, double measured, size_t o) const;
+    void reweight(const Problem &problem, bool is_scaled, bool is_last, const Fits &fits) const;
     // Of those that are not NaN, which it reorders.
     double median(double *values) const;
 
+    void test(const Problem &problem, bool is_scaled, const Fits &fits) const;
+    void find_chi_square(const Problem &problem, size_t row, const Fits &fits) const;
+    // The degrees of freedom that a fit takes from the measurement.
+    double count_fitted(const Problem &problem, size_t row, bool is_scaled, const Fits &fits) const;
+    bool keeps_constraints(const double *x) const;
+    // A constraint's value, and how far it may miss an equality.
+    std::pair<double, double> constraint_at(size_t c, const double *x) const;
+
     const Noise &noise_;
     const size_t capacity_;
-    double *const shared_, *const outputs_, *const weights_, *const sorted_;
+    const bool is_plain_;  // the cost is chi-square
+    double *const unseen_, *const prior_gains_, *const expected_, *const weights_, *const sorted_;
     uint32_t *const steps_;
 };
 

@@ -36,12 +36,13 @@ inline const Values &widest_tol(const Settings &settings) {
 struct Problem {
     size_t n_rows, target_bytes;
     const void *targets;
-    fastinv_per_row least, most, low, high, stated_low, stated_high, x0, near, fixed, noise;
+    fastinv_per_row least, most, low, high, stated_low, stated_high, x0, near, fixed, noise, prior;
+    fastinv_per_row prior_share{};  // as in fastinv_fit
     bool may_leave_branch = false;  // because nobody chose `x0`
 
     static constexpr fastinv_per_row Problem::*arrays[] = {
-        &Problem::least,       &Problem::most, &Problem::low,  &Problem::high,  &Problem::stated_low,
-        &Problem::stated_high, &Problem::x0,   &Problem::near, &Problem::fixed, &Problem::noise};
+        &Problem::least, &Problem::most, &Problem::low,   &Problem::high,  &Problem::stated_low, &Problem::stated_high,
+        &Problem::x0,    &Problem::near, &Problem::fixed, &Problem::noise, &Problem::prior,      &Problem::prior_share};
     static constexpr size_t n_arrays = sizeof(arrays) / sizeof(*arrays);
 
     const char *target(size_t row) const { return static_cast<const char *>(targets) + row * target_bytes; }

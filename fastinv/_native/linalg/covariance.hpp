@@ -64,9 +64,9 @@ class Covariance {
             matrix_.fill(o, [&](size_t i) { return jacobian[o * k_ + i][lane]; });
             for (size_t i = 0; i < k_; ++i) scales_[i] += matrix_[o][i] * matrix_[o][i];
         }
-        for (size_t i = 0; i < k_; ++i) scales_[i] = 1 / __builtin_sqrt(NormalEquations::ridge_for(scales_[i]));
+        for (size_t i = 0; i < k_; ++i) scales_[i] = 1 / __builtin_sqrt(NormalEquations<double>::ridge_for(scales_[i]));
         // Less than the ridge may be dropped, and a pivot of mere rounding then does no harm.
-        if (!space_.factor(matrix_, m_, NormalEquations::ridge_share / 16, poll_)) return false;
+        if (!space_.factor(matrix_, m_, NormalEquations<double>::ridge_share / 16, poll_)) return false;
         const LaneMatrix transposed = transposed_.narrowed(space_.rank);
         for (size_t i = 0; i < k_; ++i) {
             if (poll_(space_.rank)) return false;

@@ -7,8 +7,8 @@
 namespace fastinv::FASTINV_ISA {
 
 // Holds the lower triangle of [J r]' [J r], row after row.
-class NormalEquations {
-    using V = Vec<double>;
+template <class T> class NormalEquations {
+    using V = Vec<T>;
 
   public:
     static size_t width(size_t n) { return (n + 1) * (n + 2) / 2; }

@@ -135,21 +135,4 @@ TrainingSample::TrainingSample(Fields &fields, const Settings &settings) : count
     weights = fields.values(n_values);
 }
 
-Noise::Noise(Fields &fields, const Settings &settings, const fastinv_goal &goal, const fastinv_model &model)
-    : units_are_guessed(model.units_are_guessed) {
-    const size_t m = settings.m;
-    has_validation = fields.flag();
-    skips_nan = fields.flag();
-    is_robust = fields.flag();
-    spread = fields.number();
-    if (fields.flag()) deviations = fields.values(m);
-    floor = fields.values(m);
-    n_factors = fields.count(0, 2 * m);
-    factors = fields.values(m * n_factors);
-    fitter = make_stage(goal, FitterSpec{model, {n_factors, fields.array(m * n_factors)}});
-    bare_fitter = make_stage(goal, FitterSpec{model, {}});
-    if (fields.flag()) whitening = read_network(fields, goal.network->isa, FASTINV_FLOAT64, FASTINV_VALUES);
-    require(!whitening || (whitening->n_inputs == m && whitening->n_outputs == m));
-}
-
 }  // namespace fastinv

@@ -95,17 +95,4 @@ struct TrainingSample {
     Values weights;  // of a miss in each output and constraint
 };
 
-// The covariance of a measurement is diag(deviations^2 + floor) + factors factors^T.
-struct Noise {
-    Noise(Fields &fields, const Settings &settings, const fastinv_goal &goal, const fastinv_model &model);
-
-    bool has_validation, skips_nan, is_robust, units_are_guessed;
-    double spread;      // the outputs' variances, summed
-    Values deviations;  // none if they are unknown
-    Values floor, factors;
-    size_t n_factors;
-    OwnedNetwork whitening;          // of the measurements, if the plan's network ends in it
-    OwnedStage fitter, bare_fitter;  // with the factors, and without
-};
-
 }  // namespace fastinv

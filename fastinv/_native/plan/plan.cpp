@@ -111,7 +111,7 @@ const double *Plan::provable_distance(Source &source) const {
 
 const fastinv_table *Plan::build_table(const Lazy<fastinv_table> &part, Source &source, size_t index) const {
     if (const fastinv_table *built = part.built()) return built;
-    const fastinv_model *const own = model(source, index < first_fit_table ? root_model : output_model, settings.dtype);
+    const fastinv_model *const own = model(source, root_model, settings.dtype);
     if (!own) return nullptr;
     return part.read(source, Section::table, index, [&](Fields &fields) {
         const size_t n = settings.n, m = settings.m;
@@ -162,6 +162,27 @@ const SpreadStarts *Plan::starts(Source &source, size_t count, bool are_cheap) c
 const Noise *Plan::noise(Source &source) const {
     const fastinv_model *const own = model(source, output_model, FASTINV_FLOAT64);
     return own ? noise_.construct(source, Section::noise, 0, settings, goal_, *own) : nullptr;
+}
+
+const fastinv_stage *Plan::explorer(Source &source, const Projection *projection) const {
+    const Lazy<fastinv_stage> &part = explorers_[bool(projection)];
+    if (const fastinv_stage *built = part.built()) return built;
+    const Noise *const how = noise(source);
+    const fastinv_model *const own = projection ? &projection->model : model(source, output_model, FASTINV_FLOAT32);
+    if (!how || !own) return nullptr;
+    return part.read(source, Section::table, fit_table, [&](Fields &fields) {
+        fields.flag();
+        const size_t count = fields.count(1, std::max<size_t>(64, most_table_values / settings.n));
+        const ExplorerSpec spec{
+            {*own, how->spec()}, bool(projection), count, fields.array(count * settings.n), source.interrupt()};
+        read_layer(fields);  // the keys by which a GPU looks the points up
+        return unless_interrupted(source, make_stage(goal_, spec));
+    });
+}
+
+const size_t *Plan::fit_starts(Source &source) const {
+    return fit_starts_.read(source, Section::fit_trial, 0,
+                            [](Fields &fields) { return std::make_unique<size_t>(fields.count(1, 1024)); });
 }
 
 }  // namespace fastinv

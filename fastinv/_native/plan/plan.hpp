@@ -5,6 +5,7 @@
 #pragma once
 
 #include "extremes.hpp"
+#include "fit_parts.hpp"
 #include "lazy.hpp"
 #include "parts.hpp"
 
@@ -56,6 +57,13 @@ class Plan {
     // At least `count`. With `are_cheap`, the first ones also cost little.
     const SpreadStarts *starts(Source &source, size_t count, bool are_cheap) const;
     const Noise *noise(Source &source) const;
+    const Projection *projection(Source &source) const {
+        return projection_.construct(source, Section::projection, 0, settings, judge.isa);
+    }
+    // On the outputs, or on a projection that has any.
+    const fastinv_stage *explorer(Source &source, const Projection *projection) const;
+    // Of a fit, by default.
+    const size_t *fit_starts(Source &source) const;
     const TrainingSample *sample(Source &source) const {
         return sample_.construct(source, Section::sample, 0, settings);
     }
@@ -71,7 +79,7 @@ class Plan {
     // Whatever borrows comes after what it borrows from, and so is freed first.
     Lazy<fastinv_network> standard_networks_[2], slopes_;
     Lazy<OwnedModel> models_[3][2];
-    Lazy<fastinv_table> tables_[first_fit_table + fit_tables], bare_table_;
+    Lazy<fastinv_table> tables_[2], bare_table_;
     OwnedStage screens_[2];
     Lazy<fastinv_stage> closed_form_, solvers_[3], shaped_solver_, prover_, box_tree_;
     Lazy<Boundary> boundary_;
@@ -85,6 +93,9 @@ class Plan {
     Lazy<Pricing> pricing_;
     Lazy<SpreadStarts> starts_[2 * SpreadStarts::n_sizes];
     Lazy<Noise> noise_;
+    Lazy<Projection> projection_;
+    Lazy<fastinv_stage> explorers_[2];
+    Lazy<size_t> fit_starts_;
     Lazy<TrainingSample> sample_;
 };
 

@@ -29,9 +29,10 @@ class Sections final : public Source {
 
     // Now, so that running the plan never allocates.
     void build_all(const Plan &plan) {
-        static constexpr double no_points = 0;
-        for (const Section section : {Section::shape, Section::boundary})
+        static constexpr double no_points = 0, unrehearsed_starts = 8;
+        for (const Section section : {Section::shape, Section::boundary, Section::projection})
             all_.try_emplace({section, 0}, std::vector<fastinv_field>{{&no_points, 1}});
+        all_.try_emplace({Section::fit_trial, 0}, std::vector<fastinv_field>{{&unrehearsed_starts, 1}});
         for (const auto &entry : all_) build(plan, entry.first.first, entry.first.second);
     }
 
@@ -46,10 +47,7 @@ class Sections final : public Source {
             for (const SolverKind kind : {closest_solver, rough_solver}) plan.solver(*this, kind);
         if (section == Section::boundary) plan.boundary(*this);
         if (section == Section::proof_trial) plan.provable_distance(*this);
-        if (section == Section::table) {
-            require(index < first_fit_table + fit_tables);
-            plan.table(*this, index);
-        }
+        if (section == Section::table && index < fit_table) plan.table(*this, index);
         if (section == Section::inverse_grid) plan.first_guess(*this);
         if (section == Section::difficulty) plan.is_hard(*this);
         if (section == Section::restart_threshold) plan.restart_threshold(*this);
@@ -59,7 +57,11 @@ class Sections final : public Source {
         if (section == Section::margin) plan.margin(*this);
         if (section == Section::cost) plan.pricing(*this);
         if (section == Section::starts) plan.starts(*this, SpreadStarts::fewest << index / 2, index % 2);
-        if (section == Section::noise) plan.noise(*this);
+        if (section == Section::noise) {
+            plan.explorer(*this, nullptr);
+            if (plan.projection(*this)->width) plan.explorer(*this, plan.projection(*this));
+        }
+        if (section == Section::fit_trial) plan.fit_starts(*this);
         if (section == Section::sample) plan.sample(*this);
         if (section == Section::shape && plan.shape(*this)->spec.n_points) plan.shaped_solver(*this);
         if (section == Section::shaped_closed_form) plan.shaped_closed_form(*this);

@@ -30,15 +30,15 @@ enum class Section {
     shaped_closed_form,
     boundary,     // of the outputs that are within reach
     proof_trial,  // how far out cheap proofs close
+    projection,   // of a fit's outputs onto their leading principal components
+    fit_trial,    // how many starts a fit needs
     count
 };
 
 // The indices of networks, models and tables.
 enum NetworkKind { searched_network, asked_network };
 enum ModelKind { root_model, closest_model, output_model };
-enum TableKind { small_table, large_table, first_fit_table };
-// A fit's first attempt has one table, and its restarts take turns with the others. More vary them, and take planning.
-constexpr size_t fit_tables = 9;
+enum TableKind { small_table, large_table, fit_table };
 
 // Where sections come from: a file, or Python's planner while a call runs.
 class Source {

@@ -44,9 +44,9 @@ struct FitIteration {
 
     // `ratio` is the last step's gain ratio. With a damping of `halving`, that step would have been half as long.
     template <class Value> static FASTINV_INLINE Value next_damping(Value damping, Value ratio, Value halving) {
-        return ratio >= TrustRegion::good_ratio  ? damping / easing
-               : ratio > TrustRegion::poor_ratio ? damping
-                                                 : max(halving, damping_factor * damping);
+        return ratio >= float(TrustRegion::good_ratio)  ? damping / float(easing)
+               : ratio > float(TrustRegion::poor_ratio) ? damping
+                                                        : max(halving, float(damping_factor) * damping);
     }
 
     // Takes chi-square at the state's point, which is sound if its Jacobian is finite. Returns where it is kept.

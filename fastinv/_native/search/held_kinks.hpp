@@ -21,12 +21,12 @@ class HeldKinks {
         const V *from, *to, *values_before, *values_after;
     };
 
-    HeldKinks(const Likelihood &likelihood, Arena &arena)
+    HeldKinks(const Likelihood<double> &likelihood, Arena &arena)
         : m_(likelihood.m), n_(likelihood.n), basis_(arena, most(n_) + 1, n_), jump_(arena.take<double>(n_)) {}
 
     // If the step ran along the first `count` of the `normals` and crossed just one more kink, appends its normal and
     // returns the share of the step that lies before it. Otherwise returns NaN. `scales` make the inputs comparable.
-    double find(const Measurements &rows, size_t lane, const Step &step, const double *scales, V *normals,
+    double find(const Measurements<double> &rows, size_t lane, const Step &step, const double *scales, V *normals,
                 size_t count) const {
         if (count == most(n_)) return not_a_number;
         for (size_t c = 0; c < count; ++c) {
@@ -71,8 +71,8 @@ class HeldKinks {
     }
 
     // Fills jump_ for one output, less the known kinks. Returns one over the squared size of its slopes, or else 0.
-    double find_jump(const Measurements &rows, size_t lane, const Step &step, const double *scales, size_t count,
-                     size_t o) const {
+    double find_jump(const Measurements<double> &rows, size_t lane, const Step &step, const double *scales,
+                     size_t count, size_t o) const {
         double size = 0;
         for (size_t i = 0, at = m_ + o * n_; i < n_; ++i, ++at) {
             const double unit = rows.low[i][lane] < rows.high[i][lane] ? 1 / scales[i] : 0;

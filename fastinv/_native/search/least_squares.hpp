@@ -16,18 +16,18 @@ namespace fastinv::FASTINV_ISA {
 class LeastSquares {
     using V = Vec<double>;
     using Lanes = Mask<double>;
+    using Equations = NormalEquations<double>;
 
   public:
     using Progress = FitIteration::Progress;
-    using State = FitState<Progress>;
+    using State = FitState<double, Progress>;
 
-    static size_t kept_width(const Likelihood &likelihood) {
+    static size_t kept_width(const Likelihood<double> &likelihood) {
         const size_t k = likelihood.n_unknowns;
-        return model_start +
-               (keeps_jacobian(likelihood) ? likelihood.n_residuals * (1 + k) : NormalEquations::width(k));
+        return model_start + (keeps_jacobian(likelihood) ? likelihood.n_residuals * (1 + k) : Equations::width(k));
     }
 
-    LeastSquares(const Likelihood &likelihood, uint32_t max_iter, Arena &arena)
+    LeastSquares(const Likelihood<double> &likelihood, uint32_t max_iter, Arena &arena)
         : likelihood_(likelihood),
           m_(likelihood.m),
           n_(likelihood.n),
@@ -39,27 +39,26 @@ class LeastSquares {
           step_(n_rows_, k_, arena),
           covariance_(keeps_jacobian_ * n_rows_, keeps_jacobian_ * k_, arena),
           columns_(arena, keeps_jacobian_ ? 0 : k_, m_),
-          misses_(arena.take<V>(likelihood.n_residuals)),
-          trial_(arena.take<V>(keeps_jacobian_ ? 0 : NormalEquations::width(k_))),
+          trial_(arena.take<V>(keeps_jacobian_ ? 0 : Equations::width(k_))),
           root_(arena.take<V>(keeps_jacobian_ ? 0 : k_ * k_)),
           residual_(arena.take<V>(k_)) {}
 
     // `values` are the model's at the state's point, and the first `count` lanes are in use.
     // Returns each lane's fastinv_stop, or -1 where it goes on.
     Lanes operator()(const State &fits, size_t count, const V *values) {
-        likelihood_.find_residuals(fits, fits.point, values, misses_);
-        const Trial trial = keeps_jacobian_ ? inspect(fits, values) : multiply_out(fits, values);
+        const V cost = likelihood_.find_cost(fits, fits.point, values);
+        const Lanes is_sound = keeps_jacobian_ ? has_finite_slopes(fits, values) : multiply_out(fits, values, cost);
         if (poll_.has_happened()) return Lanes{} - 1;
         V *const model = fits.kept + model_start;
         Progress &progress = fits.progress;
-        const Lanes moves = FitIteration::accept(fits, k_, trial.squares, trial.is_finite);
+        const Lanes moves = FitIteration::accept(fits, k_, cost, is_sound);
         progress.n_stumbles += ~moves & (progress.predicted < near_optimum * progress.chi2) ? splat(1.0) : V{};
         if (keeps_jacobian_) {
             keep_jacobian(fits, values, moves, model);
             return take_step(fits, model + n_rows_, model, first_lanes<double>(count));
         }
-        assign(moves, trial_, NormalEquations::width(k_), model);
-        NormalEquations(model, k_).factor(root_, residual_);
+        assign(moves, trial_, Equations::width(k_), model);
+        Equations(model, k_).factor(root_, residual_);
         return take_step(fits, root_, residual_, first_lanes<double>(count));
     }
 
@@ -99,11 +98,6 @@ class LeastSquares {
     }
 
   private:
-    struct Trial {
-        V squares;
-        Lanes is_finite;
-    };
-
     // A search keeps this value of its last step's outcome, and then its linear model.
     static constexpr size_t held_back = 0, model_start = 1;
     // A step stumbles if it promises at most this share of chi-square, and fails. The slower method takes over after so
@@ -115,45 +109,37 @@ class LeastSquares {
     // With more unknowns than this and than residuals, the Jacobian is smaller to keep than the normal equations.
     static constexpr size_t few_unknowns = 24;
 
-    static bool keeps_jacobian(const Likelihood &likelihood) {
+    static bool keeps_jacobian(const Likelihood<double> &likelihood) {
         const size_t k = likelihood.n_unknowns;
         return k > max(likelihood.n_residuals, few_unknowns) || is_large(likelihood.n_residuals, k);
     }
 
-    Trial inspect(const State &fits, const V *values) const {
+    Lanes has_finite_slopes(const State &fits, const V *values) const {
         V size{};
         for (size_t o = 0; o < m_ && !poll_(n_); ++o)
             for (size_t i = 0; i < n_; ++i) size += abs(likelihood_.slope(fits, values, o, i));
-        return {dot(misses_, misses_, n_rows_), is_finite(size * size)};
+        return is_finite(size * size);
     }
 
     // The model is the residuals, then their Jacobian.
     void keep_jacobian(const State &fits, const V *values, Lanes moves, V *model) const {
         for (size_t o = 0; any(moves) && o < n_rows_ && !poll_(k_); ++o) {
             V *const row = model + n_rows_ + o * k_;
-            model[o] = moves ? misses_[o] : model[o];
+            model[o] = moves ? likelihood_.residuals[o] : model[o];
             for (size_t i = 0; i < k_; ++i) row[i] = moves ? likelihood_.slope(fits, values, o, i) : row[i];
         }
     }
 
-    // Fills trial_. The residuals of the shared errors are those errors themselves, and need no products.
-    Trial multiply_out(const State &fits, const V *values) const {
-        for (size_t i = 0; i < k_ && !poll_(m_); ++i) likelihood_.find_slopes(fits, values, i, columns_[i]);
-        const NormalEquations trial(trial_, k_);
-        const auto column = [&](size_t i) { return i < k_ ? columns_[i] : misses_; };
-        for (size_t i = 0; i <= k_ && !poll_(i * m_); ++i)
-            for (size_t j = 0; j <= i; ++j) trial.at(i, j) = dot(column(i), column(j), m_);
-        for (size_t i = n_; i < k_; ++i) {
-            trial.at(i, i) += 1;
-            trial.at(k_, i) += fits.point[i];
-            trial.squares() += fits.point[i] * fits.point[i];
-        }
-        return {trial.squares(), all_finite(trial_, NormalEquations::width(k_))};
+    // Fills trial_, and returns whether it is finite.
+    Lanes multiply_out(const State &fits, const V *values, V cost) const {
+        likelihood_.multiply_out(fits, values, columns_, {trial_, k_}, poll_);
+        Equations(trial_, k_).squares() = cost;
+        return all_finite(trial_, Equations::width(k_));
     }
 
     // Entry (i, i) of J'J.
     V curvature(V *model, size_t i) const {
-        if (!keeps_jacobian_) return NormalEquations(model, k_).at(i, i);
+        if (!keeps_jacobian_) return Equations(model, k_).at(i, i);
         const V *const slopes = model + n_rows_ + i;
         V sum{};
         for (size_t o = 0; o < n_rows_; ++o) sum = fma(slopes[o * k_], slopes[o * k_], sum);
@@ -161,7 +147,7 @@ class LeastSquares {
     }
 
     void invert_equations(V *model, V *variance, V *unseen, V *covariance) const {
-        const NormalEquations equations(model, k_);
+        const Equations equations(model, k_);
         equations.factor(root_, residual_);
         equations.invert(root_);
         for (size_t i = 0; i < n_; ++i) {
@@ -201,7 +187,7 @@ class LeastSquares {
         return stumbles | (is_slow & (most > worst_balance * least));
     }
 
-    const Likelihood likelihood_;
+    const Likelihood<double> &likelihood_;
     const size_t m_, n_, k_;
     const bool keeps_jacobian_;
     const size_t n_rows_;  // of the model that a step is taken on
@@ -210,7 +196,7 @@ class LeastSquares {
     DampedStep<double> step_;
     Covariance covariance_;
     const Columns<double> columns_;
-    V *const misses_, *const trial_, *const root_, *const residual_;
+    V *const trial_, *const root_, *const residual_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

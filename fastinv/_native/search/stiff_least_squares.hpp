@@ -36,14 +36,14 @@ class StiffLeastSquares {
         V measures_by_size{};             // whether lengths are relative to the inputs' own sizes
     };
     // It keeps the longest length of each column, the network's values, the last step from there, and the kinks.
-    using State = FitState<Progress>;
+    using State = FitState<double, Progress>;
 
-    static size_t kept_width(const Likelihood &likelihood) {
+    static size_t kept_width(const Likelihood<double> &likelihood) {
         const size_t n = likelihood.n;
         return 2 * likelihood.n_unknowns + likelihood.m * (1 + n) + HeldKinks::most(n) * n;
     }
 
-    StiffLeastSquares(const Likelihood &likelihood, uint32_t max_iter, Arena &arena)
+    StiffLeastSquares(const Likelihood<double> &likelihood, uint32_t max_iter, Arena &arena)
         : likelihood_(likelihood),
           n_(likelihood.n),
           k_(likelihood.n_unknowns),
@@ -55,7 +55,7 @@ class StiffLeastSquares {
           step_(min(n_rows_ + HeldKinks::most(n_), k_), k_, arena),
           kinks_(likelihood, arena),
           covariance_(min(n_rows_, k_), k_, arena),
-          residuals_(arena.take<V>(n_rows_)),
+          residuals_(likelihood.residuals),
           roundings_(arena.take<V>(n_rows_)),
           lengths_(arena.take<V>(k_)),
           scales_(arena.take<double>(k_)) {}
@@ -73,6 +73,7 @@ class StiffLeastSquares {
     // At a lane's best point. Returns false if it was interrupted. The next two give the errors, until the next step.
     bool find_errors(const State &fits, size_t lane) {
         fits.progress.n_kinks[lane] = 0;
+        likelihood_.find_residuals(fits, fits.best, kept_values(fits));
         find_lengths(fits, kept_values(fits));
         for (size_t i = 0; i < k_; ++i) scales_[i] = lengths_[i][lane] ? lengths_[i][lane] : 1;
         linearise(fits, lane, fits.best, kept_values(fits));
@@ -110,8 +111,7 @@ class StiffLeastSquares {
     // Fills residuals_. One that is all rounding counts as zero if it would drown the others, as where the noise that
     // was stated is finer than float64.
     Weighed weigh(const State &fits, const V *point, const V *values) const {
-        likelihood_.find_residuals(fits, point, values, residuals_);
-        V real{}, chi2{}, blur{};
+        V chi2 = likelihood_.find_residuals(fits, point, values), real{}, blur{};
         for (size_t o = 0; o < n_rows_; ++o) {
             roundings_[o] = rounding_share * likelihood_.size_of_terms(fits, point, values, o);
             real += abs(residuals_[o]) > roundings_[o] ? residuals_[o] * residuals_[o] : V{};
@@ -121,7 +121,8 @@ class StiffLeastSquares {
             const Lanes is_lost = (size <= rounding) & (rounding * rounding * double(n_rows_) > real);
             const V doubt = is_lost ? V{} : rounding * min(size + rounding, 2 * size);
             residuals_[o] = is_lost ? V{} : residuals_[o];
-            chi2 = fma(residuals_[o], residuals_[o], chi2);
+            if (o >= likelihood_.first_square && o < likelihood_.first_prior)
+                chi2 = fma(residuals_[o], residuals_[o], chi2);
             blur = fma(doubt, doubt, blur);
         }
         return {chi2, sqrt(blur)};
@@ -303,7 +304,7 @@ class StiffLeastSquares {
         return goes_on;
     }
 
-    const Likelihood likelihood_;
+    const Likelihood<double> &likelihood_;
     const size_t n_, k_, n_values_, n_rows_;
     const uint32_t max_iter_;
     const Poll poll_;

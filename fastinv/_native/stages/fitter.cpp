@@ -2,9 +2,8 @@
 // certify go on with the one for stiff problems. Each row decides that for itself, so its batch does not matter.
 #include "../search/lane_loop.hpp"
 #include "../search/least_squares.hpp"
-#include "../search/start_table.hpp"
 #include "../search/stiff_least_squares.hpp"
-#include "aims.hpp"
+#include "fit_plan.hpp"
 #include "makers.hpp"
 
 namespace fastinv::FASTINV_ISA {
@@ -17,21 +16,6 @@ constexpr size_t width = lanes<double>;
 // Marks a row for the second method. No fit ends with it.
 constexpr fastinv_stop uncertified = FASTINV_ROUNDING;
 
-struct FitPlan : SearchPlan<double> {
-    FitPlan(const fastinv_goal &goal, const FitterSpec &spec)
-        : SearchPlan(goal, spec),
-          factors(spec.noise.factors, model.m * spec.noise.n_factors),
-          likelihood(model.m, model.n, spec.noise.n_factors, factors.begin()) {}
-
-    const Array<double> factors;
-    const Likelihood likelihood;
-};
-
-template <class RowOf> void load_rows(fastinv_per_row rows, size_t size, size_t count, const RowOf &row_of, V *column) {
-    rows.stride ? load_chosen(rows.values, size, count, row_of, column)
-                : load_column<double>(rows.values, 1, size, column);
-}
-
 // What both methods need to be the policy of a lane loop.
 template <class Method> class Fits {
   public:
@@ -41,64 +25,59 @@ template <class Method> class Fits {
   protected:
     using State = typename Method::State;
 
-    Fits(const FitPlan &plan, const fastinv_batch &batch, Arena &arena)
-        : model_(plan.model),
+    Fits(const FitPlan<double> &plan, const fastinv_batch &batch, bool has_constraints, Arena &arena)
+        : plan_(plan),
+          model_(plan.model),
           rows_(plan.goal, batch),
+          likelihood_(plan.terms, batch.fit.is_bare, has_constraints, arena),
           n_(model_.n),
-          m_(model_.m),
-          k_(plan.likelihood.n_unknowns),
-          n_kept_(Method::kept_width(plan.likelihood)),
+          n_kept_(Method::kept_width(likelihood_)),
           capacity_(LaneLoop<double>::capacity(model_, batch.n_rows,
-                                               2 * State::width(plan.likelihood, n_kept_) * sizeof(double))),
-          loop_(model_, capacity_, State::width(plan.likelihood, n_kept_), arena),
-          method_(plan.likelihood, batch.search->max_iter, arena) {}
+                                               2 * State::width(likelihood_, n_kept_) * sizeof(double))),
+          loop_(model_, capacity_, State::width(likelihood_, n_kept_), arena),
+          method_(likelihood_, batch.search->max_iter, arena),
+          scratch_(arena.take<V>(2 * model_.m)) {}
 
-    State column(size_t first) const { return {loop_.state[first / width], m_, k_}; }
+    State column(size_t first) const { return {loop_.state[first / width], likelihood_}; }
 
-    template <class RowOf> void load_measurements(const State &fits, size_t count, const RowOf &row_of) const {
-        load_box(model_, rows_, count, row_of, fits.low, fits.high);
-        for (size_t i = n_; i < k_; ++i) fits.low[i] = -(fits.high[i] = splat(infinity));
-        rows_.load_targets(count, row_of, fits.measured);
-        load_rows(rows_.batch.fit.weights, m_, count, row_of, fits.weights);
-        const Scaling<double> &output = rows_.goal.network.output;
-        output.to_network(fits.measured);
-        for (size_t o = 0; o < m_; ++o) {
-            const Lanes counts = is_finite(fits.measured[o]) & (fits.weights[o] > 0);
-            fits.weights[o] = counts ? fits.weights[o] * output.scale[o] : V{};
-            fits.measured[o] = counts ? fits.measured[o] : splat(model_.centre[o]);
-        }
-    }
-
-    // From the state's point.
-    void set_out(const State &fits, size_t first) const {
-        for (size_t i = 0; i < k_; ++i)
-            fits.best[i] = fits.point[i] =
-                clip(is_finite(fits.point[i]) ? fits.point[i] : V{}, fits.low[i], fits.high[i]);
+    // From the inputs `x`, and the shared errors that the state's point holds.
+    template <class RowOf> void set_out(size_t first, size_t count, const RowOf &row_of, fastinv_per_row x) const {
+        const State fits = column(first);
+        plan_.load(rows_.batch, likelihood_, count, row_of, fits, scratch_);
+        for (size_t i = 0; i < n_; ++i) fits.point[i] = plan_.standard(x.values, x.stride, i, count, row_of);
+        plan_.set_out(likelihood_, fits, fits.point, exact_stiffness);
+        copy(fits.point, likelihood_.n_unknowns, fits.best);
         fits.progress = {lane_numbers<double>() + double(first)};
     }
 
+    double *x(size_t row) const { return static_cast<double *>(rows_.batch.x) + row * n_; }
+
     void hand_in(const State &fits, size_t lane, size_t row, uint8_t stop) const {
         const fastinv_batch &batch = rows_.batch;
-        for (size_t i = 0; i < n_; ++i) {
-            const double x = model_.to_user(fits.best[i][lane], fits.low[i][lane], fits.high[i][lane], i);
-            static_cast<double *>(batch.x)[row * n_ + i] = clamp(x, rows_.low(row)[i], rows_.high(row)[i]);
-        }
-        for (size_t i = n_; i < k_; ++i) batch.fit.shared[row * (k_ - n_) + i - n_] = fits.best[i][lane];
+        plan_.store_inputs(rows_, row, fits, fits.best, lane, x(row));
+        store_lane(fits.best + n_, lane, likelihood_.n_factors, batch.fit.shared + row * likelihood_.n_factors);
+        for (size_t p = 0; p < likelihood_.n_priors; ++p)
+            batch.fit.prior_gains[row * likelihood_.n_priors + p] =
+                likelihood_.prior_gain(p)[lane] / plan_.lengths[plan_.terms.n_constraints + p];
         batch.distance[row] = fits.progress.chi2[lane];
         batch.trace[row] = {batch.trace[row].steps + uint32_t(fits.progress.steps[lane]), FASTINV_BY_SOLVER, stop, 0};
     }
 
+    const FitPlan<double> &plan_;
     const Model<double> &model_;
     const Rows rows_;
-    const size_t n_, m_, k_, n_kept_, capacity_;  // k_ counts the inputs and the shared errors
+    const Likelihood<double> likelihood_;
+    const size_t n_, n_kept_, capacity_;
     LaneLoop<double> loop_;
     Method method_;
+    V *const scratch_;
 };
 
+// It knows nothing of constraints. A row that breaks one starts again with the other method.
 class QuickFits : public Fits<LeastSquares> {
   public:
-    QuickFits(const FitPlan &plan, const fastinv_batch &batch, Arena &arena)
-        : Fits(plan, batch, arena),
+    QuickFits(const FitPlan<double> &plan, const fastinv_batch &batch, Arena &arena)
+        : Fits(plan, batch, false, arena),
           finals_(arena, capacity_ / width, n_kept_),
           variance_(arena.take<V>(n_)),
           unseen_(arena.take<V>(n_)),
@@ -112,6 +91,11 @@ class QuickFits : public Fits<LeastSquares> {
             rows_.batch.trace[row] = {0, FASTINV_BY_NONE, FASTINV_TIME_LIMIT, 0};
         }
         bool has_uncertified = false;
+        for (size_t c = 0; c < plan_.terms.n_constraints; ++c) has_uncertified |= plan_.least[c] == plan_.most[c];
+        if (has_uncertified) {
+            for (size_t row = 0; row < n_rows; ++row) start_again(row);
+            return true;
+        }
         for (block_ = 0; block_ < n_rows; block_ += capacity_) {
             const size_t count = loop_.run(min(capacity_, n_rows - block_), *this);
             for (size_t at = 0; at < count; at += width)
@@ -121,22 +105,8 @@ class QuickFits : public Fits<LeastSquares> {
     }
 
     bool begin(size_t first, size_t count, V *) {
-        const State fits = column(first);
-        const auto row_of = [row = block_ + first](size_t lane) { return row + lane; };
-        load_measurements(fits, count, row_of);
-        if (rows_.batch.x0.values) {
-            load_rows(rows_.batch.x0, n_, count, row_of, fits.point);
-            model_.units.to_network(fits.point);
-        } else {
-            const auto *const table = static_cast<const StartTable<double> *>(rows_.batch.search->table);
-            uint32_t entries[width];
-            const double *sources[width];
-            table->nearest(fits.measured, entries);
-            for (size_t lane = 0; lane < width; ++lane) sources[lane] = table->entry(entries[lane]);
-            gather_column(sources, n_, fits.point);
-        }
-        for (size_t i = n_; i < k_; ++i) fits.point[i] = V{};
-        set_out(fits, first);
+        for (size_t i = n_; i < likelihood_.first_slack; ++i) column(first).point[i] = V{};
+        set_out(first, count, [row = block_ + first](size_t lane) { return row + lane; }, rows_.batch.x0);
         return false;
     }
 
@@ -150,6 +120,22 @@ class QuickFits : public Fits<LeastSquares> {
     }
 
   private:
+    bool keeps_constraints(size_t row) const {
+        for (size_t c = 0; c < plan_.terms.n_constraints; ++c) {
+            double value = 0;
+            for (size_t i = 0; i < n_; ++i) value += plan_.terms.forms[c * n_ + i] * model_.standard(x(row)[i], i);
+            if (!(plan_.least[c] <= value && value <= plan_.most[c])) return false;
+        }
+        return true;
+    }
+
+    void start_again(size_t row) const {
+        const fastinv_batch &batch = rows_.batch;
+        for (size_t i = 0; i < n_; ++i) x(row)[i] = batch.x0.values[row * batch.x0.stride + i];
+        clear(batch.fit.shared + row * likelihood_.n_factors, likelihood_.n_factors);
+        batch.trace[row].stop = uncertified;
+    }
+
     // Writes the errors of a column, and marks its uncertified rows. Returns whether it has any.
     bool conclude(V *kept, size_t row, size_t count) {
         const fastinv_fit &fit = rows_.batch.fit;
@@ -172,6 +158,7 @@ class QuickFits : public Fits<LeastSquares> {
                                 : stop == FASTINV_MAX_ITER ? found.is_balanced[lane]
                                                            : stop == FASTINV_TIME_LIMIT;
             if (!stands && rows_.batch.distance[row + lane] < infinity) stop = uncertified;
+            if (stop != FASTINV_TIME_LIMIT && !keeps_constraints(row + lane)) start_again(row + lane);
             has_uncertified |= stop == uncertified;
         }
         return has_uncertified;
@@ -185,8 +172,8 @@ class QuickFits : public Fits<LeastSquares> {
 // Goes on from the points of the uncertified rows.
 class StiffFits : public Fits<StiffLeastSquares> {
   public:
-    StiffFits(const FitPlan &plan, const fastinv_batch &batch, Arena &arena)
-        : Fits(plan, batch, arena), jobs_(arena.take<size_t>(capacity_)) {}
+    StiffFits(const FitPlan<double> &plan, const fastinv_batch &batch, Arena &arena)
+        : Fits(plan, batch, true, arena), jobs_(arena.take<size_t>(capacity_)) {}
 
     void fit() {
         for (size_t row = 0; row < rows_.batch.n_rows;) {
@@ -202,15 +189,9 @@ class StiffFits : public Fits<StiffLeastSquares> {
     }
 
     bool begin(size_t first, size_t count, V *) {
-        const State fits = column(first);
         const auto row_of = [&](size_t lane) { return jobs_[first + lane]; };
-        load_measurements(fits, count, row_of);
-        load_chosen(static_cast<const double *>(rows_.batch.x), n_, count, row_of, fits.point);
-        if (k_ > n_) load_chosen(rows_.batch.fit.shared, k_ - n_, count, row_of, fits.point + n_);
-        // An input on a bound must stay exactly there.
-        for (size_t i = 0; i < n_; ++i)
-            for (size_t lane = 0; lane < width; ++lane) fits.point[i][lane] = model_.standard(fits.point[i][lane], i);
-        set_out(fits, first);
+        load_chosen(rows_.batch.fit.shared, likelihood_.n_factors, count, row_of, column(first).point + n_);
+        set_out(first, count, row_of, {x(0), n_});
         return false;
     }
 
@@ -255,7 +236,7 @@ class Fitter final : public fastinv_stage {
     }
 
   private:
-    const FitPlan plan_;
+    const FitPlan<double> plan_;
 };
 
 }  // namespace

@@ -1,0 +1,150 @@
+"""Holds the plan for one likelihood, prior and set of options, and fits flat rows with it."""
+
+import copy
+import math
+import pickle
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from ..._cuda._foreign import Foreign
+from ..._graph._network import Network, input_labels, levels_of
+from ..._kernels import Call, Fits
+from ..._planning._planner import Planner
+from ..._planning._recent import reused
+from ..._problem._box import Bounds, Box, require_room
+from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement
+from ..._problem._pose import pose
+from ..._problem._prior import Prior, values_of, within_supports
+from ..._problem._problem import Problem
+from ..._problem._target_table import output_rows
+from ..._runtime._engine import Engine
+from ..._runtime._groups import group_numbers, run_groups
+from ..._support._arrays import FLOAT64, Array, whole_number
+from ..._support._names import listing
+from ..._support._watch import Watch
+from .._inverter import engine_of, for_one_call
+from ._on_gpu import fitted_on_gpu
+from ._result import Fit
+
+MAX_ASSIGNMENTS, _MOST_OPTIMA = 1024, 1000
+
+
+def _require_few_assignments(network: Network, problem: Problem, box: Box) -> None:
+    def count_levels(i: int, labels: Any) -> int:
+        allowed = (level for level in range(len(labels)) if (i, level) not in box.barred)
+        return sum(np.any((box.low[..., i] <= level) & (level <= box.high[..., i])).item() for level in allowed)
+
+    free = {i: count_levels(i, labels) for i, labels in levels_of(network).items() if i not in problem.fixed}
+    if (count := math.prod(free.values())) > MAX_ASSIGNMENTS:
+        raise ValueError(
+            f"a fit tries every combination of levels, and {count:,} is past the limit of {MAX_ASSIGNMENTS:,}; "
+            f"fix or bound some of {listing(input_labels(network)[i] for i in free)}"
+        )
+
+
+def _for_each_row(values: Array | None, n_rows: int) -> Array | None:
+    """One measurement may meet many rows of other arguments."""
+    return values if values is None or values.ndim == 1 else np.broadcast_to(values, (n_rows, values.shape[1]))
+
+
+class FitEngine:
+    """The arguments are those of `fit`. `measurement` and `bounds` hold what was given by row, and the plan does not."""
+
+    def __init__(
+        self,
+        net: Network,
+        n_rows: int | None,
+        index: Any = None,
+        *,
+        bounds: Bounds | None = None,
+        keep: int | None = None,
+        covariance: bool = False,
+        **options: Any,
+    ) -> None:
+        self.network, self._keeps_covariance = net, bool(covariance)
+        self.keep = None if keep is None else whole_number(keep, "keep", 1, _MOST_OPTIMA)
+        how = {name: options.pop(name) for name in MEASUREMENT_ARGUMENTS if name in options}
+        fitted, self.measurement = parse_measurement(net, n_rows, index=index, **how)
+        inverter, self.bounds = for_one_call(fitted, bounds, options, lambda: n_rows)
+        self.engine = engine_of(inverter)
+        self._plan_for(self.measurement.without_rows())
+
+    def _plan_for(self, how: Measurement) -> None:
+        """Planning takes many times as long as a row does, so the last plan is kept with its network."""
+        engine = self.engine
+        key = pickle.dumps((engine.bounds, engine.options, how))
+        make = partial(Planner, engine.network, engine.bounds, engine.options, FLOAT64, FLOAT64)
+        self.planner = reused(self.network, "fit", key, lambda: make(copy.deepcopy(how)))
+        self._planned, self._box = how, within_supports(self.planner.box, how.prior)
+        self._n_channels = self.network.n_outputs * how.is_robust
+        if self.bounds is None:
+            require_room(self._box, self.network, "its bounds and the support of its prior")
+
+    def with_prior(self, prior: Prior) -> "FitEngine":
+        other = copy.copy(self)
+        other._plan_for(replace(self._planned, prior=prior))
+        return other
+
+    def __call__(
+        self,
+        measurements: Any,
+        watch: Watch,
+        how: Measurement | None = None,
+        *,
+        x0: Any = None,
+        bounds: Bounds | None = None,
+        fixed: Any = None,
+        groups: Any = None,
+        foreign: Foreign | None = None,
+    ) -> Fit:
+        """`how` has the noise and the priors' values that the plan leaves to requests. `foreign` knows any stand-ins."""
+        net, how = self.network, how or self.measurement
+        if groups is not None and not how.shared:
+            raise ValueError("groups tell which rows have the shared inputs in common; name those with shared=")
+        given, single = output_rows(measurements, net, "measurements")
+        wanted, bounds = given[0] if single else given, self.bounds if bounds is None else bounds
+        problem, shape = pose(net, wanted, x0=x0, bounds=bounds, near=None, fixed=fixed, table=measurements)
+        if problem.box and (barring := self.engine.barring(problem.box.barred)) is not self.engine:
+            # The levels that are left out belong to the plan.
+            (self := copy.copy(self)).engine = barring
+            self._plan_for(self._planned)
+        self.planner.contradictions.require_none(problem)
+        _require_few_assignments(net, problem, problem.box or self.planner.box)
+        problem.deviations = _for_each_row(how.noise.deviations, problem.n_rows)
+        if any(term.quantiles is None for term in self._planned.prior):
+            problem.prior = _for_each_row(values_of(how.prior), problem.n_rows)
+
+        def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit:
+            box = within_supports(problem.box or self.planner.box, how.prior)
+            return Fit(
+                net, measurements, replace(problem, box=box), not shape, fits, self._planned, self.keep, handover
+            )
+
+        on_cpu = partial(self._on_cpu, watch, group_numbers(groups, problem) if how.shared else None)
+        if not self.engine.device:
+            return shown(problem, on_cpu(self.engine, problem))
+        foreign = foreign or Foreign(self.engine.device, net, ())
+        return cast(Fit, fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape))
+
+    def fit_one(self, measurement: Array) -> Fit:
+        """A vector that needs no conversion, with no other argument. Here every microsecond shows."""
+        planner, keep, rows = self.planner, self.keep, measurement[None].copy()
+        call = Call(planner, planner.plan, 1, None)
+        call.set_points(rows)
+        call.fit(fits := self.empty(1), 0, keep or 0)
+        problem = Problem(1, rows, self._box, deviations=self._planned.noise.deviations)
+        return Fit(self.network, None, problem, True, fits, self._planned, keep)
+
+    def empty(self, n_rows: int) -> Fits:
+        return Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)
+
+    def _on_cpu(self, watch: Watch, groups: Array | None, engine: Engine, problem: Problem) -> Fits:
+        net, fits, keep = self.network, self.empty(problem.n_rows), self.keep or 1
+        if groups is not None:
+            return run_groups(engine, self.planner, problem, groups, watch, fits, keep)
+        repeats = (2 + net.n_inputs**2 // (net.n_inputs + net.n_outputs)) * (1 + (engine.options.restarts or 0)) * keep
+        engine.run(self.planner, problem, watch, fits, repeats, lambda call, at: call.fit(fits, keep * at.start, keep))
+        return fits

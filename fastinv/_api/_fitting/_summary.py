@@ -1,0 +1,51 @@
+"""Counts the verdicts and flags of fits, for their repr and for the command."""
+
+from collections import Counter
+
+import numpy as np
+
+from ..._kernels import TRACE, Fits
+from ..._problem._handover import Division, Handover
+from ..._problem._status import Stop, Verdict
+
+_MEANINGS = {
+    Verdict.GOOD: "the residual is as large as the noise",
+    Verdict.UNTESTED: "converged; the noise was estimated, so it cannot test the fit",
+    Verdict.AMBIGUOUS: "another optimum fits about as well, and the errors take it in",
+    Verdict.POOR: "the residual is too large for the noise, so the errors are too small",
+    Verdict.NOT_CONVERGED: "no optimum was reached",
+    Verdict.INVALID: "the row holds NaN or infinity, or its noise, prior or bounds are impossible",
+}
+
+
+class FitSummary:
+    """Of one call or of many."""
+
+    def __init__(self) -> None:
+        self.verdicts = np.zeros(len(Verdict), np.int64)
+        self._flags, self._unknown, self._division = Counter[str](), Counter[str](), Division()
+
+    def add(self, rows: Fits, unknown: Counter[str] | None, handover: Handover | None) -> None:
+        is_unidentified = ~np.isnan(rows.x_std[:, 0]) & ~rows.identifiable.all(axis=1)
+        self.verdicts += np.bincount(rows.verdict, minlength=len(Verdict))
+        self._flags["have an input on a bound"] += rows.on_bound.any(axis=1).sum()
+        self._flags["have an input that the measurement does not pin down"] += is_unidentified.sum()
+        self._flags["were cut short by the time limit"] += np.sum(
+            rows.trace.view(TRACE)["stop"] == Stop.TIME_LIMIT.value
+        )
+        self._unknown.update(unknown)
+        self._division.add(handover, len(rows.x))
+
+    def lines(self, has_validation: bool) -> list[str]:
+        tally, total = self.verdicts, self.verdicts.sum()
+        lines = [
+            f"{v.name:<13} {tally[v]:>11,} {tally[v] / total:>8.2%}  {text}"
+            for v, text in _MEANINGS.items()
+            if tally[v]
+        ]
+        lines += [f"{count:,} {text}" for text, count in self._flags.items() if count]
+        if tally[Verdict.POOR] > 0.02 * total:
+            more = "" if has_validation else ", give validation data for the network's own error"
+            lines.append(f"many fits are poor: check the noise and the bounds{more}, or ask for a robust fit")
+        lines += [f"in {count:,}, {text}" for text, count in self._unknown.most_common(5)]
+        return lines + self._division.lines()

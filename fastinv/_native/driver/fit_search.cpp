@@ -1,0 +1,268 @@
+#include "fit_search.hpp"
+
+#include <numeric>
+
+namespace fastinv {
+namespace {
+
+// The starts of a doubtful fit, of a very doubtful one, and of one that keeps bringing news. More find rarer optima,
+// and slow every hopeless row.
+constexpr size_t few_starts = 4, many_starts = 16, most_starts = 64;
+// For each optimum that is asked for.
+constexpr size_t starts_per_optimum = 8;
+// A rough search on kinks may stall this far above its optimum, and this share more.
+constexpr double stall = 4, stall_share = 0.02;
+
+}  // namespace
+
+FitSearch::FitSearch(Call &call, const Noise &noise, size_t capacity, Arena &arena)
+    : Part(call),
+      optima(call, noise, capacity, arena),
+      fitter(call, noise, capacity, arena),
+      noise_(noise),
+      capacity_(capacity),
+      part_(call, capacity, arena),
+      chosen_(call, capacity, arena),
+      found_(call, noise, capacity, arena),
+      rows_(arena.take<Row>(capacity)),
+      open_(arena.take<size_t>(capacity)),
+      attempts_(arena.take<size_t>(capacity)),
+      low_(arena.take<double>(settings_.has_categories() * capacity * n_)),
+      high_(arena.take<double>(settings_.has_categories() * capacity * n_)),
+      levels_(arena.take<double>(3 * settings_.categories.inputs.size())),
+      masked_(arena.take<double>(noise.is_robust * capacity * m_)),
+      keys_(arena.take<double>(capacity * m_)),
+      ends_(arena.take<double>(capacity * wave * n_)),
+      costs_(arena.take<double>(capacity * wave)),
+      blurs_(arena.take<double>(capacity)),
+      starts_(arena.take<double>(capacity * n_)),
+      trace_(arena.take<fastinv_trace>(capacity)),
+      tried_(arena.take<uint32_t>(capacity)) {}
+
+size_t FitSearch::planned_starts() const {
+    if (settings_.restarts != Settings::unset) return 1 + settings_.restarts;
+    const size_t *const rehearsed = call_.job.fit_starts ? &call_.job.fit_starts : call_.plan.fit_starts(call_);
+    if (!rehearsed) return 0;
+    const fastinv_request &request = call_.request;
+    const bool is_unlike_rehearsal =
+        request.low.values || request.prior.values || (request.noise.values && noise_.is_known());
+    const size_t for_list = call_.answers_per_row() > 1 ? starts_per_optimum * call_.answers_per_row() : 1;
+    return std::max({*rehearsed, is_unlike_rehearsal ? few_starts : 1, for_list});
+}
+
+size_t FitSearch::wanted_starts(size_t row, size_t planned) const {
+    if (settings_.restarts != Settings::unset || !optima.count(row)) return planned;
+    const size_t best = optima.at(row, 0);
+    const Fits::Test &test = optima.fits.tests[best];
+    const bool is_very_doubtful = !optima.fits.has_converged(best) || test.chance < very_doubtful_chance;
+    const bool is_doubtful =
+        is_scaled_ ? test.chance < doubtful_chance : test.chi2 > nearly_exact * nearly_exact * noise_.spread;
+    const size_t for_news = rows_[row].last_news > 1 ? std::min<size_t>(2 * rows_[row].last_news, most_starts) : 0;
+    return std::max({planned, for_news, is_very_doubtful ? many_starts : is_doubtful ? few_starts : 0});
+}
+
+void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
+    is_scaled_ = is_scaled;
+    is_masked_ = false;
+    optima.clear(problem, is_scaled);
+    size_t count = problem.n_rows;
+    std::fill_n(rows_, count, Row{0, 0, infinity, finished});
+    std::iota(open_, open_ + count, 0);
+    const size_t n_given = problem.x0.values != nullptr;
+    if (n_given)
+        with_each_assignment(problem, count, [&](const Problem &part) {
+            fitter.fit(part, is_scaled, found_);
+            for (size_t k = 0; k < part.n_rows; ++k) keep_found(k, part_.rows[k], 1);
+        });
+    if (is_local) return;
+
+    // At a glance, each row gets a fit before any time goes into the rehearsal.
+    const bool has_effort = call_.effort == FASTINV_FULL;
+    for (size_t n_done = n_given; !call_.error;) {
+        const size_t rehearsed = n_done || has_effort ? planned_starts() : 1;
+        // The rehearsal says nothing of the user's start, so that is one more.
+        const size_t planned = rehearsed ? rehearsed + (settings_.restarts == Settings::unset) * n_given : n_done + 1;
+        const auto is_decided = [&](size_t row) { return n_done >= wanted_starts(row, planned); };
+        if (!(count = std::remove_if(open_, open_ + count, is_decided) - open_)) return;
+        if (n_done && !(has_effort && rehearsed && !call_.lacked_time())) {
+            for (size_t k = 0; k < count; ++k)
+                rows_[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
+            return;
+        }
+        // Spikes would swamp the rough costs, so a robust search leaves out those of its first fit.
+        for (size_t k = 0; noise_.is_robust && n_done && !is_masked_ && k < count; ++k) {
+            const size_t row = open_[k];
+            if (optima.count(row)) leave_out_spikes(problem, row, optima.fits, optima.at(row, 0), masked_);
+            for (size_t rank = 0; rank < optima.count(row); ++rank)
+                optima.fits.tests[optima.at(row, rank)].rough_cost = not_a_number;
+            rows_[row].least_rough_cost = infinity;
+        }
+        is_masked_ = noise_.is_robust && n_done;
+        const size_t size = noise_.is_robust && !n_done ? 1
+                            : n_done < planned          ? planned - n_done
+                                                        : std::max(n_done, few_starts - 1);
+        with_each_assignment(problem, count, [&](const Problem &part) {
+            explore(part, n_done - n_given, std::min(size, wave), n_done);
+        });
+        if (call_.lacked_time()) {
+            for (size_t k = 0; k < count; ++k)
+                rows_[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
+            return;
+        }
+        n_done += std::min(size, wave);
+    }
+}
+
+template <class Work>
+void FitSearch::with_each_assignment(const Problem &problem, size_t count, const Work &work) const {
+    const std::vector<size_t> &inputs = settings_.categories.inputs;
+    if (inputs.empty()) {
+        std::copy_n(open_, count, part_.rows);
+        return work(count == problem.n_rows ? problem : part_.of(problem, count));
+    }
+    // Only a category that some row leaves free takes its levels in turn.
+    for (size_t c = 0; c < inputs.size(); ++c) {
+        double least = infinity, most = -infinity;
+        bool is_free = false;
+        for (size_t k = 0; k < count; ++k) {
+            const double low = row_of(problem.low, open_[k])[inputs[c]],
+                         high = row_of(problem.high, open_[k])[inputs[c]];
+            least = std::min(least, std::ceil(low));
+            most = std::max(most, high);
+            is_free |= low < high;
+        }
+        levels_[3 * c + 1] = is_free ? std::max(least, 0.0) : not_a_number;
+        levels_[3 * c + 2] = std::min(most, settings_.n_levels(inputs[c]) - 1.0);
+    }
+    for (bool is_first = true; next_assignment(is_first) && (is_first || !call_.should_stop()); is_first = false) {
+        size_t n_allowed = 0;
+        for (size_t k = 0; k < count; ++k) {
+            double *const low = std::copy_n(row_of(problem.low, open_[k]), n_, low_ + n_allowed * n_) - n_;
+            double *const high = std::copy_n(row_of(problem.high, open_[k]), n_, high_ + n_allowed * n_) - n_;
+            bool is_allowed = true;
+            for (size_t c = 0; c < inputs.size(); ++c) {
+                const size_t i = inputs[c];
+                const double level = std::isnan(levels_[3 * c]) ? low[i] : levels_[3 * c];
+                is_allowed &= low[i] <= level && level <= high[i] && settings_.allows(i, level);
+                low[i] = high[i] = level;
+            }
+            part_.rows[n_allowed] = open_[k];
+            n_allowed += is_allowed;
+        }
+        Problem part = part_.of(problem, n_allowed);
+        part.low = {low_, n_};
+        part.high = {high_, n_};
+        if (n_allowed) work(part);
+    }
+}
+
+bool FitSearch::next_assignment(bool is_first) const {
+    for (double *own = levels_; own < levels_ + 3 * settings_.categories.inputs.size(); own += 3) {
+        if (!is_first && ++own[0] <= own[2]) return true;
+        own[0] = own[1];
+    }
+    return is_first;
+}
+
+const Projection *FitSearch::projection() const {
+    const Projection *const own = call_.request.noise.values ? nullptr : call_.plan.projection(call_);
+    return own && own->width ? own : nullptr;
+}
+
+void FitSearch::explore(Problem part, size_t first_attempt, size_t n_attempts, size_t n_done) const {
+    const Projection *const projected = projection();
+    const fastinv_stage *const explorer = call_.lacked_time() ? nullptr : call_.plan.explorer(call_, projected);
+    if (!explorer) return;
+    fastinv_search search{};
+    search.first_attempt = uint32_t(first_attempt);
+    search.n_attempts = uint32_t(n_attempts);
+    search.max_iter = settings_.max_iter;
+    search.seed = settings_.seed;
+    fastinv_batch batch = fit_batch(part, is_scaled_);
+    if (projected) {
+        call_.forward(*projected->of_outputs, part.n_rows, static_cast<const double *>(part.targets), keys_);
+        batch.targets = keys_;
+        batch.fit.weights = {};
+    } else if (is_masked_) {
+        for (size_t k = 0; k < part.n_rows; ++k) std::copy_n(masked_ + part_.rows[k] * m_, m_, keys_ + k * m_);
+        batch.fit.weights = {keys_, m_};
+    }
+    batch.search = &search;
+    batch.x = ends_;
+    batch.distance = costs_;
+    batch.residual = blurs_;
+    batch.trace = trace_;
+    std::fill_n(trace_, part.n_rows, fastinv_trace{});
+    call_.run_in_place(explorer, batch);
+    if (call_.has_stopped()) return;
+    for (size_t k = 0; k < part.n_rows; ++k) {
+        Row &row = rows_[part_.rows[k]];
+        row.steps += trace_[k].steps;
+        blurs_[k] += projected ? projected->blur : 0;
+        for (size_t at = k * n_attempts; at < (k + 1) * n_attempts; ++at)
+            row.least_rough_cost = std::min(row.least_rough_cost, costs_[at]);
+    }
+    polish(part, n_attempts, n_done);
+}
+
+bool FitSearch::is_promising(size_t row, double rough_cost, double blur) const {
+    const size_t n_asked = call_.answers_per_row();
+    if (optima.count(row) < n_asked || !(rough_cost < infinity)) return true;
+    // A rough search bends the constraints, so its cost may lie far below that of any fit.
+    const Fits::Test &last = optima.fits.tests[optima.at(row, n_asked - 1)];
+    const double least = rows_[row].least_rough_cost, unit = optima.unit(row);
+    const double bar = settings_.n_constraints() ? std::max(least, last.score)
+                       : n_asked > 1             ? std::fmax(least, last.rough_cost)
+                                                 : least;
+    const double reach = std::sqrt(std::max(bar, 0.0) * (1 + stall_share) + (about_as_good + stall) * unit) + 2 * blur;
+    return !(rough_cost > reach * reach) || !(last.score < infinity);
+}
+
+void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) const {
+    std::fill_n(tried_, part.n_rows, 0);
+    for (size_t turn = 0; turn < n_attempts && !call_.has_stopped(); ++turn) {
+        size_t count = 0;
+        for (size_t k = 0; k < part.n_rows; ++k) {
+            const double *const costs = costs_ + k * n_attempts;
+            for (size_t next; tried_[k] + 1 != 1u << n_attempts;) {
+                next = __builtin_ctz(~tried_[k]);
+                for (size_t a = next + 1; a < n_attempts; ++a)
+                    if (!(tried_[k] >> a & 1) && costs[a] < std::fmin(costs[next], infinity)) next = a;
+                tried_[k] |= 1u << next;
+                const double *const x = ends_ + (k * n_attempts + next) * n_;
+                if (!is_promising(part_.rows[k], costs[next], blurs_[k]) || optima.knows(part_.rows[k], x, costs[next]))
+                    continue;
+                std::copy_n(x, n_, starts_ + count * n_);
+                attempts_[count] = next;
+                chosen_.rows[count++] = k;
+                break;
+            }
+        }
+        if (!count) return;
+        Problem chosen = count == part.n_rows ? part : chosen_.of(part, count);
+        chosen.x0 = {starts_, n_};
+        fitter.fit(chosen, is_scaled_, found_);
+        for (size_t c = 0; c < count; ++c) {
+            const size_t k = chosen_.rows[c];
+            found_.tests[c].rough_cost = costs_[k * n_attempts + attempts_[c]];
+            keep_found(c, part_.rows[k], n_done + attempts_[c] + 1);
+        }
+    }
+}
+
+void FitSearch::keep_found(size_t k, size_t row, size_t start) const {
+    Row &own = rows_[row];
+    own.steps += found_.trace[k].steps;
+    const bool is_first = !optima.count(row);
+    if (optima.add(row, found_, k) && !is_first) own.last_news = std::max(own.last_news, uint32_t(start));
+    if (found_.trace[k].stop == FASTINV_TIME_LIMIT) own.ending = lacks_planned_starts;
+}
+
+size_t FitSearch::stage_bytes() const {
+    const Projection *const projected = projection();
+    return std::max({fitter.stage_bytes(noise_.fitter.get()),
+                     fitter.stage_bytes(call_.plan.explorer(call_, projected), wave),
+                     projected ? projected->of_outputs->workspace_size : 0});
+}
+
+}  // namespace fastinv

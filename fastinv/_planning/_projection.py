@@ -1,0 +1,67 @@
+"""A narrower network for a fit's first search: the leading principal components of the outputs, in units of noise."""
+
+import numpy as np
+
+from .._graph._activations import IDENTITY
+from .._graph._fields import network_fields
+from .._graph._layers import Layer, Scaling
+from .._graph._network import Network, is_chain, layers_of, pass_cost, with_body
+from .._graph._nodes import Graph
+from .._graph._simplify import folded
+from .._problem._noise import Law, Measurement, followed_by
+from .._support._arrays import FLOAT32, Floats
+from .._support._watch import Watch
+from ._domain import Domain
+from ._sections import Fields
+from ._standardise import standard_body
+
+# The length of what is left out, for all but the furthest draws: in deviations of the noise, or else as a share of the
+# outputs' spread. More makes the search quicker, and leaves more of its ends to be fitted again.
+_BLUR, _BLUR_SHARE = 1.0, 1e-3
+_FEWEST_OUTPUTS, _DRAWS, _MOST_WIDTH = 16, 256, 96
+# Of the whole network's cost, past which nothing is gained.
+_WORTH_IT = 0.9
+
+
+def _can_project(network: Network, how: Measurement) -> bool:
+    """Each row must weigh its channels alike, and the last layer must be able to take the projection in."""
+    noise = how.noise
+    is_plain = noise.law == Law.NORMAL and not (how.skips_nan or how.is_robust or noise.factors.size)
+    is_plain &= noise.deviations.ndim == 1 if noise.deviations is not None else not (how.prior or how.has_validation)
+    is_linear = not is_chain(network) or layers_of(network)[-1].activation == IDENTITY
+    return is_plain and is_linear and network.n_outputs >= _FEWEST_OUTPUTS
+
+
+def projection_fields(domain: Domain, network: Network, how: Measurement, points: Floats, watch: Watch) -> Fields:
+    """`points` are standardised draws."""
+    if not _can_project(network, how):
+        return [0]
+    watch.require_time(_DRAWS * (pass_cost(network, FLOAT32) + _DRAWS * network.n_outputs) / 1e9)
+    is_known = how.noise.deviations is not None
+    weights = 1 / np.sqrt(how.noise.deviations**2 + how.noise.floor) if how.noise.deviations is not None else 1.0
+    with np.errstate(all="ignore"):
+        y = domain.network(domain.units.outer(points[: 2 * _DRAWS]), threads=1) * weights
+        centre = y.mean(axis=0)
+    # float32 must hold the components, and tell the noise from their rounding.
+    if not 1e-10 < np.abs(y - centre).max() < (1e5 if is_known else 1e10):
+        return [0]
+    # The components come from one half of the draws, and the other half tells what they miss.
+    seen, unseen = np.array_split(y - centre, 2)
+    is_tall = len(seen) >= network.n_outputs
+    vectors = np.linalg.eigh(seen.T @ seen if is_tall else seen @ seen.T)[1][:, ::-1][:, :_MOST_WIDTH]
+    directions = vectors if is_tall else np.linalg.qr(seen.T @ vectors)[0]
+    scores, squares = unseen @ directions, (unseen**2).sum(axis=1)
+    blurs = np.sqrt(np.abs(np.quantile(squares[:, None] - np.cumsum(scores**2, axis=1), 0.95, axis=0)))
+    enough = np.flatnonzero(blurs <= (_BLUR if is_known else _BLUR_SHARE * squares.mean() ** 0.5))
+    if not len(enough) or (width := max(enough[0] + 1, network.n_inputs + 1)) > len(blurs):
+        return [0]
+
+    matrix, shift = np.ascontiguousarray(directions[:, :width].T * weights), -centre @ directions[:, :width]
+    body = standard_body(narrow := followed_by(network, matrix, shift), domain.units)
+    body = folded(body) if isinstance(body, Graph) else body
+    if pass_cost(with_body(narrow, body), FLOAT32) > _WORTH_IT * pass_cost(network, FLOAT32):
+        return [0]
+    inputs, outputs, keys = map(Scaling.identity, (network.n_inputs, network.n_outputs, width))
+    of_outputs = network_fields([Layer(matrix, shift, IDENTITY, 0)], outputs, keys)
+    spread = np.maximum(scores[:, :width].std(axis=0), 1e-9 * squares.mean() ** 0.5)
+    return [width, blurs[width - 1], len(of_outputs), *of_outputs, 1 / spread, *network_fields(body, inputs, keys)]
