@@ -63,7 +63,7 @@ def exported(engine: Engine, dtype: DTypeLike, fit: Mapping[str, Any] | None) ->
                 "a fit keeps to bounds, constraints and fixed inputs only; export it from an inverter with no more"
             )
         fitted, measurement = parse_measurement(network, None, **fit)
-        if np.ndim(measurement.noise.deviations) > 1 or differs_by_row(measurement.prior):
+        if measurement.noise.is_by_row or differs_by_row(measurement.prior):
             raise ValueError("a plan holds what all rows share; noise and priors that differ by row go in the request")
         own = replace(plain, method="auto", tol=None, constraints=options.constraints)
         fitter = Planner(fitted, bounds, own, FLOAT64, FLOAT64, measurement)

@@ -43,11 +43,8 @@ def device_plan(engine: Engine, planner: Planner, gpu: Gpu) -> DevicePlan:
     if plan := engine.device_plans.get((planner, gpu)):
         return cast(DevicePlan, plan)
     how, make = planner.measurement, partial(DevicePlan, gpu, planner)
-    if how and how.noise.deviations is not None and how.noise.deviations.ndim > 1:
-        plan = make()
-    else:
-        asked = engine.bounds, planner.box, planner.options.as_arguments(), planner.dtype, planner.tolerance, how
-        plan = reused(planner.network, f"cuda:{gpu.number}", pickle.dumps(asked), make)
+    asked = engine.bounds, planner.box, planner.options.as_arguments(), planner.dtype, planner.tolerance, how
+    plan = reused(planner.network, f"cuda:{gpu.number}", pickle.dumps(asked), make)
     return cast(DevicePlan, engine.device_plans.setdefault((planner, gpu), plan))
 
 

@@ -37,8 +37,8 @@ def _simulated(domain: Domain, how: Measurement, points: Floats, random: np.rand
         y = random.poisson(np.nan_to_num(y).clip(0, 1e15)).astype(np.float64)
     elif (own := noise.deviations_at(y)) is not None:
         y += normal * own
-    elif noise.deviations is not None and noise.deviations.ndim == 1:
-        y += normal * np.sqrt(noise.deviations**2 + noise.floor)
+    elif noise.shared_deviations is not None:
+        y += normal * np.sqrt(noise.shared_deviations**2 + noise.floor)
     else:
         # Any noise may come: from slight to strong, and equal in all outputs or in proportion to their spreads.
         spreads = np.tile(spread_of(domain.outputs, 1.0), (len(y), 1))

@@ -24,17 +24,20 @@ def noise_fields(network: Network, how: Measurement, total_variance: float) -> F
     tagged = tagged_fields(
         {
             "law": noise.law,
-            "relative": [np.asarray(noise.relative.share), np.asarray(noise.relative.floor)]
-            if noise.relative
-            else None,
+            "relative": [noise.relative.share, noise.relative.floor] if noise.relative else None,
             "shared": [*how.shared],
             "priors": [field for term in how.prior for field in _term_fields(term)],
         }
     )
-    deviations = noise.deviations if noise.deviations is not None and noise.deviations.ndim == 1 else None
     factors = frozen(noise.factors), frozen(noise.factors / output_scaling(network).scale[:, None])
     fields: Fields = [_HAS_TAGS, len(tagged), *tagged, how.has_validation, how.skips_nan, how.is_robust, total_variance]
-    fields += [*optional(deviations), noise.floor, noise.factors.shape[1], *factors, how.whitening is not None]
+    fields += [
+        *optional(noise.shared_deviations),
+        noise.floor,
+        noise.factors.shape[1],
+        *factors,
+        how.whitening is not None,
+    ]
     if how.whitening is not None:
         same = Scaling.identity(network.n_outputs)
         fields += network_fields([Layer(how.whitening, same.offset, IDENTITY, 0)], same, same)

@@ -146,7 +146,7 @@ class Planner:
             are_float32 = [column.dtype == FLOAT32 for column in columns]
             call.set_fixed(problem.fixed, np.concatenate(np.broadcast_arrays(*columns), axis=-1), are_float32)
         if self.measurement:
-            is_planned = np.ndim(self.measurement.noise.deviations) == 1
+            is_planned = self.measurement.noise.shared_deviations is not None
             call.set_likelihood(None if is_planned else problem.deviations, problem.prior)
         if isinstance(self.options.cost, Callback):
             call.set_cost(self.options.cost)

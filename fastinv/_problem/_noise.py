@@ -72,13 +72,21 @@ relative.__module__ = "fastinv"  # as pickles name it
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """The covariance is `diag(deviations^2 + floor) + factors @ factors.T`. Another law stands in for the deviations."""
+    """The covariance is `diag(deviations^2 + floor) + factors @ factors.T`. A law replaces the deviations."""
 
     deviations: Array | None  # a vector, or one per row; None if unknown
     floor: Floats
     factors: Floats
     law: Law = Law.NORMAL
     relative: Relative | None = None  # with a vector in each field
+
+    @property
+    def is_by_row(self) -> bool:
+        return self.deviations is not None and self.deviations.ndim > 1
+
+    @property
+    def shared_deviations(self) -> Array | None:
+        return None if self.is_by_row else self.deviations
 
     def deviations_at(self, expected: Floats) -> Floats | None:
         """Under a law by which they follow the outputs."""
@@ -110,9 +118,7 @@ class Measurement:
 
     def without_rows(self) -> "Measurement":
         """What a plan may depend on."""
-        noise = self.noise
-        if noise.deviations is not None and noise.deviations.ndim > 1:
-            noise = replace(noise, deviations=np.empty((0, len(noise.floor))))
+        noise = replace(self.noise, deviations=np.empty((0, 1))) if self.noise.is_by_row else self.noise
         prior = tuple(term if term.values.ndim == 1 else term.left_to_requests() for term in self.prior)
         return replace(self, noise=noise, prior=prior)
 
@@ -202,7 +208,7 @@ def parse_noise(
 ) -> tuple[Noise, bool]:
     """Also tells whether one whitening serves every row, which is much faster than fitting the shared errors."""
     own = measurement_noise(noise, network, n_rows)
-    is_shared = may_whiten and own.deviations is not None and own.deviations.ndim == 1
+    is_shared = may_whiten and own.shared_deviations is not None
     # In a chain, no layer can follow a softmax.
     is_shared &= not is_chain(network) or link_of(network, 0) != SOFTMAX
     if validation is None:

@@ -88,7 +88,7 @@ def within_supports(box: Box, prior: Prior) -> Box:
     for term in prior:
         i, (least, most) = term.input, term.support
         lows[i], highs[i] = np.maximum(lows[i], least), np.minimum(highs[i], most)
-    return Box(*(np.stack(np.broadcast_arrays(*side), axis=-1) for side in (lows, highs)))
+    return Box(np.stack(np.broadcast_arrays(*lows), axis=-1), np.stack(np.broadcast_arrays(*highs), axis=-1))
 
 
 def _quantiles(distribution: Any, at: Floats) -> Floats:
@@ -142,7 +142,7 @@ def _univariate(distribution: Any, i: int, network: Network, n_rows: int | None,
         raise ValueError(f"{what} has impossible parameters, such as NaN or a scale that is not positive")
     if kind.name in _FAMILIES and type(kind) is type(getattr(stats, kind.name)):
         family, *usual = _FAMILIES[kind.name]
-        pair = [*shapes, *usual[len(shapes) :]]
+        pair: Sequence[Any] = [*shapes, *usual[len(shapes) :]]
     elif any(shape.ndim for shape in shapes):
         raise ValueError(f"only loc and scale of {what} may differ by row, unless it is one of {', '.join(_FAMILIES)}")
     else:

@@ -51,7 +51,7 @@ def _for_each_row(values: Array | None, n_rows: int) -> Array | None:
 
 
 class FitEngine:
-    """The arguments are those of `fit`. `measurement` and `bounds` hold what was given by row, and the plan does not."""
+    """The arguments are those of `fit`. `measurement` and `bounds` keep what was given by row."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class FitEngine:
         groups: Any = None,
         foreign: Foreign | None = None,
     ) -> Fit:
-        """`how` has the noise and the priors' values that the plan leaves to requests. `foreign` knows any stand-ins."""
+        """`how` has the noise and the priors that the plan leaves to requests. `foreign` knows any stand-ins."""
         net, how = self.network, how or self.measurement
         if groups is not None and not how.shared:
             raise ValueError("groups tell which rows have the shared inputs in common; name those with shared=")

@@ -99,7 +99,13 @@ class Fitter:
         device: str = "cpu",
     ) -> None:
         require_network(net)
-        options = {"noise": noise, "prior": prior, "bounds": bounds, "constraints": constraints, "shared": shared}
+        options: dict[str, Any] = {
+            "noise": noise,
+            "prior": prior,
+            "bounds": bounds,
+            "constraints": constraints,
+            "shared": shared,
+        }
         options |= {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance}
         options |= {"keep": keep, "max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed}
         options |= {"progress": progress, "device": device}
@@ -109,15 +115,15 @@ class Fitter:
         how, self._with_priors = engine.measurement, dict[tuple[bool, bytes], FitEngine]()
         # What differs by row is passed with each call, where it is lined up with the measurements.
         by_row = {
-            "noise": np.ndim(how.noise.deviations) > 1,
+            "noise": how.noise.is_by_row,
             "prior": differs_by_row(how.prior),
-            "bounds": engine.bounds,
+            "bounds": engine.bounds is not None,
         }
-        defaults = {name: self._options[name] for name, differs in by_row.items() if differs not in (None, False)}
+        defaults = {name: self._options[name] for name, differs in by_row.items() if differs}
         defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
         self._defaults = {name: value for name, value in defaults.items() if value is not None}
         is_quick = not (self._defaults or progress or engine.engine.device or net.categories or constraints)
-        self._quick_shape = (net.n_outputs,) if is_quick else None
+        self._quick = ((net.n_outputs,), FLOAT64) if is_quick else None
 
     def __call__(
         self,
@@ -138,14 +144,17 @@ class Fitter:
             bounds, fixed, noise, prior, time_limit: They replace the fitter's for this call. The noise is deviations.
             groups: A label for each row, for the shared inputs. By default, all rows are one group.
         """
-        is_plain = type(measurements) is np.ndarray and measurements.shape == self._quick_shape
-        if (
-            is_plain
-            and measurements.dtype == FLOAT64
-            and x0 is bounds is fixed is noise is prior is groups is time_limit is None
-        ):
+        is_alone = x0 is fixed is noise is prior is groups is None and bounds is None and time_limit is None
+        if is_alone and type(measurements) is np.ndarray and (measurements.shape, measurements.dtype) == self._quick:
             return self._engine.fit_one(measurements)
-        given = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
+        given: dict[str, Any] = {
+            "x0": x0,
+            "fixed": fixed,
+            "bounds": bounds,
+            "noise": noise,
+            "prior": prior,
+            "groups": groups,
+        }
         given["time_limit"] = time_limit
         given |= {name: value for name, value in self._defaults.items() if given[name] is None}
         watch, net = Watch.allowing(given["time_limit"]), self._network
@@ -166,12 +175,14 @@ class Fitter:
 
     def _for_workers(self) -> "Fitter":
         """Dask spreads the blocks over the CPUs, and brings their part of what differs by row."""
-        options = self._options | {"threads": self._options["threads"] or 1, "progress": False}
-        return Fitter(self._network, **options | dict.fromkeys(self._defaults))
+        options: dict[str, Any] = self._options | {"threads": self._options["threads"] or 1, "progress": False}
+        options.update(dict.fromkeys(self._defaults))
+        return Fitter(self._network, **options)
 
     @cached_property
     def _for_any_noise(self) -> FitEngine:
-        return FitEngine(self._network, None, **self._options | {"noise": np.ones((2, 1))})
+        options: dict[str, Any] = {**self._options, "noise": np.ones((2, 1))}
+        return FitEngine(self._network, None, **options)
 
     def _choose(
         self, n_rows: int, index: Any, *, noise: Any, prior: Any, bounds: Any
@@ -230,10 +241,23 @@ def fit(
     """
     watch = Watch.allowing(time_limit)
     require_network(net)
-    options = {"validation": validation, "skip_nan": skip_nan, "robust": robust, "covariance": covariance, "keep": keep}
+    options: dict[str, Any] = {
+        "validation": validation,
+        "skip_nan": skip_nan,
+        "robust": robust,
+        "covariance": covariance,
+        "keep": keep,
+    }
     options |= {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
     options |= {"constraints": constraints, "shared": shared, "device": device}
-    per_row = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
+    per_row: dict[str, Any] = {
+        "x0": x0,
+        "fixed": fixed,
+        "bounds": bounds,
+        "noise": noise,
+        "prior": prior,
+        "groups": groups,
+    }
     if pixels := gathered(net, measurements=measurements, time_limit=time_limit, **per_row):
         call, is_whole = partial(fit, net, **options), shared is not None
         for_workers = partial(partial, call, threads=threads or 1, progress=False)

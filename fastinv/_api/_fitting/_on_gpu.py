@@ -90,5 +90,6 @@ def fitted_on_gpu(
         return filled(copied)
 
     verdicts = answers.arrays["status"]
-    held = answers.reader(*_NUMBERS, *_FLAGS) | {"verdict": lambda: verdicts, "success": partial(is_success, verdicts)}
+    held = answers.reader(*_NUMBERS, *_FLAGS) | {"verdict": lambda: verdicts}
+    held["success"] = partial(is_success, verdicts)
     return Resident(Fit, foreign, held, to_host, n_rows)

@@ -89,7 +89,7 @@ class Fit:
     cost = _Field()
     x, x_std, chi2, dof, p_value, noise = _Field(), _Field(), _Field(), _Field(), _Field(), _Field()
     on_bound, identifiable, covariance, spikes = _Field(), _Field(), _Field(), _Field()
-    verdict, success = _Field(kind=Verdict), _Field(lambda fit: succeeded(fit._rows))
+    verdict, success = _Field(kind=Verdict), _Field(lambda fit: is_success(fit._rows.verdict))
     steps = _Field(lambda fit: fit._rows.trace.view(TRACE)["steps"])
     stop = _Field(lambda fit: fit._rows.trace.view(TRACE)["stop"], Stop)
     y = _Field(lambda fit: outputs_at(fit._network, fit._rows.x))
