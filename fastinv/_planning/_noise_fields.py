@@ -1,6 +1,5 @@
 """The section that holds a fit's cost. _native/plan/fit_parts.cpp reads it."""
 
-import numpy as np
 
 from .._graph._activations import IDENTITY
 from .._graph._fields import network_fields

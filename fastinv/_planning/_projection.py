@@ -18,6 +18,8 @@ from ._standardise import standard_body
 # The length of what is left out, for all but the furthest draws: in deviations of the noise, or else as a share of the
 # outputs' spread. More makes the search quicker, and leaves more of its ends to be fitted again.
 _BLUR, _BLUR_SHARE = 1.0, 1e-3
+# A channel whose signal is so many times the usual, in its own noise, is pinned. The search must weigh it down.
+_MOST_WEIGHT = 30
 _FEWEST_OUTPUTS, _DRAWS, _MOST_WIDTH = 16, 256, 96
 # Of the whole network's cost, past which nothing is gained.
 _WORTH_IT = 0.9
@@ -37,13 +39,16 @@ def projection_fields(domain: Domain, network: Network, how: Measurement, points
     if not _can_project(network, how):
         return [0]
     watch.require_time(_DRAWS * (pass_cost(network, FLOAT32) + _DRAWS * network.n_outputs) / 1e9)
-    is_known = how.noise.deviations is not None
-    weights = 1 / np.sqrt(how.noise.deviations**2 + how.noise.floor) if how.noise.deviations is not None else 1.0
+    is_known = (deviations := how.noise.deviations) is not None
     with np.errstate(all="ignore"):
+        weights = 1.0 if deviations is None else 1 / np.sqrt(deviations**2 + how.noise.floor)
         y = domain.network(domain.units.outer(points[: 2 * _DRAWS]), threads=1) * weights
         centre = y.mean(axis=0)
     # float32 must hold the components, and tell the noise from their rounding.
     if not 1e-10 < np.abs(y - centre).max() < (1e5 if is_known else 1e10):
+        return [0]
+    signals = np.log(np.maximum(y.std(axis=0), 1))
+    if is_known and signals.max() - signals.mean() > np.log(_MOST_WEIGHT):
         return [0]
     # The components come from one half of the draws, and the other half tells what they miss.
     seen, unseen = np.array_split(y - centre, 2)

@@ -73,7 +73,7 @@ class RoughFits {
         const auto job_of = [job = block_ + first](size_t lane) { return job + lane; };
         uint32_t rows[width];
         for (size_t lane = 0; lane < count; ++lane) rows[lane] = uint32_t(job_of(lane)) / uint32_t(n_attempts_);
-        plan_.load(batch_, likelihood_, count, [&](size_t lane) { return rows[lane]; }, fits, scratch_);
+        load(count, [&](size_t lane) { return rows[lane]; }, fits);
         for (size_t i = 0; i < likelihood_.first_slack; ++i)
             fits.point[i] = i < n_ ? plan_.standard(x(0), n_, i, count, job_of) : V{};
         plan_.set_out(likelihood_, fits, fits.point, soft_stiffness);
@@ -101,15 +101,32 @@ class RoughFits {
   private:
     // With more, the normal equations no longer suit float32, and the starts are handed in as they are.
     static constexpr size_t most_unknowns = 48;
+    // Of a channel's signal over its noise, against the geometric mean of those.
+    static constexpr float most_weight = 8;
     // Of an output in float32, over its size.
     static constexpr float rounding = 2e-6f;
 
     State column(size_t first) const { return {loop_->state[first / width], likelihood_}; }
     double *x(size_t job) const { return static_cast<double *>(batch_.x) + job * n_; }
 
+    // A very precise channel would hide all others from float32. So none counts for much more than a typical one.
+    template <class RowOf> void load(size_t count, const RowOf &row_of, const State &fits) const {
+        plan_.load(batch_, likelihood_, count, row_of, fits, scratch_);
+        if (plan_.is_projected || likelihood_.first_square || batch_.fit.is_bare) return;
+        V logs{}, n_channels{};
+        const Array<float> &per_spread = plan_.model.weights;
+        for (size_t o = 0; o < likelihood_.m; ++o) {
+            logs += log(clip(fits.weights[o] / per_spread[o], splat(1.f), splat(1e30f)));
+            n_channels += fits.weights[o] > 0 ? splat(1.f) : V{};
+        }
+        const V most = most_weight * exp(logs / max(n_channels, splat(1.f)));
+        for (size_t o = 0; o < likelihood_.m; ++o)
+            fits.weights[o] = min(fits.weights[o], most * per_spread[o]);
+    }
+
     void choose_starts(size_t first, size_t count) const {
         const State fits(first_, likelihood_);
-        plan_.load(batch_, likelihood_, count, [&](size_t lane) { return first + lane; }, fits, scratch_);
+        load(count, [&](size_t lane) { return first + lane; }, fits);
         V *const measured = as_normal_, *const weights = as_normal_ + likelihood_.m, squares{};
         for (size_t o = 0; o < likelihood_.m; ++o) {
             measured[o] = likelihood_.as_normal(fits, o, weights[o]);

@@ -30,7 +30,7 @@ template <class T> class FitPlan {
           centres(lengths.size()),
           least(given.n_constraints),
           most(given.n_constraints),
-          is_projected_(is_projected),
+          is_projected(is_projected),
           is_of_shared_(lengths.size()) {
         const size_t m = model.m, n_laws = spec.law == FASTINV_NORMAL_NOISE ? 0 : m;
         for (size_t j = 0; j < n_shared; ++j) is_shared[spec.shared[j]] = true;
@@ -135,6 +135,7 @@ template <class T> class FitPlan {
     const size_t n_shared;
     const Array<double> lengths, centres;  // in the user's units, a form's value is centre + length * form
     const Array<double> least, most;       // of the constraints' forms
+    const bool is_projected;
 
   private:
     static fastinv_model without_constraints(fastinv_model own) {
@@ -158,7 +159,7 @@ template <class T> class FitPlan {
     void load_outputs(const fastinv_batch &batch, size_t count, const RowOf &row_of, Wide *measured) const {
         const size_t m = model.m;
         const fastinv_per_row given = batch.fit.weights;
-        const bool is_scaled = !is_projected_ && terms.law == FASTINV_NORMAL_NOISE;
+        const bool is_scaled = !is_projected && terms.law == FASTINV_NORMAL_NOISE;
         Wide *const weights = measured + m;
         load_chosen(static_cast<const double *>(batch.targets), m, count, row_of, measured);
         if (given.stride) load_chosen(given.values, m, count, row_of, weights);
@@ -171,7 +172,6 @@ template <class T> class FitPlan {
         }
     }
 
-    const bool is_projected_;
     const Array<bool> is_of_shared_;
 };
 

@@ -100,7 +100,7 @@ class ndarray:
 
 for _name in ("any", "argmax", "astype", "fill", "max", "min", "reshape", "sum"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in ("bool", "eq", "int", "invert", "le", "len", "radd", "truediv"):
+for _name in ("bool", "eq", "int", "invert", "le", "len", "or", "radd", "truediv"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 arange, broadcast_to, flatnonzero, full, isnan, maximum, minimum, where, zeros = map(
     _on_device,
