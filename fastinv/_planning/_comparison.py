@@ -57,9 +57,10 @@ def root_model(domain: Domain, values: Floats, constraints: Layer) -> Comparison
     return Comparison(after_activation, weights, centre)
 
 
-def output_model(domain: Domain) -> Comparison:
+def output_model(domain: Domain, n_constraints: int = 0) -> Comparison:
     """For fitting: the values are the outputs, in the network's units."""
     values = np.nan_to_num(output_scaling(domain.network).inner(domain.outputs), posinf=0, neginf=0)
+    values = np.pad(values, ((0, 0), (0, n_constraints)))
     return Comparison(True, 1 / spread_of(values, 1.0), mean_of(values))
 
 

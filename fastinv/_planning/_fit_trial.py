@@ -15,18 +15,18 @@ from ._domain import Domain, spread_of
 
 # In the units of `pass_cost`: one Jacobian of every row. A rehearsal takes some hundred of those.
 _BUDGET = 3e7
-_FEWEST_ROWS, _MOST_ROWS = 12, 160
+_FEWEST_ROWS, _MOST_ROWS = 12, 256
 # Fewer rows cannot vouch for a single start.
 _CONVINCING_ROWS = 100
-# Each trial compares few starts with many. If they agree in every row, each row gets the third number.
-_TRIALS = (1, 8, 1), (4, 24, 8)
-_UNSURE_STARTS, _HARD_STARTS = 4, 16
+# One start is enough only if no row has a second optimum that costs less than this more. In other rows it might win.
+_WITHIN_SIGHT = 36
+_FEW_STARTS, _SOME_STARTS, _MANY_STARTS = 4, 8, 16
 
 
 def trial_size(domain: Domain) -> int:
     network = domain.network
     cost = pass_cost(network, FLOAT32) * (1 + min(network.n_inputs, network.n_outputs))
-    return int(np.clip(_BUDGET / cost, _FEWEST_ROWS, _MOST_ROWS))
+    return 2 * int(np.clip(_BUDGET / cost, _FEWEST_ROWS, _MOST_ROWS) / 2)
 
 
 def _simulated(domain: Domain, how: Measurement, points: Floats, random: np.random.Generator) -> Problem:
@@ -51,23 +51,25 @@ def _simulated(domain: Domain, how: Measurement, points: Floats, random: np.rand
 
 
 def rehearsed_starts(
-    domain: Domain, how: Measurement, points: Floats, seed: int, fit: Callable[[Problem, int], Fits]
+    domain: Domain, how: Measurement, points: Floats, seed: int, fit: Callable[[Problem, int, int], Fits]
 ) -> int:
-    """`points` are standardised draws, and `fit` takes a number of starts."""
+    """`points` are standardised draws, and `fit` takes the numbers of starts and of optima to keep."""
     with np.errstate(all="ignore"):
         problem = _simulated(domain, how, points, np.random.default_rng([seed, 6]))
 
-    def finished(n_starts: int) -> Fits:
-        fits = fit(problem, n_starts)
+    def finished(n_starts: int, keep: int = 1) -> Fits:
+        fits = fit(problem, n_starts, keep)
         if np.any(fits.trace.view(TRACE)["stop"] == Stop.TIME_LIMIT.value):
             raise OutOfTime
         return fits
 
-    is_convincing = len(points) >= _CONVINCING_ROWS
-    for few, many, planned in _TRIALS if is_convincing else _TRIALS[:1]:
-        quick, thorough = finished(few), finished(many)
+    def agree(n_starts: int, thorough: Fits) -> bool:
+        quick = finished(n_starts)
         hides_rival = (thorough.verdict == Verdict.AMBIGUOUS.value) & (quick.verdict == Verdict.GOOD.value)
-        with np.errstate(invalid="ignore"):
-            if not np.any(hides_rival | (quick.cost - thorough.cost > 1 + 1e-6 * np.abs(thorough.cost))):
-                return planned if is_convincing else _UNSURE_STARTS
-    return _HARD_STARTS
+        return not np.any(hides_rival | (quick.cost - thorough.cost > 1 + 1e-6 * np.abs(thorough.cost)))
+
+    with np.errstate(invalid="ignore"):
+        both, is_convincing = finished(_SOME_STARTS, 2), len(points) >= _CONVINCING_ROWS
+        if not np.any(both.cost[1::2] - both.cost[::2] < _WITHIN_SIGHT) and agree(1, both[::2]):
+            return 1 if is_convincing else _FEW_STARTS
+        return _SOME_STARTS if is_convincing and agree(_FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS

@@ -59,7 +59,7 @@ from ._sections import (
     CLOSEST_MODEL,
     FEWEST_STARTS,
     FIT_TABLE,
-    ROOT_MODEL,
+    OUTPUT_MODEL,
     SMALL_TABLE,
     Fields,
     Section,
@@ -323,7 +323,9 @@ class Planner:
     def _model(self, index: int) -> _comparison.Comparison:
         if index == CLOSEST_MODEL:
             return _comparison.closest_model(self.domain, self.tolerance.finest)
-        return self._root_model if index == ROOT_MODEL else _comparison.output_model(self.domain)
+        if index == OUTPUT_MODEL:
+            return _comparison.output_model(self.domain, len(self.options.constraints))
+        return self._root_model
 
     @cached_property
     def _keys(self) -> Layer:
@@ -452,9 +454,9 @@ class Planner:
     def fit_starts(self, watch: Watch) -> int:
         """For each row. The rehearsal has no spikes and no groups, and only the priors that the plan knows."""
 
-        def fitted(problem: Problem, n_starts: int) -> Fits:
-            call, fits = trial.call(problem, watch), Fits(problem.n_rows, self.network.n_inputs)
-            call.fit(fits, 0, n_starts=n_starts)
+        def fitted(problem: Problem, n_starts: int, keep: int) -> Fits:
+            call, fits = trial.call(problem, watch), Fits(keep * problem.n_rows, self.network.n_inputs)
+            call.fit(fits, 0, keep, n_starts=n_starts)
             return fits
 
         if self._fit_starts is None:
@@ -464,8 +466,6 @@ class Planner:
             is_plain = not (how.shared or how.is_robust) and len(prior) == len(how.prior)
             how = replace(how, shared=(), is_robust=False, prior=prior)
             trial = self if is_plain else Planner(*self._arguments[:5], how)
-            points = _starts.prior_points(
-                self.domain, prior, np.random.default_rng([seed, 5]), 2 * trial_size(self.domain)
-            )
-            self._fit_starts = rehearsed_starts(self.domain, how, points[::2], seed, fitted)
+            points = _starts.prior_points(self.domain, prior, np.random.default_rng([seed, 5]), trial_size(self.domain))
+            self._fit_starts = rehearsed_starts(self.domain, how, points, seed, fitted)
         return self._fit_starts

@@ -28,6 +28,8 @@ _FIT = 1e10, 2**23
 _SECONDS_PER_VALUE = 1e-7
 # Spread starts are picked among this many points or more. More lie further apart, and delay a first call.
 _SAMPLE = 512
+# The other draws of a fit serve measurements that overrule the prior.
+_FROM_PRIOR = 0.75
 # The share of the data's range by which a start keeps away from its corners.
 _OFF_CORNER = 0.02
 
@@ -115,15 +117,15 @@ def fit_table(domain: Domain, seed: int, prior: Prior) -> Floats:
     network = domain.network
     cost = pass_cost(network, FLOAT32)
     worthwhile = min(max(cost / 16, 2048), 16384, _FIT[0] / cost, _FIT[1] / (network.n_inputs + network.n_outputs))
-    return prior_points(domain, prior, np.random.default_rng([seed, 4]), 1 << max(6, int(math.log2(worthwhile))), 0.75)
+    return prior_points(domain, prior, np.random.default_rng([seed, 4]), 1 << max(6, int(math.log2(worthwhile))))
 
 
-def prior_points(domain: Domain, prior: Prior, random: np.random.Generator, count: int, share: float = 1) -> Floats:
-    """Typical points in no order. In a share of them, the inputs that have a prior are drawn from it."""
+def prior_points(domain: Domain, prior: Prior, random: np.random.Generator, count: int) -> Floats:
+    """Typical points in no order. In most of them, the inputs that have a prior are drawn from it."""
     points = random.permutation(typical_points(domain, random, count))
     if not prior:
         return points
-    x, is_drawn = domain.units.outer(points), random.random(count) < share
+    x, is_drawn = domain.units.outer(points), random.random(count) < _FROM_PRIOR
     for term in prior:
         if term.quantiles is not None:
             i = term.input

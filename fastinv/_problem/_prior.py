@@ -22,8 +22,8 @@ from ._box import Box
 DRAWN_AT = np.linspace(-4, 4, 65)
 # A table's knots, likewise. Its curvature is a mean over so many on each side, so a kink or a step gets a finite one.
 _TABULATED_AT, _WINDOW = np.linspace(-7, 7, 1025), 18
-# Half the cost of a gap in a density.
-_GAP = 200.0
+# In halves of the cost: a gap in a density, and the bend past which a cell is halved, up to so many times.
+_GAP, _BEND, _HALVINGS = 200.0, 0.01, 5
 
 
 class Family(IntEnum):
@@ -96,20 +96,30 @@ def _quantiles(distribution: Any, at: Floats) -> Floats:
     return np.concatenate([distribution.ppf(special.ndtr(at[at <= 0])), distribution.isf(special.ndtr(-at[at > 0]))])
 
 
+def _differences(values: Floats, t: Floats, reach: int) -> Floats:
+    """Central ones. Their integral gives back each jump, however uneven the knots are."""
+    below, above = (np.clip(np.arange(len(t)) + step, 0, len(t) - 1) for step in (-reach, reach))
+    return np.asarray((values[above] - values[below]) / (t[above] - t[below]))
+
+
 def _knots(standard: Any, what: str) -> Floats:
     with np.errstate(all="ignore"):
         t = np.unique(_quantiles(standard, _TABULATED_AT))
         # At an end of the support the density may vanish, or have a pole.
         t = t[(standard.support()[0] < t) & (t < standard.support()[1])]
         t = t[np.diff(t, prepend=-np.inf) > 1e-10 * np.abs(t)]
-        half = -standard.logpdf(t)
-    if len(t) < 3 or not np.isfinite(half).any() or not np.all(half > -np.inf):
-        raise ValueError(f"{what} has no finite density to tabulate; check its parameters")
-    slope = np.gradient(np.minimum(half, half.min() + _GAP), t)
+        if len(t) < 3 or not np.isfinite(peak := standard.logpdf(t).max()):
+            raise ValueError(f"{what} has no finite density to tabulate; check its parameters")
+        # Quantiles pass over gaps and steps, so cells are halved where the cost is far from straight.
+        for _ in range(_HALVINGS):
+            fine = np.insert(t, np.arange(1, len(t)), (t[1:] + t[:-1]) / 2)
+            half = np.fmin(peak - standard.logpdf(fine), _GAP)
+            is_kept = np.ones(len(fine), bool)
+            is_kept[1::2] = np.abs(np.diff(half, 2)[::2]) > _BEND
+            t, half = fine[is_kept], half[is_kept]
+    slope = _differences(half, t, 1)
     cost = np.concatenate([[0], np.cumsum(np.diff(t) * (slope[1:] + slope[:-1]))])
-    below, above = (np.clip(np.arange(len(t)) + step, 0, len(t) - 1) for step in (-_WINDOW, _WINDOW))
-    curvature = (slope[above] - slope[below]) / (t[above] - t[below])
-    return frozen(np.column_stack([t, cost - cost.min(), slope, curvature]))
+    return frozen(np.column_stack([t, cost - cost.min(), slope, _differences(slope, t, _WINDOW)]))
 
 
 def _parameters(distribution: Any, what: str, n_rows: int | None, index: Any) -> list[Array]:

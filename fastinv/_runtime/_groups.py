@@ -6,7 +6,6 @@ import numpy as np
 
 from .._kernels import Fits
 from .._planning._planner import Planner
-from .._problem._alignment import in_row_order
 from .._problem._problem import Problem
 from .._support._arrays import Array
 from .._support._threads import run_chunks
@@ -23,7 +22,7 @@ def group_numbers(groups: Any, problem: Problem) -> Array:
         return np.zeros(problem.n_rows, int)
     import pyarrow
 
-    labels = np.asarray(in_row_order(problem.index, groups, "groups"), None if hasattr(groups, "dtype") else object)
+    labels = np.asarray(groups, None if hasattr(groups, "dtype") else object)
     if labels.shape != (problem.n_rows,) and not (labels.shape == () and problem.n_rows == 1):
         raise ValueError(f"groups has shape {labels.shape}; give one label for each of the {problem.n_rows} rows")
     if not problem.n_rows:

@@ -268,7 +268,8 @@ def test_a_peak_in_any_units(height, length):
     theirs = optimize.least_squares(lambda p: (peak(p) - y) / 0.02, truth, ftol=1e-14, xtol=1e-14)
     errors = np.sqrt(np.diag(np.linalg.inv(theirs.jac.T @ theirs.jac)))
     net = fi.load(Peak(), example=torch.tensor(truth * units)[None])
-    for start in ({"x0": 1.3 * truth * units}, {"bounds": (0.01 * units, [10, 1, 1] * units)}):
+    # Without bounds, other starts would find the same peak with a negative width.
+    for start in ({"x0": 1.3 * truth * units, "restarts": 0}, {"bounds": (0.01 * units, [10, 1, 1] * units)}):
         fit = fi.fit(net, height * y, noise=0.02 * height, **start)
         assert_fits(fit, theirs.x * units, errors * units, 2 * theirs.cost, within=0.01)
         assert fit.identifiable.all()

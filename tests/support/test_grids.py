@@ -13,9 +13,8 @@ from reference import Model
 from scipy import stats
 
 import fastinv as fi
-from fastinv._api._fitting._fitter import Fitter
+from fastinv._api._fitting._engine import FitEngine
 from fastinv._api._fitting._images import fit_pixels
-from fastinv._api._fitting._result import Fits
 from fastinv._api._images import gathered
 from fastinv._planning._planner import Planner
 
@@ -58,8 +57,8 @@ def assert_same(found, expected, shape=SHAPE):
 @pytest.fixture
 def fitted_rows(monkeypatch):
     """The size of each batch that is fitted."""
-    real, sizes = Fitter.on_cpu, []
-    monkeypatch.setattr(Fitter, "on_cpu", lambda *given: sizes.append(given[2].n_rows) or real(*given))
+    real, sizes = FitEngine._on_cpu, []
+    monkeypatch.setattr(FitEngine, "_on_cpu", lambda *given: sizes.append(given[-1].n_rows) or real(*given))
     return sizes
 
 
@@ -395,9 +394,9 @@ class TestViews:
 def with_two_optima(measurements, **per_row):
     """Each fit, and then the same with x negated."""
     fit = fi.fit(NET, measurements, **per_row)
-    rows = Fits(**{name: own if own is None else own.repeat(2, axis=0) for name, own in vars(fit._rows).items()})
+    rows = fit._rows[np.arange(len(fit)).repeat(2)]
     rows.x[1::2] *= -1
-    return fi.Fit(NET, measurements, fit._problem, np.ndim(fit.x) == 1, False, rows, keep=2)
+    return fi.Fit(NET, measurements, fit._problem, np.ndim(fit.x) == 1, rows, fit._measurement, keep=2)
 
 
 class TestHook:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..._cuda._foreign import Foreign
 from ..._cuda._gpu import checked_device
 from ..._graph._network import Network, require_network
-from ..._problem._alignment import aligned, own_targets, row_index
+from ..._problem._alignment import aligned, in_row_order, own_targets, row_index
 from ..._problem._box import Bounds
 from ..._problem._noise import Measurement, measurement_noise
 from ..._problem._prior import differs_by_row, parse_prior
@@ -41,9 +41,9 @@ def _fitted(net: Network, device: str, choose: _Choice, measurements: Any, watch
     given = dict(zip(given, aligned(net, **given), strict=True))
     measurements = given["measurements"]
     n_rows = len(output_rows(measurements, net, "measurements")[0])
-    index = None if prior is None else row_index(net, n_rows, **given)
+    index = None if prior is groups is None else row_index(net, n_rows, **given)
     engine, how, bounds = choose(n_rows, index, noise=given["noise"], prior=prior, bounds=given["bounds"])
-    known = {"x0": given["x0"], "fixed": given["fixed"], "bounds": bounds, "groups": groups}
+    known = {"x0": given["x0"], "fixed": given["fixed"], "bounds": bounds, "groups": in_row_order(index, groups, "groups")}
     return engine(measurements, watch, how, foreign=foreign, **known)
 
 

@@ -41,7 +41,8 @@ FitSearch::FitSearch(Call &call, const Noise &noise, size_t capacity, Arena &are
 
 size_t FitSearch::planned_starts() const {
     if (settings_.restarts != Settings::unset) return 1 + settings_.restarts;
-    const size_t *const rehearsed = call_.job.fit_starts ? &call_.job.fit_starts : call_.plan.fit_starts(call_);
+    if (call_.job.fit_starts) return call_.job.fit_starts;
+    const size_t *const rehearsed = call_.plan.fit_starts(call_);
     if (!rehearsed) return 0;
     const fastinv_request &request = call_.request;
     const bool is_unlike_rehearsal =

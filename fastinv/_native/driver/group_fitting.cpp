@@ -57,7 +57,7 @@ void GroupFitting::run() {
     fit_groups();
     for (size_t g = 0; g < n_groups_ && !is_scaled_ && !call_.lacked_time(); ++g) {
         const Fits::Test &test = groups_[g].descents[groups_[g].best].totals.test;
-        if (groups_[g].size) groups_[g].estimate = estimated_noise(test.chi2, test.dof);
+        if (groups_[g].size) groups_[g].estimate = estimated_noise(test.chi2, groups_[g].estimate_dof = test.dof);
     }
     if (rows_.needs_second_fit()) {
         is_scaled_ = true;
@@ -392,6 +392,9 @@ void GroupFitting::hand_in(const Problem &problem) {
         for (size_t rank = 0; !group.descents[group.best].has_converged && rank < optima.count(row); ++rank)
             optima.fits.trace[optima.at(row, rank)].stop = FASTINV_MAX_ITER;
         report.write(row, target, group.estimate, error_scale(rows_, group.estimate));
+        // An estimated noise, and so each interval, rests on the whole group.
+        for (size_t rank = 0; call_.job.answer.dof && !rows_.is_scaled() && rank < call_.answers_per_row(); ++rank)
+            if (rank < optima.count(row)) call_.job.answer.dof[target * call_.answers_per_row() + rank] = group.estimate_dof;
         if (call_.job.answer.trace) call_.job.answer.trace[target * call_.answers_per_row()].steps = steps_[target];
     }
 }

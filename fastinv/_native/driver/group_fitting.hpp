@@ -35,7 +35,7 @@ class GroupFitting : Part {
         Phase phase;
         uint32_t n_steps, n_descents, best;
         bool is_verified;  // a search from all starts has found no row a better fit since the last step
-        double damping, curvature, estimate;
+        double damping, curvature, estimate, estimate_dof;
         Totals trial;
         Descent descents[most_descents];
     };

@@ -126,6 +126,8 @@ bool Optima::knows(size_t row, const double *x, double rough_cost) const {
         if (!fits.has_converged(fit)) continue;
         double &least = fits.tests[fit].rough_cost;
         if (std::isnan(least) && apart(row, fit, x, true) <= 1) least = rough_cost;
+        // The rough search bends what is pinned. If the fit then came out far worse, another try may fare better.
+        if (fits.tests[fit].chance < very_doubtful_chance && fits.tests[fit].score > 4 * rough_cost) continue;
         // A rough search may stall on the wall of a bowl. One that ends clearly lower has found something else.
         const double more = (rough_cost - least) / unit_at(row, fit);
         if (more >= -0.1 && apart(row, fit, x, n_asked_ > 1) <= 1 + (n_asked_ > 1 ? 0 : std::max(more, 0.0)))

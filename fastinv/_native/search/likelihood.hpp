@@ -156,6 +156,9 @@ template <class T> class Likelihood {
     V *const residuals;
 
   private:
+    // Over all channels. With it, a 95% interval for no counts ends at 3 of them, as the exact one does.
+    static constexpr T empty_counts = 2.34;
+
     V factor(size_t o, size_t i) const { return splat(terms_.factors[o * n_factors + i - n]); }
     const T *form(size_t o) const {
         return &terms_.forms[(o < first_prior ? o - m - n_factors : o - first_prior + terms_.n_constraints) * n];
@@ -164,7 +167,7 @@ template <class T> class Likelihood {
 
     Scored<V> score(V expected, const Rows &rows, size_t o) const {
         return terms_.law == FASTINV_POISSON_NOISE
-                   ? poisson_noise(expected, rows.measured[o], terms_.variance[o])
+                   ? poisson_noise(expected, rows.measured[o], terms_.variance[o], empty_counts / T(m))
                    : relative_noise(expected, rows.measured[o], terms_.share[o], terms_.floor[o], terms_.variance[o]);
     }
 

@@ -13,13 +13,14 @@ template <class V> struct Scored {
 };
 
 // The deviance, 2 (u - y - y log(u / y)). Any further `variance` is added to both, as counts of a known background.
-template <class V, class T = Element<V>> Scored<V> poisson_noise(V expected, V measured, T variance) {
+// An empty channel has at least the variance `empty`. Otherwise a measurement of no counts would leave no error at all.
+template <class V, class T = Element<V>> Scored<V> poisson_noise(V expected, V measured, T variance, T empty) {
     // A network may predict no counts, or fewer. Below this many, the variance stays as it is, so the cost is finite.
     constexpr T fewest = 1e-6;
     const V u = expected + variance, y = measured + variance, kept = max(splat(fewest), u);
     const V ratio = kept / (y > 0 ? y : kept), deviance = y > 0 ? 2 * y * (ratio - 1 - log(ratio)) : 2 * kept;
-    const V slope = 1 / sqrt(kept);
-    return {deviance + (u - kept) * (u + kept - 2 * y) / fewest, (u - y) * slope, slope};
+    const V deviation = sqrt(y > 0 ? kept : max(splat(empty), kept));
+    return {deviance + (u - kept) * (u + kept - 2 * y) / fewest, (u - y) / kept * deviation, 1 / deviation};
 }
 
 // Normal, with the deviation s = floor + share |u|, and any further `variance`. The cost is ((u - y) / s)^2 + 2 log s.
