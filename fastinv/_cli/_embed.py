@@ -15,7 +15,7 @@ from .._build import compile_jobs
 from .._config import get_include
 from .._support._atomic import atomic_write, require_no_input
 from .._support._threads import usable_cpus
-from . import _fit, _keys, _model, _parser, _wishes
+from . import _keys, _measurement, _model, _parser, _wishes
 from ._exit import Exit
 
 
@@ -30,8 +30,8 @@ def register(commands: Any) -> None:
     _wishes.add_choices(parser.add_argument_group(about).add_argument, "inputs that keep their values in near or x0")
     group = parser.add_argument_group("for a plan that also fits (each of these implies --fit)")
     group.add_argument("--fit", action="store_true", help="with a noise that each request gives, or else is estimated")
-    _fit.add_noise_arguments(group)
-    _parser.add_inversion(parser, "for each request")
+    _measurement.add_arguments(group, "numbers")
+    _parser.add_inversion(parser, "for each request", "the most starts, and for a fit the exact number,")
 
     about = "compile the core as a shared library, with $CXX and $CXXFLAGS, and copy its header beside it"
     parser = _parser.add_command(commands, "library", build_library, about, "-o build")
@@ -40,13 +40,18 @@ def register(commands: Any) -> None:
 
 def export(arguments: argparse.Namespace) -> Exit:
     model = _model.load_model(arguments)
-    net, noise = model.network, _fit.noise_options(arguments, model)
+    net, (how, by_row) = model.network, _measurement.options(arguments, model)
+    if by_row:
+        raise ValueError(
+            f"--prior: {by_row[0].columns[0]!r} is not a number, and a plan has no columns; "
+            "give typical numbers, which a request may replace for each row"
+        )
     require_no_input(arguments.output, model.files)
     options = _parser.given(arguments, *_parser.INVERSION, "time_limit") | _wishes.choices(arguments, net)
     fixed = _keys.input_list(arguments.fixed, net, "--fixed")
-    fits = arguments.fit or any(value is not False for value in noise.values())
+    fits = arguments.fit or any(value is not False for value in how.values())
     inverter = Inverter(net, bounds=model.bounds, fixed=fixed or None, **options)
-    inverter.export(arguments.output, arguments.dtype, fit=noise if fits else None)
+    inverter.export(arguments.output, arguments.dtype, fit=how if fits else None)
     print(f"wrote {arguments.output}, for {model.network} in {arguments.dtype}", *model.remarks, sep="\n")
     return Exit.DONE
 

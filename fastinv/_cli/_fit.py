@@ -3,25 +3,29 @@
 import argparse
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._api._fitting import Verdict
+from .._api._fitting import Fit, Verdict
 from .._api._fitting._engine import FitEngine
 from .._api._fitting._result import add_fits, fit_columns
 from .._api._fitting._summary import FitSummary
-from .._graph._network import output_labels
+from .._graph._network import Network, input_labels, output_labels
+from .._problem._noise import Measurement
 from .._problem._pose import AsRead
+from .._problem._prior import parse_prior
 from .._problem._status import is_success
 from .._runtime._progress import Progress
+from .._support._arrays import Array
+from .._support._names import loose, made_unique
 from .._support._watch import Watch
-from . import _keys, _model, _parser, _stream, _wanted
+from . import _keys, _measurement, _model, _parser, _stream, _wanted, _wishes
 from ._exit import Exit
-from ._tables import Block, Output
+from ._priors import WrittenPrior, distributions
+from ._tables import Block, Output, Reader
 
-_ARRAYS = ("x", "x_std", "verdict", "chi2", "dof", "p_value", "noise", "on_bound", "identifiable", "covariance")
+_ARRAYS = ("x", "x_std", "verdict", "chi2", "dof", "p_value", "noise", "cost", "on_bound", "identifiable", "covariance")
 
 
 def register(commands: Any) -> None:
@@ -30,68 +34,91 @@ def register(commands: Any) -> None:
     _model.add_arguments(parser)
     _stream.add_arguments(parser, "measurements", ".npz for every field; .npy for x alone, with NaN where a fit failed")
     group = parser.add_argument_group("about the fit (without a noise, it is estimated from each row's residual)")
+    kinds, add = _measurement.add_arguments(group, "numbers or columns"), group.add_argument
     about = "each output's deviation is in the column with its name and this end"
-    add_noise_arguments(group).add_argument("--noise-columns", metavar="SUFFIX", help=about)
-    add = group.add_argument
+    kinds.add_argument("--noise-columns", metavar="SUFFIX", help=about)
+    add(
+        "--groups", metavar="COLUMN", help="for --shared: rows with the same label here are a group (default: all rows)"
+    )
+    _wishes.add_constraint(add)
+    add("--keep", type=int, metavar="K", help="up to K distinct optima, the best first, on K lines for each row")
     add("--covariance", action="store_true", help="write the covariance of x too, to .npz")
     add("--fixed", metavar="LIST", help="inputs that keep the table's values, even if it has a column for every input")
-    _parser.add_search(add, "16", "for the whole table")
+    about = "the exact number of starts after the first (default: as a rehearsal tells, and more for doubtful rows)"
+    _parser.add_search(add, about, "for the whole table")
     _parser.add_device(parser)
 
 
-def add_noise_arguments(group: Any) -> Any:
-    """Returns the group of the flags that exclude each other."""
-    kinds = group.add_mutually_exclusive_group()
-    add = kinds.add_argument
-    add("--noise", type=_parser.numbers, metavar="LIST", help="the standard deviation: one number, or one per output")
-    add("--noise-covariance", type=Path, metavar="TABLE", help="a covariance, with a row and a column per output")
-    add = group.add_argument
-    add("--validation", type=Path, metavar="TABLE", help="unseen inputs and their true outputs: adds the model's error")
-    add("--skip-nan", action="store_true", help="leave out empty cells, instead of their rows")
-    add("--robust", action="store_true", help="find spikes, and leave them out")
-    return kinds
+class _Columns:
+    """What a fit reads: the measurements, their deviations, the priors' parameters, and then the fixed inputs."""
+
+    def __init__(self, arguments: argparse.Namespace, net: Network, priors: list[WrittenPrior]) -> None:
+        self._net, self._priors, inputs = net, priors, input_labels(net)
+        self._noisy = [name + arguments.noise_columns for name in output_labels(net)] if arguments.noise_columns else []
+        self._fixed = _keys.input_list(arguments.fixed, net, "--fixed")
+        labels, read = [*output_labels(net), *self._noisy], {loose(name): name for p in priors for name in p.columns}
+        taken = set(map(loose, [*labels, *(inputs[i] for i in self._fixed)]))
+        labels += [name for key, name in read.items() if key not in taken]
+        wanted = _wanted.targets(net, labels, self._fixed, (arguments.keep or 1) * net.n_inputs**2)
+        self.groups = None if arguments.groups is None else _parser.unquoted(arguments.groups)
+        # Labels that are numbers must not be taken for a measurement.
+        self.wanted = replace(wanted, others=[*wanted.others, *filter(None, [self.groups])])
+        self.inputs = [i for i, name in enumerate(inputs) if i in self._fixed or loose(name) in read]
+
+    def fixed(self, block: Block) -> dict[int, AsRead]:
+        values = block.values.T[self.wanted.width - len(self._fixed) :]
+        return dict(zip([*self._fixed, *block.held], map(AsRead, values), strict=True))
+
+    def measurement(self, block: Block, how: Measurement) -> Measurement:
+        """With the block's own deviations and priors in the place of their stand-ins."""
+        if width := len(self._noisy):
+            how = replace(how, noise=replace(how.noise, deviations=block.values[:, width : 2 * width]))
+        if self._priors:
+            places = {loose(label): k for k, label in enumerate(self.wanted.labels)}
+            given = distributions(self._priors, lambda name: block.values[:, places[loose(name)]])
+            own = {term.input: term for term in parse_prior(given, self._net, how.shared, len(block.values))}
+            how = replace(how, prior=tuple(own.get(term.input, term) for term in how.prior))
+        return how
 
 
-def noise_options(arguments: argparse.Namespace, model: _model.LoadedModel) -> dict[str, Any]:
-    net, options = model.network, _parser.given(arguments, "noise", "skip_nan", "robust")
-    model.files = [*model.files, arguments.noise_covariance, arguments.validation]
-    if arguments.noise_covariance:
-        options["noise"] = model.read_covariance(arguments.noise_covariance, _wanted.outputs(net))
-    if arguments.validation:
-        both = model.read_whole(arguments.validation, _wanted.inputs_and_outputs(net))
-        options["validation"] = both[:, : net.n_inputs], both[:, net.n_inputs :]
-    return options
+def _answers(found: Fit) -> dict[str, Array]:
+    columns = fit_columns(found)
+    return columns | {made_unique(["cost"], columns, "_")[0]: found.cost.ravel()}
 
 
 def run(arguments: argparse.Namespace) -> Exit:
     watch, model = Watch.allowing(arguments.time_limit), _model.load_model(arguments)
-    net, width = model.network, model.network.n_outputs
+    net, lines = model.network, arguments.keep or 1
     if arguments.covariance and arguments.output.suffix.lower() != ".npz":
         raise ValueError("a covariance does not fit a table; write to .npz")
-    noisy = [name + arguments.noise_columns for name in output_labels(net)] if arguments.noise_columns else []
-    fixed = _keys.input_list(arguments.fixed, net, "--fixed")
-    options = _parser.given(arguments, "covariance", "max_iter", "restarts", "seed", "threads", "device")
+    if arguments.groups is not None and arguments.shared is None:
+        raise ValueError("--groups tells which rows have the shared inputs in common; name those with --shared")
+    options, priors = _measurement.options(arguments, model)
+    options |= _parser.given(arguments, "covariance", "keep", "max_iter", "restarts", "seed", "threads", "device")
     # A stand-in with two rows says that the noise differs by row.
-    options |= noise_options(arguments, model) | ({"noise": np.ones((2, 1))} if noisy else {})
-    fitter = FitEngine(net, None, bounds=model.bounds, **options)
-    summary = FitSummary()
+    options |= {"noise": np.ones((2, 1))} if arguments.noise_columns else {}
+    fitter = FitEngine(net, None, bounds=model.bounds, constraints=_wishes.constraints(arguments, net), **options)
+    columns, summary = _Columns(arguments, net, priors), FitSummary()
+
+    def regroup(reader: Reader) -> Reader:
+        if arguments.shared is None:
+            return reader
+        from ._tables._groups import GroupReader
+
+        return GroupReader(reader, columns.groups)
 
     def answer(block: Block, progress: Progress | None, own: Watch) -> Output:
         fitter.engine.progress = progress or False
-        y, deviations, values = np.split(block.values, [width, width + len(noisy)], axis=1)
-        held = dict(zip([*fixed, *block.held], map(AsRead, values.T), strict=True))
-        how = fitter.measurement
-        found = fitter(
-            y, own, replace(how, noise=replace(how.noise, deviations=deviations)) if noisy else how, fixed=held
-        )
+        y, how = block.values[:, : net.n_outputs], columns.measurement(block, fitter.measurement)
+        found = fitter(y, own, how, fixed=columns.fixed(block), groups=block.groups)
         add_fits(summary, found)
-        for row in [row for row, note in block.notes.items() if found.success[row] and note.endswith("is empty")]:
+        is_fitted = found.success.reshape(-1, lines)[:, 0]
+        for row in [row for row, note in block.notes.items() if is_fitted[row] and note.endswith("is empty")]:
             del block.notes[row]
         arrays = {name: values for name in _ARRAYS if (values := getattr(found, name)) is not None}
-        return Output(block, partial(fit_columns, found), arrays, found.success)
+        return Output(block.repeated(lines), partial(_answers, found), arrays, found.success)
 
-    wanted = _wanted.targets(net, [*output_labels(net), *noisy], fixed, net.n_inputs**2)
-    account = _stream.stream(arguments, model, wanted, answer, watch=watch, inputs=fixed)
+    account = _stream.stream(arguments, model, columns.wanted, answer, lines, watch, columns.inputs, regroup=regroup)
     counts = {verdict.name: int(summary.verdicts[verdict]) for verdict in Verdict}
     account.close(arguments, summary.lines(fitter.measurement.has_validation), {"verdicts": counts})
     return (

@@ -59,21 +59,21 @@ class LoadedModel:
         table = self._read(path, wanted)
         return self._readable(path, table.values, table.notes)
 
-    def read_covariance(self, path: Path, wanted: Wanted) -> Array:
-        """Its rows go by a column of their names, or else are in the order of the file's columns."""
+    def read_covariance(self, path: Path, wanted: Wanted, size: int, side: str) -> Array:
+        """Of the first `size` wanted columns. Its rows go by a column of their names, or else are in their order."""
         with open_table(path, self.layout) as read:
-            blocks = list(islice(reader := read(wanted), wanted.width + 1))
+            blocks = list(islice(reader := read(wanted), size + 1))
         self.remarks += reader.remarks
         if faults := [note for block in blocks for note in block.notes.values()]:
             raise ValueError(f"{path}: {faults[0]}")
-        matrix, names = np.concatenate([block.values for block in blocks]), blocks[0].labels
-        if len(matrix) != wanted.width:
-            raise ValueError(f"{path}: a covariance needs one row for each of the {wanted.width} outputs")
+        matrix, names = np.concatenate([block.values for block in blocks]), blocks[0].labels[:size]
+        if len(matrix) != size:
+            raise ValueError(f"{path}: a covariance needs one row for each of the {size} {side}")
         for k in range(len(blocks[0].carried)):
             labels = [str(cell) for block in blocks for cell in block.carried[k][1].tolist()]
             if set(map(loose, labels)) == set(map(loose, names)):
                 return matrix[find_columns(labels, names, str(path))]
-        return matrix[np.argsort(np.argsort(reader.choice.places))]
+        return matrix[np.argsort(np.argsort(reader.choice.places[:size]))]
 
     def attach_data(self, path: Path) -> None:
         net = self.network

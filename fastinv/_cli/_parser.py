@@ -35,16 +35,16 @@ def add_device(parser: Any) -> None:
 
 def add_search(add: Any, restarts: str, timed: str) -> None:
     add("--max-iter", type=int, metavar="N", help="the most steps from one start (default: 100)")
-    add("--restarts", type=int, metavar="N", help=f"the most starts after the first (default: {restarts})")
+    add("--restarts", type=int, metavar="N", help=restarts)
     add("--seed", type=int, metavar="N", help="picks the starting points (default: 0)")
     add("--time-limit", type=float, metavar="SECONDS", help=f"{timed}; rows that it cuts short keep their best point")
 
 
-def add_inversion(parser: argparse.ArgumentParser, timed: str) -> None:
+def add_inversion(parser: argparse.ArgumentParser, timed: str, starts: str = "the most starts") -> None:
     add = parser.add_argument_group("about the search").add_argument
     add("--tol", type=numbers, metavar="LIST", help="the miss allowed: one number, or one per output")
     add("--method", choices=METHODS, help="default: auto")
-    add_search(add, "as the network needs", timed)
+    add_search(add, f"{starts} after the first (default: as the network needs)", timed)
     add("--proof-budget", type=int, metavar="N", help="the most work on one row's proof (default: 1000, where it pays)")
 
 
@@ -71,6 +71,13 @@ def numbers(text: str, number: Callable[[str], Any] = float) -> list[Any]:
         return [number(part) for part in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers with commas between them") from None
+
+
+def number_or_column(text: str) -> float | str | None:
+    try:
+        return float(text)
+    except ValueError:
+        return unquoted(text) or None
 
 
 def named_range(text: str) -> tuple[str, tuple[float | None, ...]]:

@@ -18,7 +18,7 @@ from .._support._names import listing, loose
 from .._support._watch import Watch
 from . import _keys, _parser, _wanted
 from ._model import LoadedModel
-from ._tables import STANDARD, Block, Layout, Output, Wanted, open_table, open_writer, require_fit
+from ._tables import STANDARD, Block, Layout, Output, Reader, Wanted, open_table, open_writer, require_fit
 from ._time_shares import TimeShares
 
 _FAULTS_SHOWN = 5
@@ -104,11 +104,13 @@ def stream(
     watch: Watch | None = None,
     inputs: Sequence[int] | None = None,
     finish: Callable[[], None] = lambda: None,
+    regroup: Callable[[Reader], Reader] = lambda reader: reader,
 ) -> Account:
     """`answer` advances the progress bar that it is given, and keeps to its share of the time.
 
     For a table of targets, `inputs` are those among the wanted columns; columns of others then come in `Block.held`.
     `finish` runs before anything goes to standard output, which cannot be taken back.
+    `regroup` may cut the table into other blocks.
     """
     if arguments.table is None and wanted.width:
         raise ValueError(f"give a table of {listing(wanted.labels)}")
@@ -132,7 +134,7 @@ def stream(
         held = {} if inputs is None else _wanted.inputs_among(reader.choice.names, wanted, model.network, inputs)
         reader = read(_wanted.with_held(wanted, model.network, held)) if held else reader
         require_fit(arguments.output, reader, lines_per_row)
-        account = Account([])
+        reader, account = regroup(reader), Account([])
         shares = TimeShares(watch or Watch(), reader)
         with Progress(reader.count_rows()) if shows_bar else nullcontext() as progress:
             for block in reader:

@@ -10,18 +10,12 @@ from .._graph._heads import own_output_count
 from .._graph._network import Network, input_labels, output_labels
 from .._problem._pose import AsRead
 from .._problem._targets import Range, ends_of, probability
+from .._support._arrays import Floats
 from .._support._names import loose
 from . import _keys, _parser, _wanted
 from ._tables import Block
 
 _SAFEGUARDS = ("members", "input_error", "within_data")
-
-
-def _number_or_column(text: str) -> float | str | None:
-    try:
-        return float(text)
-    except ValueError:
-        return _parser.unquoted(text) or None
 
 
 def _want(text: str, net: Network, flag: str) -> tuple[str, list[float | str | None]]:
@@ -35,7 +29,7 @@ def _want(text: str, net: Network, flag: str) -> tuple[str, list[float | str | N
     parts = _keys.split(ends, ":", output_labels(net))
     if len(parts) > 2 or not any(parts):
         raise ValueError(f"{flag}: {text!r} is not NAME, NAME=VALUE or NAME=LOW:HIGH")
-    return name, list(map(_number_or_column, parts))
+    return name, list(map(_parser.number_or_column, parts))
 
 
 def _metric(text: str) -> Any:
@@ -50,6 +44,16 @@ def _errors(text: str) -> Any:
     return _parser.per_column(text, _error)
 
 
+def add_constraint(add: Any) -> None:
+    about = "a linear constraint, such as a+b+c=1 or a-2*b=:5; repeat it for more"
+    add("--constraint", type=_parser.named_range, action="append", metavar="SUM=LOW:HIGH", help=about)
+
+
+def constraints(arguments: argparse.Namespace, net: Network) -> list[tuple[Floats, Range]] | None:
+    given = arguments.constraint or ()
+    return [(_keys.coefficients(text, net, "--constraint"), Range(*ends)) for text, ends in given] or None
+
+
 def add_choices(add: Any, fixed: str) -> None:
     add("--metric", type=_metric, metavar="LIST", help="for --near: l1, mahalanobis, or weights such as a=4,b=0.5")
     about = "with --near, how far an input may move, such as age=0: or debt=-500:500; repeat it for more"
@@ -60,8 +64,7 @@ def add_choices(add: Any, fixed: str) -> None:
     add("--starts", type=int, metavar="N", help="local searches for the least cost (default: as a row needs)")
     add("--gap", type=float, metavar="G", help="go on until the cost is within this of a proved bound")
     add("--fixed", metavar="LIST", help=fixed)
-    about = "a linear constraint, such as a+b+c=1 or a-2*b=:5; repeat it for more"
-    add("--constraint", type=_parser.named_range, action="append", metavar="SUM=LOW:HIGH", help=about)
+    add_constraint(add)
     add("--step", type=_parser.per_column, metavar="LIST", help="inputs on whole multiples, such as count=1,gap=0.1")
     add("--max-changes", type=int, metavar="K", help="with --near, the most inputs that may change")
     about = "for an ensemble, all: ranges hold for each member, and an extreme is the worst member's"
@@ -84,11 +87,7 @@ def choices(arguments: argparse.Namespace, net: Network) -> dict[str, Any]:
         options[name] = _keys.output_index(given[name], net, f"--{name}")
     if given["change"]:
         options["change"] = {_keys.input_index(name, net, "--change"): ends for name, ends in given["change"]}
-    if given["constraint"]:
-        options["constraints"] = [
-            (_keys.coefficients(text, net, "--constraint"), Range(*ends)) for text, ends in given["constraint"]
-        ]
-    return options
+    return options | {"constraints": constraints(arguments, net)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -28,7 +28,7 @@ def named_columns(output: Output) -> dict[str, Any]:
     return dict(zip(names, [*(column for _, column in given), *answers.values(), notes], strict=True))
 
 
-def _as_arrow(column: Any) -> Any:
+def as_arrow(column: Any) -> Any:
     if not isinstance(column, np.ndarray):
         return column
     if column.dtype.kind != "O":
@@ -40,7 +40,7 @@ def _as_arrow(column: Any) -> Any:
 
 
 def _table(output: Output) -> Any:
-    return pa.table({name: _as_arrow(column) for name, column in named_columns(output).items()})
+    return pa.table({name: as_arrow(column) for name, column in named_columns(output).items()})
 
 
 def as_text(name: str, column: Any) -> Any:

@@ -10,11 +10,11 @@ from ..._graph._levels import Levels, is_missing
 from ..._support._arrays import Array
 from ._rows import Block, Choice, Wanted
 
-_GAPS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "<na>"}
+GAPS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "<na>"}
 
 
 def _is_gap(cell: Any) -> bool:
-    return is_missing(cell) or (isinstance(cell, str) and cell.strip().casefold() in _GAPS)
+    return is_missing(cell) or (isinstance(cell, str) and cell.strip().casefold() in GAPS)
 
 
 def _positions(cells: list[Any], levels: Levels) -> Array:

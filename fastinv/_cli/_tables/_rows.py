@@ -75,6 +75,7 @@ class Block:
     levels: Mapping[int, Levels] = field(default_factory=dict)  # `values` has their positions
     cells: dict[int, Any] = field(default_factory=dict)  # those columns as the file has them
     held: dict[int, Array] = field(default_factory=dict)  # the last columns of `values`, by the input that each holds
+    groups: Array | None = None  # a number for each row
 
     def note(self, row: int, fault: str) -> None:
         self.notes.setdefault(row, f"{self.unit} {self.numbers[row]}: {fault}")
