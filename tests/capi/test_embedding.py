@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from reference import Model
+from scipy import stats
 
 import fastinv as fi
 from fastinv._cli import main
@@ -56,7 +57,11 @@ def test_a_control_loop_in_c(built_library, tmp_path, monkeypatch):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it counts allocations through glibc")
 @pytest.mark.parametrize(
     ("options", "fit", "n_tasks"),
-    [({}, {"robust": True}, 4), ({"step": {1: 0.1}, "max_changes": 2, "constraints": [([1, 0, 1, 0], 0)]}, None, 3)],
+    [
+        ({}, {"robust": True}, 4),
+        ({}, {"noise": fi.relative(0.1, 0.1), "prior": {1: stats.laplace()}, "shared": [0]}, 4),
+        ({"step": {1: 0.1}, "max_changes": 2, "constraints": [([1, 0, 1, 0], 0)]}, None, 3),
+    ],
 )
 def test_a_run_never_allocates(built_library, tmp_path, monkeypatch, options, fit, n_tasks):
     monkeypatch.chdir(tmp_path)

@@ -17,21 +17,28 @@ def exported(folder, net, dtype=np.float64, fit=None, **options):
     return Plan(folder / "plan")
 
 
-def run(plan, n_rows, outputs=("trace", "residual", "cost"), workspace_share=1.0, litter_seed=None, **given):
-    """Returns the error, and the answer's arrays. The workspace lies between guards."""
+def run(
+    plan, n_rows, outputs=("trace", "residual", "cost"), workspace_share=1.0, litter_seed=None, sizes=None, **given
+):
+    """Returns the error, and the answer's arrays. The workspace lies between guards.
+
+    `sizes` are those that the request and the answer state, as an older program's would.
+    """
     n, m = library.fastinv_plan_inputs(plan.handle), library.fastinv_plan_outputs(plan.handle)
-    request, rows = Request(n_rows=n_rows), n_rows * given.get("count", 1)
+    request, rows = Request(n_rows=n_rows), n_rows * (given.get("count") or 1)
     for name, value in given.items():
         if isinstance(getattr(request, name), PerRow):
             value = PerRow(value.ctypes.data, value.shape[1] if value.ndim == 2 else 0)
         setattr(request, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
     is_double = library.fastinv_plan_dtype(plan.handle) or given.get("task") == FIT
     kinds = {"x": ((n,), "f8" if is_double else "f4"), "status": ((), "u1"), "trace": ((), TRACE)}
-    kinds |= {"x_std": ((n,), "f8"), "covariance": ((n, n), "f8"), "spikes": ((m,), "?")}
+    kinds |= {"covariance": ((n, n), "f8"), "spikes": ((m,), "?")}
+    kinds |= dict.fromkeys(["x_std", "below", "above"], ((n,), "f8"))
     kinds |= dict.fromkeys(["on_bound", "identifiable"], ((n,), "?"))
     shapes = {name: kinds.get(name, ((), "f8")) for name in ("x", "status", *outputs)}
     arrays = {name: np.zeros((rows, *shape), kind) for name, (shape, kind) in shapes.items()}
     answer = Answer(**{name: array.ctypes.data for name, array in arrays.items()})
+    request.size, answer.size = sizes or (request.size, answer.size)
     both = plan.handle, ctypes.byref(request), ctypes.byref(answer)
     size = int(library.fastinv_run_workspace_size(*both) * workspace_share)
     memory = np.full(size + 130, 0xA5, np.uint8)
