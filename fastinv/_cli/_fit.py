@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._api._fitting import Fit, Verdict
+from .._api._fitting import Verdict
 from .._api._fitting._engine import FitEngine
 from .._api._fitting._result import add_fits, fit_columns
 from .._api._fitting._summary import FitSummary
@@ -17,8 +17,7 @@ from .._problem._pose import AsRead
 from .._problem._prior import parse_prior
 from .._problem._status import is_success
 from .._runtime._progress import Progress
-from .._support._arrays import Array
-from .._support._names import loose, made_unique
+from .._support._names import loose
 from .._support._watch import Watch
 from . import _keys, _measurement, _model, _parser, _stream, _wanted, _wishes
 from ._exit import Exit
@@ -81,11 +80,6 @@ class _Columns:
         return how
 
 
-def _answers(found: Fit) -> dict[str, Array]:
-    columns = fit_columns(found)
-    return columns | {made_unique(["cost"], columns, "_")[0]: found.cost.ravel()}
-
-
 def run(arguments: argparse.Namespace) -> Exit:
     watch, model = Watch.allowing(arguments.time_limit), _model.load_model(arguments)
     net, lines = model.network, arguments.keep or 1
@@ -116,13 +110,10 @@ def run(arguments: argparse.Namespace) -> Exit:
         for row in [row for row, note in block.notes.items() if is_fitted[row] and note.endswith("is empty")]:
             del block.notes[row]
         arrays = {name: values for name in _ARRAYS if (values := getattr(found, name)) is not None}
-        return Output(block.repeated(lines), partial(_answers, found), arrays, found.success)
+        return Output(block.repeated(lines), partial(fit_columns, found), arrays, found.success)
 
     account = _stream.stream(arguments, model, columns.wanted, answer, lines, watch, columns.inputs, regroup=regroup)
     counts = {verdict.name: int(summary.verdicts[verdict]) for verdict in Verdict}
     account.close(arguments, summary.lines(fitter.measurement.has_validation), {"verdicts": counts})
-    return (
-        Exit.DONE
-        if summary.verdicts[is_success(np.arange(len(Verdict)))].sum() == account.n_rows
-        else Exit.SOME_ROWS_FAILED
-    )
+    n_failed = summary.verdicts[~is_success(np.arange(len(Verdict)))].sum()
+    return Exit.SOME_ROWS_FAILED if n_failed else Exit.DONE

@@ -19,6 +19,14 @@ template <class Sized> bool read_sized(const Sized *given, Sized &own) {
            std::all_of(bytes + sizeof(Sized), bytes + given->size, [](char byte) { return !byte; });
 }
 
+bool read_job(const fastinv_request *request, const fastinv_answer *answer, fastinv_job &job) {
+    if (!read_sized(request, job.request) || !read_sized(answer, job.answer)) return false;
+    // A program from before fits read these may have left them set, and has room for one fit a row.
+    if (job.request.task == FASTINV_FIT && request->size <= offsetof(fastinv_request, prior))
+        job.request.count = job.request.n_paths = 0;
+    return true;
+}
+
 fastinv_job blank_job() {
     fastinv_job job{};
     job.last_effort = FASTINV_FULL;
@@ -162,7 +170,7 @@ fastinv_error fastinv_invert(const fastinv_plan *plan, size_t n_rows, const void
 size_t fastinv_run_workspace_size(const fastinv_plan *file, const fastinv_request *request,
                                   const fastinv_answer *answer) {
     fastinv_job job = blank_job();
-    if (!file || !read_sized(request, job.request) || !read_sized(answer, job.answer)) return 0;
+    if (!file || !read_job(request, answer, job)) return 0;
     const Plan *const plan = plan_for(*file, job);
     return plan ? fastinv::workspace_size(*plan, job) : 0;
 }
@@ -170,8 +178,7 @@ size_t fastinv_run_workspace_size(const fastinv_plan *file, const fastinv_reques
 fastinv_error fastinv_run(const fastinv_plan *file, const fastinv_request *request, const fastinv_answer *answer,
                           void *workspace, size_t workspace_size) {
     fastinv_job job = blank_job();
-    if (!file || !workspace || !read_sized(request, job.request) || !read_sized(answer, job.answer))
-        return FASTINV_BAD_ARGUMENT;
+    if (!file || !workspace || !read_job(request, answer, job)) return FASTINV_BAD_ARGUMENT;
     const Plan *const plan = plan_for(*file, job);
     return plan ? fastinv::drive(*plan, job, workspace, workspace_size) : FASTINV_NOT_PLANNED;
 }

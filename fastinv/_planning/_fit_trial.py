@@ -20,7 +20,7 @@ _FEWEST_ROWS, _MOST_ROWS = 12, 256
 _CONVINCING_ROWS = 100
 # One start is enough only if no row has a second optimum that costs less than this more. In other rows it might win.
 _WITHIN_SIGHT = 36
-_FEW_STARTS, _SOME_STARTS, _MANY_STARTS = 4, 8, 16
+FEW_STARTS, _SOME_STARTS, _MANY_STARTS = 4, 8, 16
 
 
 def trial_size(domain: Domain) -> int:
@@ -71,5 +71,5 @@ def rehearsed_starts(
     with np.errstate(invalid="ignore"):
         both, is_convincing = finished(_SOME_STARTS, 2), len(points) >= _CONVINCING_ROWS
         if not np.any(both.cost[1::2] - both.cost[::2] < _WITHIN_SIGHT) and agree(1, both[::2]):
-            return 1 if is_convincing else _FEW_STARTS
-        return _SOME_STARTS if is_convincing and agree(_FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS
+            return 1 if is_convincing else FEW_STARTS
+        return _SOME_STARTS if is_convincing and agree(FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS

@@ -1,12 +1,11 @@
 """The section that holds a fit's cost. _native/plan/fit_parts.cpp reads it."""
 
-
 from .._graph._activations import IDENTITY
 from .._graph._fields import network_fields
 from .._graph._layers import Layer, Scaling
 from .._graph._network import Network, output_scaling
 from .._problem._noise import Measurement
-from .._problem._prior import Term
+from .._problem._prior import PriorTerm
 from .._support._arrays import frozen
 from ._sections import Fields, optional, tagged_fields
 
@@ -14,7 +13,7 @@ from ._sections import Fields, optional, tagged_fields
 _HAS_TAGS = -1
 
 
-def _term_fields(term: Term) -> Fields:
+def _term_fields(term: PriorTerm) -> Fields:
     return [term.family, term.form, term.values, *(() if term.knots is None else (len(term.knots), term.knots))]
 
 

@@ -42,7 +42,7 @@ from . import _closed_form, _comparison, _starts
 from ._domain import domain_of, spread_of
 from ._factors import layer_factors, seconds_to_factorise
 from ._fit_domain import fit_domain_of
-from ._fit_trial import rehearsed_starts, trial_size
+from ._fit_trial import FEW_STARTS, rehearsed_starts, trial_size
 from ._inverse_grid import inverse_grid_fields
 from ._linear_reach import linear_reach
 from ._misses import MissRehearsal
@@ -464,8 +464,10 @@ class Planner:
             assert how
             prior, seed = tuple(term for term in how.prior if term.quantiles is not None), self.options.seed
             is_plain = not (how.shared or how.is_robust) and len(prior) == len(how.prior)
+            # A heavy tail makes a second optimum where a measurement contradicts the prior, which few draws do.
+            least = 1 if all(term.is_log_concave for term in how.prior) else FEW_STARTS
             how = replace(how, shared=(), is_robust=False, prior=prior)
             trial = self if is_plain else Planner(*self._arguments[:5], how)
             points = _starts.prior_points(self.domain, prior, np.random.default_rng([seed, 5]), trial_size(self.domain))
-            self._fit_starts = rehearsed_starts(self.domain, how, points, seed, fitted)
+            self._fit_starts = max(least, rehearsed_starts(self.domain, how, points, seed, fitted))
         return self._fit_starts

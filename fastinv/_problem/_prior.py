@@ -56,7 +56,7 @@ _FAMILIES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class PriorTerm:
     family: Family
     input: int  # its form has a 1 there, and otherwise reads only the inputs of earlier terms
     form: Floats
@@ -65,12 +65,22 @@ class Term:
     quantiles: Floats | None = None  # of the form, unless its values come with each request
     knots: Floats | None = None  # rows of t, the cost, and the slope and the curvature of half of it
 
-    def left_to_requests(self) -> "Term":
+    @property
+    def is_log_concave(self) -> bool:
+        """Whatever its numbers are, if they come with each request."""
+        if self.knots is not None:
+            return bool(self.knots[:, 3].min() >= 0)
+        shapes = self.values[..., 2 : 3 + (self.family == Family.BETA)]
+        return self.family == Family.NORMAL or (
+            self.family in (Family.GAMMA, Family.BETA) and bool(np.all(shapes >= 1))
+        )
+
+    def left_to_requests(self) -> "PriorTerm":
         everywhere = np.array(-np.inf), np.array(np.inf)
         return replace(self, values=np.full(4, np.nan), support=everywhere, quantiles=None)
 
 
-Prior = tuple[Term, ...]
+Prior = tuple[PriorTerm, ...]
 
 
 def values_of(prior: Prior) -> Array:
@@ -136,7 +146,7 @@ def _parameters(distribution: Any, what: str, n_rows: int | None, index: Any) ->
     return parameters
 
 
-def _univariate(distribution: Any, i: int, network: Network, n_rows: int | None, index: Any) -> Term:
+def _univariate(distribution: Any, i: int, network: Network, n_rows: int | None, index: Any) -> PriorTerm:
     from scipy import stats
 
     what = f"the prior of {input_labels(network)[i]!r}"
@@ -159,10 +169,10 @@ def _univariate(distribution: Any, i: int, network: Network, n_rows: int | None,
         family, pair, knots = Family.TABULATED, kind.support(*shapes), _knots(kind(*shapes), what)
     values = np.stack(np.broadcast_arrays(loc, scale, *pair), axis=-1)
     quantiles = _quantiles(distribution, DRAWN_AT).reshape(-1) if is_shared else None
-    return Term(family, i, np.eye(1, network.n_inputs, i)[0], values, (support[0], support[1]), quantiles, knots)
+    return PriorTerm(family, i, np.eye(1, network.n_inputs, i)[0], values, (support[0], support[1]), quantiles, knots)
 
 
-def _conditionals(normal: Any, inputs: list[int], network: Network, shared: Sequence[int]) -> Iterator[Term]:
+def _conditionals(normal: Any, inputs: list[int], network: Network, shared: Sequence[int]) -> Iterator[PriorTerm]:
     """Shared inputs come first, so that their terms read no others, and count once for a group."""
     if normal.dim != len(inputs):
         raise ValueError(f"a multivariate normal prior has {normal.dim} dimensions, for {len(inputs)} inputs")
@@ -175,7 +185,7 @@ def _conditionals(normal: Any, inputs: list[int], network: Network, shared: Sequ
     forms = np.zeros((len(inputs), network.n_inputs))
     forms[:, inputs] = np.tril(np.linalg.inv(root / scales), -1) + np.eye(len(inputs))
     for i, form, loc, scale in zip(inputs, forms, forms[:, inputs] @ normal.mean[order], scales, strict=True):
-        yield Term(Family.NORMAL, i, form, np.array([loc, scale, *everywhere]), everywhere, loc + scale * DRAWN_AT)
+        yield PriorTerm(Family.NORMAL, i, form, np.array([loc, scale, *everywhere]), everywhere, loc + scale * DRAWN_AT)
 
 
 def _is_multivariate_normal(distribution: Any) -> bool:
@@ -196,7 +206,7 @@ def parse_prior(
         prior = dict(enumerate(prior))
     elif not isinstance(prior, Mapping):
         raise TypeError("prior must be a dict of SciPy's distributions by input, or one multivariate_normal")
-    terms: list[Term] = []
+    terms: list[PriorTerm] = []
     for key, distribution in prior.items():
         keys = key if isinstance(key, tuple) else [key]
         inputs = [column_index(each, network.input_names, network.n_inputs, "prior", "x") for each in keys]

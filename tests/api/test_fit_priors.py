@@ -17,8 +17,19 @@ TRUTH = RANDOM.uniform(0.2, 0.8, (8, 3))
 Y = MODEL(TRUTH) + RANDOM.normal(0, 0.1, (8, 6))
 LINE = fi.Network.from_arrays([[[1.0]]], None, "identity")
 DISTRIBUTIONS = [
-    *(stats.norm(0.3, 0.1), stats.halfnorm(0.1, 0.2), stats.truncnorm(-1, 0.5, 0.4, 0.2), stats.lognorm(0.5, scale=0.4)),
-    *(stats.gamma(3, scale=0.1), stats.expon(scale=0.2), stats.beta(4, 2), stats.uniform(0.3, 0.2), stats.t(3, 0.5, 0.1)),
+    *(
+        stats.norm(0.3, 0.1),
+        stats.halfnorm(0.1, 0.2),
+        stats.truncnorm(-1, 0.5, 0.4, 0.2),
+        stats.lognorm(0.5, scale=0.4),
+    ),
+    *(
+        stats.gamma(3, scale=0.1),
+        stats.expon(scale=0.2),
+        stats.beta(4, 2),
+        stats.uniform(0.3, 0.2),
+        stats.t(3, 0.5, 0.1),
+    ),
     *(stats.cauchy(0.4, 0.1), stats.loguniform(0.1, 2), stats.chi2(5, scale=0.1), stats.logistic(0.4, 0.05)),
     *(stats.laplace(0.5, 0.1), stats.weibull_min(2, scale=0.5), stats.triang(0.3), stats.skewnorm(4, 0.2, 0.3)),
     *(stats.invgamma(4), stats.gumbel_r(0.4, 0.1), stats.rayleigh(scale=0.3)),

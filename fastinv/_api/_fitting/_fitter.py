@@ -43,7 +43,12 @@ def _fitted(net: Network, device: str, choose: _Choice, measurements: Any, watch
     n_rows = len(output_rows(measurements, net, "measurements")[0])
     index = None if prior is groups is None else row_index(net, n_rows, **given)
     engine, how, bounds = choose(n_rows, index, noise=given["noise"], prior=prior, bounds=given["bounds"])
-    known = {"x0": given["x0"], "fixed": given["fixed"], "bounds": bounds, "groups": in_row_order(index, groups, "groups")}
+    known = {
+        "x0": given["x0"],
+        "fixed": given["fixed"],
+        "bounds": bounds,
+        "groups": in_row_order(index, groups, "groups"),
+    }
     return engine(measurements, watch, how, foreign=foreign, **known)
 
 

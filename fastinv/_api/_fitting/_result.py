@@ -13,7 +13,7 @@ from ..._graph._units import labelled_columns
 from ..._kernels import TRACE, Fits
 from ..._problem._box import Box
 from ..._problem._handover import Handover, decided_on_gpu
-from ..._problem._noise import Measurement
+from ..._problem._noise import Law, Measurement
 from ..._problem._problem import Problem
 from ..._problem._status import Stop, Verdict, is_success
 from ..._runtime._outcome import asking_for
@@ -27,7 +27,7 @@ from .._labels import dataset_of, labelled, storable, with_row_labels
 from .._plot import thinned
 from .._result import outputs_at, rows_picked
 from ._plot import deviations_of, figure_of_fits
-from ._summary import FitSummary
+from ._summary import FitSummary, unidentified
 
 
 def interval_of(rows: Fits, box: Box, level: float) -> tuple[Floats, Floats]:
@@ -251,8 +251,7 @@ def fit_laid_out(fit: Fit, pixels: Pixels) -> Fit:
 
 def fit_variables(fit: Fit) -> dict[str, Array]:
     rows = fit._rows
-    is_valid = (rows.verdict != Verdict.INVALID.value)[:, None]
-    codes = {"verdict": rows.verdict, "on_bound": rows.on_bound, "not_identifiable": is_valid & ~rows.identifiable}
+    codes = {"verdict": rows.verdict, "on_bound": rows.on_bound, "not_identifiable": unidentified(rows)}
     more = {"success": is_success(rows.verdict)} | ({} if rows.covariance is None else {"covariance": rows.covariance})
     return storable(fit_columns(fit), codes, more, fit._network, fit._shape)
 
@@ -262,11 +261,13 @@ def fit_columns(fit: Fit) -> dict[str, Array]:
     more = {f"{name}_std": errors for name, errors in zip(inputs, rows.x_std.T, strict=True)}
     more["verdict"] = np.array(list(Verdict.__members__), object)[rows.verdict]
     more |= {name: getattr(rows, name) for name in ("chi2", "dof", "p_value", "noise")}
-    is_valid = (rows.verdict != Verdict.INVALID.value)[:, None]
-    for name, flags in (("on_bound", rows.on_bound), ("not_identifiable", is_valid & ~rows.identifiable)):
+    for name, flags in (("on_bound", rows.on_bound), ("not_identifiable", unidentified(rows))):
         patterns, places = np.unique(flags, axis=0, return_inverse=True)
         more[name] = np.array([" ".join(np.array(inputs)[pattern]) for pattern in patterns], object)[places.ravel()]
     if rows.spikes is not None:
         more["spikes"] = rows.spikes.sum(axis=1)
+    # Otherwise it is chi-square.
+    if fit._measurement.prior or fit._measurement.noise.law != Law.NORMAL:
+        more["cost"] = rows.cost
     columns = [*labelled_columns(fit._network, rows.x), *more.values()]
     return dict(zip([*inputs, *made_unique(more, inputs, "_")], columns, strict=True))

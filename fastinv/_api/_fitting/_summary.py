@@ -7,6 +7,7 @@ import numpy as np
 from ..._kernels import TRACE, Fits
 from ..._problem._handover import Division, Handover
 from ..._problem._status import Stop, Verdict
+from ..._support._arrays import Array
 
 _MEANINGS = {
     Verdict.GOOD: "the residual is as large as the noise",
@@ -18,6 +19,11 @@ _MEANINGS = {
 }
 
 
+def unidentified(rows: Fits) -> Array:
+    """Of a row without errors, nothing is known."""
+    return np.asarray(~(rows.identifiable | np.isnan(rows.x_std)))
+
+
 class FitSummary:
     """Of one call or of many."""
 
@@ -26,10 +32,9 @@ class FitSummary:
         self._flags, self._unknown, self._division = Counter[str](), Counter[str](), Division()
 
     def add(self, rows: Fits, unknown: Counter[str] | None, handover: Handover | None) -> None:
-        is_unidentified = ~np.isnan(rows.x_std[:, 0]) & ~rows.identifiable.all(axis=1)
         self.verdicts += np.bincount(rows.verdict, minlength=len(Verdict))
         self._flags["have an input on a bound"] += rows.on_bound.any(axis=1).sum()
-        self._flags["have an input that the measurement does not pin down"] += is_unidentified.sum()
+        self._flags["have an input that the measurement does not pin down"] += unidentified(rows).any(axis=1).sum()
         self._flags["were cut short by the time limit"] += np.sum(
             rows.trace.view(TRACE)["stop"] == Stop.TIME_LIMIT.value
         )

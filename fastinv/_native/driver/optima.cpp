@@ -36,7 +36,7 @@ double Optima::excess(size_t row, size_t rank) const {
 
 double Optima::apart_in(size_t row, size_t fit, const double *x, size_t i, bool is_for_list) const {
     const double own = fits.x[fit * n_ + i], gap = std::abs(x[i] - own);
-    if (gap <= 1e-12 * (std::abs(own) + settings_.scale[i])) return 0;
+    if (gap <= 1e-10 * (std::abs(own) + settings_.scale[i])) return 0;
     if (settings_.is_categorical(i)) return infinity;
     const double width = row_of(problem_->high, row)[i] - row_of(problem_->low, row)[i];
     const double much = is_for_list ? 0.25 * std::min(settings_.scale[i], deviation_per_width * width) : infinity;
