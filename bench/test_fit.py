@@ -106,13 +106,13 @@ def test_an_emulator_with_many_optima(benchmark, report, quick, noise):
         n_starts += 1
     n_timed = 1 if quick else 20
     contenders = {
-        "fastinv": lambda: answers.update(ours=fi.fit(loaded(), y, noise=noise, bounds=(-1, 1), threads=1)),
+        "fastinv": lambda: answers.update(ours=fi.fit(loaded(), y, noise=noise, bounds=(-1, 1))),
         "SciPy": lambda: with_scipy(problem, y[:n_timed], noise, starts[:n_starts]),
     }
     best, fit = race(benchmark, contenders, rounds=1, warm=0), answers["ours"]
     remark = f"{np.mean(fit.success & (fit.chi2 > enough)):.1%} succeed over 10 above the truth"
     report_fits(
-        report, f"21-cm, noise {noise}, one thread", f"SciPy, {n_starts} starts", best, len(y), n_timed, 10, remark
+        report, f"21-cm, noise {noise}", f"SciPy, {n_starts} starts", best, len(y), n_timed, 10, remark
     )
 
 

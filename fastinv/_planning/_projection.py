@@ -18,6 +18,8 @@ from ._standardise import standard_body
 # The length of what is left out, for all but the furthest draws: in deviations of the noise, or else as a share of the
 # outputs' spread. More makes the search quicker, and leaves more of its ends to be fitted again.
 _BLUR, _BLUR_SHARE = 1.0, 1e-3
+# A projection up to so many times as wide is taken if it leaves out only this share of that.
+_SHARP_WIDTH, _SHARP = 1.25, 0.01
 # A channel whose signal is so many times the usual, in its own noise, is pinned. The search must weigh it down.
 _MOST_WEIGHT = 30
 _FEWEST_OUTPUTS, _DRAWS, _MOST_WIDTH = 16, 256, 96
@@ -60,6 +62,9 @@ def projection_fields(domain: Domain, network: Network, how: Measurement, points
     enough = np.flatnonzero(blurs <= (_BLUR if is_known else _BLUR_SHARE * squares.mean() ** 0.5))
     if not len(enough) or (width := max(enough[0] + 1, network.n_inputs + 1)) > len(blurs):
         return [0]
+    # With next to nothing left out, one step in float64 is often enough.
+    sharp = np.flatnonzero(blurs[width - 1 : int(_SHARP_WIDTH * width)] <= _SHARP * blurs[width - 1])
+    width += sharp[0] if len(sharp) else 0
 
     matrix, shift = np.ascontiguousarray(directions[:, :width].T * weights), -centre @ directions[:, :width]
     body = standard_body(narrow := followed_by(network, matrix, shift), domain.units)
