@@ -111,9 +111,7 @@ def test_an_emulator_with_many_optima(benchmark, report, quick, noise):
     }
     best, fit = race(benchmark, contenders, rounds=1, warm=0), answers["ours"]
     remark = f"{np.mean(fit.success & (fit.chi2 > enough)):.1%} succeed over 10 above the truth"
-    report_fits(
-        report, f"21-cm, noise {noise}", f"SciPy, {n_starts} starts", best, len(y), n_timed, 10, remark
-    )
+    report_fits(report, f"21-cm, noise {noise}", f"SciPy, {n_starts} starts", best, len(y), n_timed, 10, remark)
 
 
 def test_counts(benchmark, report, quick):
