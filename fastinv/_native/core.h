@@ -177,15 +177,16 @@ struct fastinv_fit {
     fastinv_per_row weights;
     int is_bare;           /* the weights are only in proportion to that, so shared errors and priors are left out */
     fastinv_per_row prior; /* as in a request */
-    const double
-        *prior_share;    /* (n_rows): how much of a prior on shared inputs alone each row bears; or NULL for all */
-    double *shared;      /* (n_rows, n_factors): the errors that the outputs share, as fitted */
-    double *variance;    /* (n_rows, n_inputs) */
-    double *covariance;  /* (n_rows, n_inputs, n_inputs), or NULL */
-    double *unseen;      /* (n_rows, n_inputs): nearly 1 for an input that takes no degree of freedom, or else 0 */
-    double *prior_gains; /* (n_rows, n_priors): the root of each prior's curvature along its form */
-    double *coupling;    /* see CouplingSpec and SharedStepSpec */
-    int ignores_bounds;  /* for the coupling: whether inputs on a bound follow the shared ones too */
+    /* (n_rows): how much of a prior on shared inputs alone each row bears; or NULL for all */
+    const double *prior_share;
+    double *shared;        /* (n_rows, n_factors): the errors that the outputs share, as fitted */
+    double *variance;      /* (n_rows, n_inputs) */
+    double *covariance;    /* (n_rows, n_inputs, n_inputs), or NULL */
+    double *unseen;        /* (n_rows, n_inputs): nearly 1 for an input that takes no degree of freedom, or else 0 */
+    double *prior_gains;   /* (n_rows, n_priors): the root of each prior's curvature along its form */
+    double *coupling;      /* see CouplingSpec and SharedStepSpec */
+    int ignores_bounds;    /* for the coupling: whether inputs on a bound follow the shared ones too */
+    const double *to_beat; /* or NULL. A fit that stays above its row's need not be exact. */
 };
 
 struct fastinv_interrupt {

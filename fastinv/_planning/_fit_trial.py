@@ -69,7 +69,9 @@ def rehearsed_starts(
         return not np.any(hides_rival | (quick.cost - thorough.cost > 1 + 1e-6 * np.abs(thorough.cost)))
 
     with np.errstate(invalid="ignore"):
-        both, is_convincing = finished(_SOME_STARTS, 2), len(points) >= _CONVINCING_ROWS
+        if len(points) < _CONVINCING_ROWS:
+            return FEW_STARTS if agree(1, finished(_SOME_STARTS)) else _MANY_STARTS
+        both = finished(_SOME_STARTS, 2)
         if not np.any(both.cost[1::2] - both.cost[::2] < _WITHIN_SIGHT) and agree(1, both[::2]):
-            return 1 if is_convincing else FEW_STARTS
-        return _SOME_STARTS if is_convincing and agree(FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS
+            return 1
+        return _SOME_STARTS if agree(FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS

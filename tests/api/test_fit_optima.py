@@ -85,6 +85,17 @@ def test_the_rehearsal_gives_more_starts_only_where_they_are_needed():
         assert (np.mean(fit.verdict == Verdict.AMBIGUOUS) < 0.002) == is_easy
 
 
+def test_levels_that_fit_alike_are_rivals_and_a_barred_one_is_not():
+    net = fi.Network.from_arrays([[[1, 0, 0.01, 5], [2, 0, 0.01, -5], [1, 0, 0, 0]]], None, "identity")
+    net, y = net.with_categories({"kind": {"p": 1, "q": 2, "r": 3}}), np.tile([0.3, 0.6, 0.3], (2, 1))
+    fit = fi.fit(net, y, noise=0.1, keep=3)
+    assert fit.x[0, :, 1].tolist() == [0, 1, 2] and fit.verdict[0].tolist() == [Verdict.AMBIGUOUS] * 2 + [Verdict.POOR]
+    assert fit.identifiable[0, 0].tolist() == [True, False]
+    for bounds in ({"kind": ["p", "r"]}, {"kind": ["p", "r"], 0: (np.zeros(2), 1)}):
+        assert np.all(fi.Fitter(net, noise=0.1)(y, bounds=bounds).verdict == Verdict.GOOD)
+        assert np.all(fi.fit(net, y, noise=0.1, bounds=bounds).verdict == Verdict.GOOD)
+
+
 @pytest.mark.parametrize("keep", [0, -1, 1.5, True, 1001])
 def test_an_impossible_keep(keep):
     with pytest.raises(ValueError, match="keep must be a whole number from 1 to 1000"):

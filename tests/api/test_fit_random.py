@@ -26,7 +26,10 @@ class Case:
         )
         self.groups, self.shared, self.prior = np.arange(N_ROWS), [], {}
         if self.chance(0.35):
-            self.groups, self.shared = random.permutation(N_ROWS) // 4, sorted(random.choice(n, n // 2, replace=False))
+            self.groups, self.shared = (
+                random.permutation(N_ROWS) // 4,
+                sorted(random.choice(n, n // 2, replace=False).tolist()),
+            )
             self.truth[:, self.shared] = self.truth[self.groups][:, self.shared]
             self.options |= {"shared": self.shared, "groups": self.groups}
         self.low, self.high = np.full_like(self.truth, -1), np.ones_like(self.truth)
@@ -135,7 +138,7 @@ def check(seed):
         assert case.gain_nearby(rows, x[rows]) < (1 if case.model.activations[0] == "relu" else 0.01)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 10))
-def test_random_options(first):
-    for seed in range(first, first + 10):
+@pytest.mark.parametrize("seeds", [range(20), range(20, 40), range(40, 60), (1110, 1322, 1385)])
+def test_random_options(seeds):
+    for seed in seeds:
         check(seed)

@@ -77,8 +77,7 @@ template <class Use> void with_runner(Call &call, const Use &use) {
         const bool takes_deviations = !noise->whitening && noise->law == FASTINV_NORMAL_NOISE;
         const fastinv_per_row &prior = call.request.prior;
         const bool takes_prior = fits(prior, noise->prior_values.size()) && !(prior.values && noise->priors.empty());
-        if ((call.request.noise.values && !takes_deviations) || !takes_prior)
-            return call.fail(FASTINV_BAD_ARGUMENT);
+        if ((call.request.noise.values && !takes_deviations) || !takes_prior) return call.fail(FASTINV_BAD_ARGUMENT);
         return noise->shared.empty() ? use(Tag<Fitting>()) : use(Tag<GroupFitting>());
     }
     // There was no time to plan.

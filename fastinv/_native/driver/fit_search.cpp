@@ -36,6 +36,7 @@ FitSearch::FitSearch(Call &call, const Noise &noise, size_t capacity, Arena &are
       costs_(arena.take<double>(capacity * wave)),
       blurs_(arena.take<double>(capacity)),
       starts_(arena.take<double>(capacity * n_)),
+      to_beat_(arena.take<double>(capacity)),
       trace_(arena.take<fastinv_trace>(capacity)),
       tried_(arena.take<uint32_t>(capacity)) {}
 
@@ -58,6 +59,8 @@ size_t FitSearch::wanted_starts(size_t row, size_t planned) const {
     const bool is_very_doubtful = !optima.fits.has_converged(best) || test.chance < very_doubtful_chance;
     const bool is_doubtful =
         is_scaled_ ? test.chance < doubtful_chance : test.chi2 > nearly_exact * nearly_exact * noise_.spread;
+    // Spikes have pulled on the first start.
+    if (optima.fits.n_spikes(best)) planned = std::max(planned, few_starts);
     const size_t for_news = rows_[row].last_news > 1 ? std::min<size_t>(2 * rows_[row].last_news, most_starts) : 0;
     return std::max({planned, for_news, is_very_doubtful ? many_starts : is_doubtful ? few_starts : 0});
 }
@@ -72,7 +75,7 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
     const size_t n_given = problem.x0.values != nullptr;
     if (n_given)
         with_each_assignment(problem, count, [&](const Problem &part) {
-            fitter.fit(part, is_scaled, found_);
+            fitter.fit(part, is_scaled, found_, is_local, nullptr);
             for (size_t k = 0; k < part.n_rows; ++k) keep_found(k, part_.rows[k], 1);
         });
     if (is_local) return;
@@ -235,6 +238,7 @@ void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) co
                     continue;
                 std::copy_n(x, n_, starts_ + count * n_);
                 attempts_[count] = next;
+                to_beat_[count] = optima.cost_to_beat(part_.rows[k]);
                 chosen_.rows[count++] = k;
                 break;
             }
@@ -242,7 +246,7 @@ void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) co
         if (!count) return;
         Problem chosen = count == part.n_rows ? part : chosen_.of(part, count);
         chosen.x0 = {starts_, n_};
-        fitter.fit(chosen, is_scaled_, found_);
+        fitter.fit(chosen, is_scaled_, found_, is_masked_, to_beat_);
         for (size_t c = 0; c < count; ++c) {
             const size_t k = chosen_.rows[c];
             found_.tests[c].rough_cost = costs_[k * n_attempts + attempts_[c]];

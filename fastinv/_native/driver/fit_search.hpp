@@ -56,7 +56,7 @@ class FitSearch : Part {
     Row *const rows_;
     size_t *const open_, *const attempts_;
     double *const low_, *const high_, *const levels_;  // the last holds each category's level, its least and its most
-    double *const masked_, *const keys_, *const ends_, *const costs_, *const blurs_, *const starts_;
+    double *const masked_, *const keys_, *const ends_, *const costs_, *const blurs_, *const starts_, *const to_beat_;
     fastinv_trace *const trace_;
     uint32_t *const tried_;  // a bit for each attempt of the wave
     bool is_scaled_ = true, is_masked_ = false;

@@ -394,7 +394,8 @@ void GroupFitting::hand_in(const Problem &problem) {
         report.write(row, target, group.estimate, error_scale(rows_, group.estimate));
         // An estimated noise, and so each interval, rests on the whole group.
         for (size_t rank = 0; call_.job.answer.dof && !rows_.is_scaled() && rank < call_.answers_per_row(); ++rank)
-            if (rank < optima.count(row)) call_.job.answer.dof[target * call_.answers_per_row() + rank] = group.estimate_dof;
+            if (rank < optima.count(row))
+                call_.job.answer.dof[target * call_.answers_per_row() + rank] = group.estimate_dof;
         if (call_.job.answer.trace) call_.job.answer.trace[target * call_.answers_per_row()].steps = steps_[target];
     }
 }

@@ -32,14 +32,24 @@ LocalFitter::LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena 
       steps_(arena.take<uint32_t>(noise.is_robust * capacity)) {}
 
 // Cauchy's loss finds the spikes. Least squares on the other channels then gives valid errors.
-void LocalFitter::fit(const Problem &problem, bool is_scaled, const Fits &fits) const {
-    least_squares(problem, is_scaled, fits);
-    if (!noise_.is_robust) return test(problem, is_scaled, fits);
+void LocalFitter::fit(const Problem &problem, bool is_scaled, const Fits &fits, bool shuns_spikes,
+                      const double *to_beat) const {
+    if (!noise_.is_robust) {
+        least_squares(problem, is_scaled, fits, to_beat);
+        return test(problem, is_scaled, fits);
+    }
     const size_t n_rows = problem.n_rows;
+    if (shuns_spikes) {
+        for (size_t row = 0; row < n_rows; ++row) std::copy_n(row_of(problem.x0, row), n_, fits.x + row * n_);
+        std::fill_n(fits.shared, n_rows * noise_.n_factors, 0);
+        std::fill_n(fits.trace, n_rows, fastinv_trace{});
+    } else {
+        least_squares(problem, is_scaled, fits);
+    }
     std::fill_n(fits.spikes, n_rows * m_, false);
     std::fill_n(steps_, n_rows, 0);
     Problem again = problem;
-    for (size_t turn = 0; turn < reweightings + 2 && !call_.should_stop(); ++turn) {
+    for (size_t turn = 0; turn < reweightings + 2 && ((shuns_spikes && !turn) || !call_.should_stop()); ++turn) {
         for (size_t row = 0; row < n_rows; ++row) steps_[row] += fits.trace[row].steps;
         reweight(problem, is_scaled, turn >= reweightings, fits);
         again.x0 = {fits.x, n_};
@@ -56,7 +66,7 @@ void LocalFitter::fit(const Problem &problem, bool is_scaled, const Fits &fits) 
     }
 }
 
-void LocalFitter::least_squares(const Problem &problem, bool is_scaled, const Fits &fits) const {
+void LocalFitter::least_squares(const Problem &problem, bool is_scaled, const Fits &fits, const double *to_beat) const {
     fastinv_search search{};
     search.max_iter = settings_.max_iter;
     fastinv_batch batch = fit_batch(problem, is_scaled);
@@ -68,6 +78,7 @@ void LocalFitter::least_squares(const Problem &problem, bool is_scaled, const Fi
     batch.fit.variance = fits.variance;
     batch.fit.covariance = fits.covariance_size ? fits.covariance : nullptr;
     batch.fit.unseen = unseen_;
+    batch.fit.to_beat = to_beat;
     batch.fit.prior_gains = prior_gains_;
     std::fill_n(fits.trace, batch.n_rows, fastinv_trace{0, FASTINV_BY_NONE, FASTINV_TIME_LIMIT, 0});
     call_.run_in_place(noise_.fitter.get(), batch);

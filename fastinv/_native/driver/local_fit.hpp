@@ -25,13 +25,13 @@ class LocalFitter : Part {
   public:
     LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena &arena);
 
-    // From the problem's x0.
-    void fit(const Problem &problem, bool is_scaled, const Fits &fits) const;
+    // From the problem's x0. `shuns_spikes` says that no spike has pulled on that. `to_beat` is as in fastinv_fit.
+    void fit(const Problem &problem, bool is_scaled, const Fits &fits, bool shuns_spikes, const double *to_beat) const;
     // Of any stage of a fit, for as many rows and attempts as there may be.
     size_t stage_bytes(const fastinv_stage *stage, uint32_t n_attempts = 1) const;
 
   private:
-    void least_squares(const Problem &problem, bool is_scaled, const Fits &fits) const;
+    void least_squares(const Problem &problem, bool is_scaled, const Fits &fits, const double *to_beat = nullptr) const;
     // Fills expected_: the outputs, with the errors that they share.
     void find_expected(size_t n_rows, bool is_scaled, const Fits &fits) const;
     // The size of a miss, in deviations that the weights do not hold.

@@ -28,6 +28,12 @@ class Optima : Part {
     // Whether a rough search that ended at `x` has only found one of them again.
     bool knows(size_t row, const double *x, double rough_cost) const;
 
+    // Below which a fit would be one of those that are asked for.
+    double cost_to_beat(size_t row) const {
+        const bool has_all = count(row) >= n_asked_ && fits.has_converged(at(row, n_asked_ - 1));
+        return has_all ? fits.cost[at(row, n_asked_ - 1)] : infinity;
+    }
+
     // The variance that a weight of 1 stands for, going by the best fit.
     double unit(size_t row) const { return unit_at(row, at(row, 0)); }
     // How much more than the best it costs.

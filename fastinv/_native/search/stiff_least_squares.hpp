@@ -33,6 +33,7 @@ class StiffLeastSquares {
         V n_kinks{}, crossed_at{};        // the share of the last step that lay before a new kink
         V released_at = splat(infinity);  // chi-square when kinks were last let go
         V stalled_at = splat(infinity);   // and when tiny steps last failed
+        V to_beat = splat(infinity);      // the cost of the row's best fit so far
         V measures_by_size{};             // whether lengths are relative to the inputs' own sizes
     };
     // It keeps the longest length of each column, the network's values, the last step from there, and the kinks.
@@ -92,6 +93,8 @@ class StiffLeastSquares {
   private:
     // A stall confirms the one before it if no more than so many tolerances were gained between them.
     static constexpr double idle_tolerances = 1e4;
+    // A fit that is not the best ends once steps promise this share of what it lacks. On kinks, the rest takes longest.
+    static constexpr double idle_share = 0.003;
     // Each correction about squares the distance from a valley's floor, so this many reach the last digit.
     static constexpr int most_corrections = 6;
     // A residual's rounding, over the size of its terms.
@@ -279,7 +282,8 @@ class StiffLeastSquares {
         Progress &progress = fits.progress;
         choose_scales(fits, lane);
         const double chi2 = progress.chi2[lane], rounding = linearise(fits, lane, fits.best, kept_values(fits));
-        const double tolerance = max(FitIteration::negligible_gain * chi2, rounding);
+        const double tolerance =
+            max(max(FitIteration::negligible_gain * chi2, rounding), idle_share * (chi2 - progress.to_beat[lane]));
         double damping = progress.damping[lane] * chi2;
         if (is_shortest && model_.rank) {
             const double steepest = model_.columns[model_.pivots[0]][0];

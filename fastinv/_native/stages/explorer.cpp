@@ -120,8 +120,7 @@ class RoughFits {
             n_channels += fits.weights[o] > 0 ? splat(1.f) : V{};
         }
         const V most = most_weight * exp(logs / max(n_channels, splat(1.f)));
-        for (size_t o = 0; o < likelihood_.m; ++o)
-            fits.weights[o] = min(fits.weights[o], most * per_spread[o]);
+        for (size_t o = 0; o < likelihood_.m; ++o) fits.weights[o] = min(fits.weights[o], most * per_spread[o]);
     }
 
     void choose_starts(size_t first, size_t count) const {

@@ -192,6 +192,9 @@ class StiffFits : public Fits<StiffLeastSquares> {
         const auto row_of = [&](size_t lane) { return jobs_[first + lane]; };
         load_chosen(rows_.batch.fit.shared, likelihood_.n_factors, count, row_of, column(first).point + n_);
         set_out(first, count, row_of, {x(0), n_});
+        if (const double *const costs = rows_.batch.fit.to_beat)
+            column(first).progress.to_beat =
+                fill_lanes<double>(count, [&](size_t lane) { return costs[row_of(lane)]; });
         return false;
     }
 
