@@ -167,7 +167,7 @@ def test_two_optima_are_two_lines_and_one_success(capsys):
     net = fi.Network.from_arrays([[[1], [-1]], [[1, 1], [1, 1]]], activations=["relu", "identity"])
     net.with_names(inputs=["cost"], outputs=["p", "q"]).save("abs.npz")
     found = run("fit abs.npz --noise 0.01 --bound cost=-1:1 --keep 3 --json", "id,p,q\nA,0.5,0.5\nB,0.25,0.25\n")
-    assert found["id"].tolist() == [*"AAABBB"] and found["cost_"].notna().tolist() == [True, True, False] * 2
+    assert found["id"].tolist() == [*"AAABBB"] and found["chi2"].notna().tolist() == [True, True, False] * 2
     np.testing.assert_allclose(np.sort(found["cost"][:2]), [-0.5, 0.5], atol=1e-6)
     summary = json.loads(capsys.readouterr().out)
     assert summary["rows"] == summary["verdicts"]["AMBIGUOUS"] == 2

@@ -111,7 +111,7 @@ class Sweeps {
 }  // namespace
 
 template <> fastinv_stage *make_stage(const fastinv_goal &goal, const CouplingSpec &spec) {
-    return new FitStage<FitPlan<double>, Sweeps>(goal, spec);
+    return new PlannedStage<FitPlan<double>, Sweeps>(goal, spec);
 }
 
 }  // namespace fastinv::FASTINV_ISA

@@ -176,7 +176,7 @@ class RoughFits {
 }  // namespace
 
 template <> fastinv_stage *make_stage(const fastinv_goal &goal, const ExplorerSpec &spec) {
-    return new FitStage<ExplorerPlan, RoughFits>(goal, spec);
+    return new PlannedStage<ExplorerPlan, RoughFits>(goal, spec);
 }
 
 }  // namespace fastinv::FASTINV_ISA

@@ -175,20 +175,4 @@ template <class T> class FitPlan {
     const Array<bool> is_of_shared_;
 };
 
-// A stage that builds a `Run` in its workspace for each batch.
-template <class Plan, class Run> class FitStage final : public fastinv_stage {
-  public:
-    template <class Spec> FitStage(const fastinv_goal &goal, const Spec &spec) : plan_(goal, spec) {}
-
-    size_t workspace_size(const fastinv_batch &batch) const override { return Arena::size_of<Run>(plan_, batch); }
-
-    void run(const fastinv_batch &batch, void *workspace) const override {
-        Arena arena(workspace, batch.interrupt);
-        Run(plan_, batch, arena).run();
-    }
-
-  private:
-    const Plan plan_;
-};
-
 }  // namespace fastinv::FASTINV_ISA

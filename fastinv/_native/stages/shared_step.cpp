@@ -106,7 +106,7 @@ class SharedSteps {
 }  // namespace
 
 template <> fastinv_stage *make_stage(const fastinv_goal &goal, const SharedStepSpec &spec) {
-    return new FitStage<FitPlan<double>, SharedSteps>(goal, spec);
+    return new PlannedStage<FitPlan<double>, SharedSteps>(goal, spec);
 }
 
 }  // namespace fastinv::FASTINV_ISA
