@@ -5,7 +5,7 @@ from ._analysis._bound import contraction_bound
 from ._analysis._diagnose import diagnose
 from ._analysis._iterate import iterate
 from ._analysis._sweep import contraction_sweep
-from ._api._fitting import Fit, Fitter, Verdict, fit
+from ._api._fitting import Fit, Fitter, Posterior, Verdict, fit, posterior
 from ._api._follow import follow
 from ._api._inverter import Inverter, invert
 from ._api._null_space import null_space
@@ -25,6 +25,7 @@ __all__ = [
     "Fitter",
     "Inverter",
     "Network",
+    "Posterior",
     "Proof",
     "Result",
     "Stage",
@@ -45,6 +46,7 @@ __all__ = [
     "iterate",
     "load",
     "null_space",
+    "posterior",
     "probability",
     "refine",
     "relative",

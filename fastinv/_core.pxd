@@ -39,6 +39,12 @@ cdef extern from "_native/driver/job.h" nogil:
         FASTINV_SEVERAL
         FASTINV_FOLLOW
         FASTINV_FIT
+        FASTINV_POSTERIOR
+
+    enum:
+        FASTINV_N_QUANTILES
+        FASTINV_MOST_SAMPLED
+        FASTINV_MOST_DRAWS
 
     ctypedef enum fastinv_partial_run:
         pass
@@ -111,6 +117,11 @@ cdef extern from "_native/driver/job.h" nogil:
         double *bound
         double *below
         double *above
+        double *mean
+        double *quantiles
+        double *draws
+        double *ess
+        double *log_evidence
 
     ctypedef struct fastinv_local_inverses:
         size_t n_cells, width

@@ -39,7 +39,9 @@ class LazyPlan:
 class _Planner(Protocol):
     def section(self, section: int, index: int, watch: Watch | None) -> list[Floats | float] | None: ...
 
-FIT_ARRAYS: tuple[str, ...]
+QUANTILES: tuple[float, ...]
+MOST_SAMPLED: int
+MOST_DRAWS: int
 
 class Fits:
     x: Floats
@@ -57,7 +59,13 @@ class Fits:
     identifiable: Array
     covariance: Floats | None
     spikes: Array | None
+    mean: Floats
+    quantiles: Floats
+    draws: Floats
+    ess: Floats
+    log_evidence: Floats
     def __init__(self, n_rows: int, n_inputs: int, has_covariance: bool = False, n_channels: int = 0) -> None: ...
+    def make_room_for_draws(self, n_draws: int) -> None: ...
     def __getitem__(self, chosen: slice | Array) -> Fits: ...
 
 class Call:

@@ -44,9 +44,15 @@ cdef class Answers:
         self.x, self.status, self.layer, self.residual, self.trace, self.cost, self.bound = state
 
 
+cdef extern from *:
+    """static const double fastinv_quantiles[] = FASTINV_QUANTILES;"""
+    const double *fastinv_quantiles
+
+QUANTILES = tuple([fastinv_quantiles[k] for k in range(<int>core.FASTINV_N_QUANTILES)])
+MOST_SAMPLED, MOST_DRAWS = core.FASTINV_MOST_SAMPLED, core.FASTINV_MOST_DRAWS
 FIT_ARRAYS = (
     "x", "x_std", "below", "above", "cost", "chi2", "dof", "p_value", "noise", "verdict", "trace", "on_bound",
-    "identifiable", "covariance", "spikes",
+    "identifiable", "covariance", "spikes", "mean", "quantiles", "draws", "ess", "log_evidence",
 )
 
 
@@ -61,6 +67,7 @@ cdef class Fits:
 
     cdef public cnp.ndarray x, x_std, below, above, cost, chi2, dof, p_value, noise, verdict, trace
     cdef public cnp.ndarray on_bound, identifiable, covariance, spikes
+    cdef public cnp.ndarray mean, quantiles, draws, ess, log_evidence  # for a posterior, and otherwise None
 
     def __init__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, bint has_covariance=False, cnp.npy_intp n_channels=0):
         self.x = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
@@ -78,6 +85,11 @@ cdef class Fits:
         self.trace = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_UINT64, 0)
         self.covariance = np.empty((n_rows, n_inputs, n_inputs)) if has_covariance else None
         self.spikes = empty_matrix(n_rows, n_channels, cnp.NPY_BOOL) if n_channels else None
+
+    def make_room_for_draws(self, n_draws):
+        n_rows, n_inputs = len(self.x), self.x.shape[1]
+        self.mean, self.ess, self.log_evidence = np.empty((n_rows, n_inputs)), np.empty(n_rows), np.empty(n_rows)
+        self.quantiles, self.draws = np.empty((n_rows, len(QUANTILES), n_inputs)), np.empty((n_rows, n_draws, n_inputs))
 
     def __getitem__(self, chosen):
         cdef Fits part = Fits.__new__(Fits)

@@ -216,7 +216,7 @@ cdef class Call:
         self.drive()
 
     def fit(self, Fits fits not None, size_t first, size_t keep=0, group_ends=(), size_t n_starts=0):
-        """Fills the fits from row `first` on. `n_starts` is for a rehearsal."""
+        """Fills the fits from row `first` on; with draws, they are posteriors. `n_starts` is for a rehearsal."""
         cdef size_t total = len(fits.verdict), n = self.n_inputs
         cdef core.fastinv_answer *answer = &self.job.answer
         self.job.request.task, self.job.request.count, self.job.fit_starts = core.FASTINV_FIT, keep, n_starts
@@ -237,6 +237,14 @@ cdef class Call:
         answer.on_bound = <uint8_t *>self.output(fits.on_bound, cnp.NPY_BOOL, n, first, total)
         answer.identifiable = <uint8_t *>self.output(fits.identifiable, cnp.NPY_BOOL, n, first, total)
         answer.spikes = <uint8_t *>self.output(fits.spikes, cnp.NPY_BOOL, self.n_outputs, first, total)
+        if fits.draws is not None:
+            answer.mean = <double *>self.output(fits.mean, cnp.NPY_FLOAT64, n, first, total)
+            width = core.FASTINV_N_QUANTILES * n
+            answer.quantiles = <double *>self.output(fits.quantiles, cnp.NPY_FLOAT64, width, first, total)
+            answer.draws = <double *>self.output(fits.draws, cnp.NPY_FLOAT64, fits.draws.shape[1] * n, first, total)
+            answer.ess = <double *>self.output(fits.ess, cnp.NPY_FLOAT64, 1, first, total)
+            answer.log_evidence = <double *>self.output(fits.log_evidence, cnp.NPY_FLOAT64, 1, first, total)
+            self.job.request.task, self.job.request.count = core.FASTINV_POSTERIOR, fits.draws.shape[1]
         self.drive()
 
     def copy_local_inverses(self, cnp.ndarray values not None, cnp.ndarray grades not None):

@@ -73,7 +73,7 @@ class Answer(_Sized):
     _fields_ = (
         ("size", c_size_t),
         *_pointers("x status trace residual cost x_std chi2 dof p_value noise covariance on_bound identifiable spikes"),
-        *_pointers("bound below above"),
+        *_pointers("bound below above mean quantiles draws ess log_evidence"),
     )
 
 

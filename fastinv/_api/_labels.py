@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._graph._network import Network, input_labels, levels_of, output_labels
+from .._kernels import QUANTILES
 from .._problem._status import Status, Stop, Verdict
 from .._support._arrays import Array
 from .._support._containers import is_pandas
@@ -23,6 +24,9 @@ def labelled(values: Any, coordinates: Coordinates | None, network: Network, nam
         return values
     if name in _BY_OUTPUT:
         return coordinates.labelled(values, [coordinates.bands or ("output", output_labels(network))])
+    if name in ("draws", "quantiles"):
+        places = ("draw", list(range(values.shape[-2]))) if name == "draws" else ("quantile", list(QUANTILES))
+        return coordinates.labelled(values, [places, ("input", input_labels(network))])
     return coordinates.labelled(values, [("input", input_labels(network))] * (values.ndim - len(coordinates.dims)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._api._fitting import Verdict
 from .._api._fitting._engine import FitEngine
-from .._api._fitting._result import add_fits, fit_columns
+from .._api._fitting._fitted import add_fits, fit_columns
 from .._api._fitting._summary import FitSummary
 from .._graph._network import Network, input_labels, output_labels
 from .._problem._noise import Measurement

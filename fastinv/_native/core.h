@@ -189,6 +189,26 @@ struct fastinv_fit {
     const double *to_beat; /* or NULL. A fit that stays above its row's need not be exact. */
 };
 
+enum fastinv_sampled { FASTINV_NOT_SAMPLED, FASTINV_NEEDS_FLOAT64, FASTINV_DOUBTED, FASTINV_TRUSTED };
+enum { FASTINV_MOST_MODES = 6 };
+
+/* What a sampler is asked about its one row, and what it finds. */
+struct fastinv_sampling {
+    size_t n_optima, n_draws;
+    const double *optima; /* (n_optima, n_inputs), the best first */
+    uint64_t key;         /* of the row's random numbers */
+    int has_unknown_noise, may_be_easy, is_worth_effort;
+    const size_t *prior_inputs; /* the input that each prior is about; or more, if it reads several */
+    /* Input i is a category if it has flags, from level_starts[i] up to the next: whether each level is allowed. */
+    const size_t *level_starts;
+    const uint8_t *allowed_levels;
+
+    double *mean, *deviation, *quantiles, *draws; /* as in an answer; each may be NULL */
+    fastinv_sampled outcome;
+    size_t n_passes;
+    double effective_size, log_evidence; /* the second lacks the likelihood's constant */
+};
+
 struct fastinv_interrupt {
     int (*look)(fastinv_interrupt *self); /* sets has_happened, and returns it */
     int has_happened;
@@ -247,6 +267,7 @@ struct fastinv_batch {
     fastinv_trace *trace;
     double *distance; /* the sum of (miss / the goal's tol)^2: what "closest" means */
     fastinv_fit fit;
+    fastinv_sampling *sampling;
     fastinv_proof *proof;         /* NULL, unless the batch has one row */
     fastinv_interrupt *interrupt; /* or NULL. After it, a stage hands in what it has, and leaves the rest undone. */
     /* For FASTINV_COST_CALLBACK: fills the costs and gradients of n_points inputs, and returns 0 to go on. */

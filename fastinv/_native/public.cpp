@@ -35,7 +35,7 @@ fastinv_job blank_job() {
 
 const Plan *plan_for(const fastinv_plan &file, const fastinv_job &job) {
     const auto role = job.partial_run                   ? fastinv_plan::closed_form
-                      : job.request.task == FASTINV_FIT ? fastinv_plan::fits
+                      : job.request.task >= FASTINV_FIT ? fastinv_plan::fits
                                                         : fastinv_plan::inverts;
     return file.plans[role].get();
 }

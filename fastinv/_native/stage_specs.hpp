@@ -80,6 +80,9 @@ struct CouplingSpec : FitterSpec {};
 // standardised `covariance`.
 struct SharedStepSpec : FitterSpec {};
 
+// Takes one row, and works in the model's dtype.
+struct SamplerSpec : FitterSpec {};
+
 // `network` is the goal's, or one that allows more. Its scalings are not read.
 struct ProverSpec {
     const fastinv_network_spec &network;
@@ -97,6 +100,6 @@ template <class Spec> struct StageMaker {
 template <class... Specs> struct MakersOf : StageMaker<Specs>... {};
 using StageMakers =
     MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec, DescentSpec,
-             FitterSpec, ExplorerSpec, CouplingSpec, SharedStepSpec, ProverSpec, BoxTreeSpec>;
+             FitterSpec, ExplorerSpec, CouplingSpec, SharedStepSpec, SamplerSpec, ProverSpec, BoxTreeSpec>;
 
 }  // namespace fastinv

@@ -1,5 +1,7 @@
 """The section that holds a fit's cost. _native/plan/fit_parts.cpp reads it."""
 
+import numpy as np
+
 from .._graph._activations import IDENTITY
 from .._graph._fields import network_fields
 from .._graph._layers import Layer, Scaling
@@ -23,6 +25,7 @@ def noise_fields(network: Network, how: Measurement, total_variance: float) -> F
         {
             "law": noise.law,
             "relative": [noise.relative.share, noise.relative.floor] if noise.relative else None,
+            "log_whitening_gain": None if how.whitening is None else np.linalg.slogdet(how.whitening)[1],
             "shared": [*how.shared],
             "priors": [field for term in how.prior for field in _term_fields(term)],
         }

@@ -117,7 +117,14 @@ class Engine:
         return Progress(n_rows) if self.progress is True else nullcontext(self.progress or None)
 
     def run(
-        self, planner: Planner, problem: Problem, watch: Watch, answers: Any, repeats: int = 1, task: Task | None = None
+        self,
+        planner: Planner,
+        problem: Problem,
+        watch: Watch,
+        answers: Any,
+        repeats: int = 1,
+        task: Task | None = None,
+        rows_fill_lanes: bool = True,
     ) -> None:
         """Fills `answers` a chunk at a time, by default with one inverse a row. A time limit needs their trace."""
         n_rows, row_cost = problem.n_rows, repeats * row_cost_of(planner, problem.near is not None)
@@ -143,7 +150,8 @@ class Engine:
                     progress.advance(chunk.stop - chunk.start)
 
             if not runs_inline(n_rows, row_cost):
-                run_chunks(work, n_rows, row_cost, width, self.threads, watch.abandoned if planner.searches else None)
+                abandoned = watch.abandoned if planner.searches else None
+                run_chunks(work, n_rows, row_cost, width, self.threads, abandoned, rows_fill_lanes=rows_fill_lanes)
             elif n_rows:
                 work(slice(0, n_rows))
 

@@ -77,8 +77,8 @@ def runs_inline(n_rows: int, row_cost: float) -> bool:
     return n_rows * row_cost < 2 * _WORTH_A_THREAD
 
 
-def _rounded_up(size: float) -> int:
-    multiple = _TILE_MULTIPLE if size > _TILE_MULTIPLE else 16
+def _rounded_up(size: float, least_multiple: int) -> int:
+    multiple = _TILE_MULTIPLE if size > _TILE_MULTIPLE else least_multiple
     return multiple * math.ceil(size / multiple)
 
 
@@ -88,8 +88,8 @@ class _Spans:
     Taking turns instead would make two threads wait for the system to clear the same new page of the output.
     """
 
-    def __init__(self, n_rows: int, largest: float, n_threads: int) -> None:
-        share = _rounded_up(n_rows / n_threads)
+    def __init__(self, n_rows: int, largest: float, n_threads: int, multiple: int) -> None:
+        share, self._multiple = _rounded_up(n_rows / n_threads, multiple), multiple
         self._left = [range(n_rows)[k * share : (k + 1) * share] for k in range(n_threads)]
         self._largest, self._lock = largest, threading.Lock()
 
@@ -98,12 +98,12 @@ class _Spans:
             left = self._left
             if not left[thread]:
                 donor = max(range(len(left)), key=lambda k: len(left[k]))
-                rows, kept = left[donor], len(left[donor]) // 32 * 16
+                rows, kept = left[donor], len(left[donor]) // (2 * self._multiple) * self._multiple
                 left[donor], left[thread] = rows[:kept], rows[kept:]
             rows = left[thread]
             # Chunks shrink toward the end, so that the threads finish together.
             wanted = self._largest if len(left) == 1 else max(self._largest / 8, len(rows) / 2)
-            size = min(len(rows), _rounded_up(min(self._largest, wanted)))
+            size = min(len(rows), _rounded_up(min(self._largest, wanted), self._multiple))
             left[thread] = rows[size:]
             return slice(rows.start, rows.start + size) if size else None
 
@@ -116,15 +116,18 @@ def run_chunks(
     threads: int | None,
     abandoned: threading.Event | None = None,
     in_one_piece: bool = False,
+    rows_fill_lanes: bool = True,
 ) -> None:
     """Calls `work` on slices that cover the rows once. The first error stops the rest and is raised here.
 
-    An error sets `abandoned`. Work that watches it, and Ctrl-C, by itself gets longer chunks.
+    An error sets `abandoned`. Work that watches it, and Ctrl-C, by itself gets longer chunks. Where a row
+    fills the lanes by itself, a chunk may be a single one.
     """
     n_threads = max(1, min(threads or n_rows, usable_cpus(), int(n_rows * row_cost / _WORTH_A_THREAD)))
-    largest = _PER_CHUNK / row_cost if abandoned is None else max(_WATCHED_ROWS, 8 * _PER_CHUNK / row_cost)
+    fewest, multiple = (_WATCHED_ROWS, 16) if rows_fill_lanes else (4, 1)
+    largest = _PER_CHUNK / row_cost if abandoned is None else max(fewest, 8 * _PER_CHUNK / row_cost)
     largest = 8 * n_rows if in_one_piece else min(largest, _VALUES_PER_CHUNK / row_width)
-    spans, stop = _Spans(n_rows, largest, n_threads), abandoned or threading.Event()
+    spans, stop = _Spans(n_rows, largest, n_threads, multiple), abandoned or threading.Event()
     errors: list[BaseException] = []
 
     def fail(error: BaseException) -> None:

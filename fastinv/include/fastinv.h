@@ -76,7 +76,18 @@ FASTINV_API fastinv_error fastinv_invert(const fastinv_plan *plan, size_t n_rows
 
 /* ---- Everything that Python can ask, from version 2 on ---- */
 
-typedef enum { FASTINV_INVERT = 0, FASTINV_SEVERAL = 1, FASTINV_FOLLOW = 2, FASTINV_FIT = 3 } fastinv_task;
+typedef enum {
+    FASTINV_INVERT = 0,
+    FASTINV_SEVERAL = 1,
+    FASTINV_FOLLOW = 2,
+    FASTINV_FIT = 3,
+    FASTINV_POSTERIOR = 4 /* it takes what a fit takes, from a plan for fits without shared inputs */
+} fastinv_task;
+
+/* The shares of a posterior that lie below its quantiles; the most inputs that it may leave free; and its most draws.
+ */
+#define FASTINV_QUANTILES {0.005, 0.025, 0.05, 0.1, 0.16, 0.25, 0.5, 0.75, 0.84, 0.9, 0.95, 0.975, 0.995}
+enum { FASTINV_N_QUANTILES = 13, FASTINV_MOST_SAMPLED = 64, FASTINV_MOST_DRAWS = 100000 };
 
 typedef enum {
     FASTINV_BY_CLOSED_FORM = 0,
@@ -139,7 +150,8 @@ typedef struct {
     fastinv_per_row fixed;
     double time_limit; /* in seconds; 0 leaves it to the plan. A limit needs the answer's `trace`. */
 
-    /* FASTINV_SEVERAL: the answer has `count` rows for each of these. So has that of a fit, where 0 stands for 1. */
+    /* FASTINV_SEVERAL: the answer has `count` rows for each of these. So has that of a fit, where 0 stands for 1.
+     * For a posterior, it is the number of draws. */
     size_t count;
     double apart;
     /* FASTINV_FOLLOW: path k ends before row path_ends[k]. With none, all rows are one path. For a fit with shared
@@ -175,6 +187,11 @@ typedef struct {
 
     /* FASTINV_FIT: for each input, how far below and above x the optima lie that fit about as well. */
     double *below, *above;
+
+    /* FASTINV_POSTERIOR: `x` is the most probable point, and `x_std` the posterior's deviation. The fit's test is in
+     * `chi2`, `dof`, `p_value`, `noise` and `spikes`. A row has (FASTINV_N_QUANTILES, n_inputs) quantiles, and
+     * (count, n_inputs) draws. */
+    double *mean, *quantiles, *draws, *ess, *log_evidence;
 } fastinv_answer;
 
 /* In bytes, for requests like this one with no more rows or paths. Only whether a pointer is NULL matters. 0 if it is

@@ -5,15 +5,16 @@ import math
 import pickle
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..._cuda._foreign import Foreign
-from ..._graph._network import Network, input_labels, levels_of
-from ..._kernels import Call, Fits
+from ..._graph._network import Network, input_labels, levels_of, pass_cost
+from ..._kernels import MOST_SAMPLED, Call, Fits
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
+from ..._planning._sections import Section
 from ..._problem._box import Bounds, Box, require_room
 from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement
 from ..._problem._pose import pose
@@ -22,14 +23,17 @@ from ..._problem._problem import Problem
 from ..._problem._target_table import output_rows
 from ..._runtime._engine import Engine
 from ..._runtime._groups import group_numbers, run_groups
-from ..._support._arrays import FLOAT64, Array, whole_number
+from ..._support._arrays import FLOAT32, FLOAT64, Array, whole_number
 from ..._support._names import listing
 from ..._support._watch import Watch
 from .._inverter import engine_of, for_one_call
 from ._on_gpu import fitted_on_gpu
+from ._posterior import Posterior
 from ._result import Fit
 
 MAX_ASSIGNMENTS, _MOST_OPTIMA = 1024, 1000
+# Roughly, for sharing the rows among threads.
+_PASSES_PER_HARD_DRAW = 100
 
 
 def _require_few_assignments(network: Network, problem: Problem, box: Box) -> None:
@@ -99,8 +103,12 @@ class FitEngine:
         fixed: Any = None,
         groups: Any = None,
         foreign: Foreign | None = None,
-    ) -> Fit:
-        """`how` has the noise and the priors that the plan leaves to requests. `foreign` knows any stand-ins."""
+        draws: int | None = None,
+    ) -> Any:
+        """`how` has the noise and the priors that the plan leaves to requests. `foreign` knows any stand-ins.
+
+        With `draws`, it gives a `Posterior` in place of a `Fit`.
+        """
         net, how = self.network, how or self.measurement
         if groups is not None and not how.shared:
             raise ValueError("groups tell which rows have the shared inputs in common; name those with shared=")
@@ -117,6 +125,11 @@ class FitEngine:
         if any(term.quantiles is None for term in self._planned.prior):
             problem.prior = _for_each_row(values_of(how.prior), problem.n_rows)
 
+        if draws is not None:
+            return Posterior(
+                net, measurements, problem, not shape, self._sampled(problem, watch, draws), self._planned, None
+            )
+
         def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit:
             box = within_supports(problem.box or self.planner.box, how.prior)
             return Fit(
@@ -127,7 +140,7 @@ class FitEngine:
         if not self.engine.device:
             return shown(problem, on_cpu(self.engine, problem))
         foreign = foreign or Foreign(self.engine.device, net, ())
-        return cast(Fit, fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape))
+        return fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape)
 
     def fit_one(self, measurement: Array) -> Fit:
         """A vector that needs no conversion, with no other argument. Here every microsecond shows."""
@@ -140,6 +153,26 @@ class FitEngine:
 
     def empty(self, n_rows: int) -> Fits:
         return Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)
+
+    def _sampled(self, problem: Problem, watch: Watch, draws: int) -> Fits:
+        box = problem.box or self.planner.box
+        refused = {"shared": self._planned.shared, "keep": self.keep, "covariance": self._keeps_covariance}
+        if names := [name for name, value in (refused | {"device": self.engine.device}).items() if value]:
+            raise ValueError(f"a posterior does not take {listing(names)}")
+        is_free = np.any(np.atleast_2d(box.low < box.high), axis=0)
+        if (n_free := is_free.sum() - is_free[list(problem.fixed)].sum()) > MOST_SAMPLED:
+            raise ValueError(f"a posterior may have up to {MOST_SAMPLED} free inputs, but this one has {n_free}")
+        (fits := self.empty(problem.n_rows)).make_room_for_draws(draws)
+
+        def task(call: Call, chunk: slice) -> None:
+            call.fit(fits, chunk.start)
+
+        passes = max(draws, 200) * (
+            3 if self.planner.section(Section.FIT_TRIAL, 0, watch) == [1] else _PASSES_PER_HARD_DRAW
+        )
+        repeats = 1 + int(passes * pass_cost(self.planner.network, FLOAT32) / self.planner.row_cost)
+        self.engine.run(self.planner, problem, watch, fits, repeats, task, rows_fill_lanes=False)
+        return fits
 
     def _on_cpu(self, watch: Watch, groups: Array | None, engine: Engine, problem: Problem) -> Fits:
         net, fits, keep = self.network, self.empty(problem.n_rows), self.keep or 1

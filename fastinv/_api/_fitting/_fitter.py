@@ -1,11 +1,12 @@
-"""The public entry to fitting."""
+"""The public entries to fits and posteriors."""
 
 import copy
+import inspect
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +14,19 @@ from numpy.typing import ArrayLike
 from ..._cuda._foreign import Foreign
 from ..._cuda._gpu import checked_device
 from ..._graph._network import Network, require_network
+from ..._kernels import MOST_DRAWS
 from ..._problem._alignment import aligned, in_row_order, own_targets, row_index
 from ..._problem._box import Bounds
 from ..._problem._noise import Measurement, measurement_noise
 from ..._problem._prior import differs_by_row, parse_prior
 from ..._problem._target_table import output_rows
-from ..._support._arrays import FLOAT64
+from ..._support._arrays import FLOAT64, whole_number
 from ..._support._lazy import cached_property
 from ..._support._watch import Watch, checked_time_limit
 from .._images import gathered
 from ._engine import FitEngine
 from ._images import fit_pixels
+from ._posterior import Posterior
 from ._result import Fit
 
 _PICKLE_VERSION, _MOST_KINDS_OF_PRIOR = 1, 16
@@ -31,7 +34,13 @@ _PICKLE_VERSION, _MOST_KINDS_OF_PRIOR = 1, 16
 _Choice = Callable[..., tuple[FitEngine, Measurement, Bounds | None]]
 
 
-def _fitted(net: Network, device: str, choose: _Choice, measurements: Any, watch: Watch, **per_row: Any) -> Fit:
+def _checked_draws(draws: object) -> int:
+    return whole_number(draws, "draws", 0, MOST_DRAWS)
+
+
+def _fitted(
+    net: Network, device: str, choose: _Choice, measurements: Any, watch: Watch, draws: int | None, **per_row: Any
+) -> Any:
     """Of flat rows."""
     prior, groups = per_row.pop("prior"), per_row.pop("groups")
     if foreign := Foreign(device, net, (measurements, per_row)) if checked_device(device) else None:
@@ -49,7 +58,7 @@ def _fitted(net: Network, device: str, choose: _Choice, measurements: Any, watch
         "bounds": bounds,
         "groups": in_row_order(index, groups, "groups"),
     }
-    return engine(measurements, watch, how, foreign=foreign, **known)
+    return engine(measurements, watch, how, foreign=foreign, draws=draws, **known)
 
 
 class Fitter:
@@ -152,22 +161,43 @@ class Fitter:
         is_alone = x0 is fixed is noise is prior is groups is None and bounds is None and time_limit is None
         if is_alone and type(measurements) is np.ndarray and (measurements.shape, measurements.dtype) == self._quick:
             return self._engine.fit_one(measurements)
-        given: dict[str, Any] = {
-            "x0": x0,
-            "fixed": fixed,
-            "bounds": bounds,
-            "noise": noise,
-            "prior": prior,
-            "groups": groups,
-        }
-        given["time_limit"] = time_limit
+        given = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
+        return cast(Fit, self._answer(measurements, None, time_limit=time_limit, **given))
+
+    def posterior(
+        self,
+        measurements: Any,
+        *,
+        draws: int = 200,
+        x0: ArrayLike | None = None,
+        bounds: Bounds | None = None,
+        fixed: Any = None,
+        noise: ArrayLike | None = None,
+        prior: Any = None,
+        time_limit: float | None = None,
+    ) -> Posterior:
+        """Draws from each measurement's posterior. The arguments are those of a call, and of `posterior`.
+
+        >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+        >>> fi.Fitter(net, noise=0.1).posterior([0.9, 1.1]).draws.shape
+        (200, 1)
+        """
+        given = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": None}
+        return cast(Posterior, self._answer(measurements, _checked_draws(draws), time_limit=time_limit, **given))
+
+    def _answer(self, measurements: Any, draws: int | None, **given: Any) -> Any:
         given |= {name: value for name, value in self._defaults.items() if given[name] is None}
         watch, net = Watch.allowing(given["time_limit"]), self._network
         if pixels := gathered(net, measurements=measurements, **given):
-            is_whole = bool(self._engine.measurement.shared)
-            return fit_pixels(self, net, pixels, in_one_block=is_whole, for_workers=self._for_workers)
+            return fit_pixels(
+                partial(self._answer, draws=draws),
+                net,
+                pixels,
+                in_one_block=bool(self._engine.measurement.shared),
+                for_workers=lambda: partial(self._for_workers()._answer, draws=draws),
+            )
         del given["time_limit"]
-        return _fitted(net, self._options["device"], self._choose, measurements, watch, **given)
+        return _fitted(net, self._options["device"], self._choose, measurements, watch, draws, **given)
 
     def __getstate__(self) -> tuple[int, Network, dict[str, Any]]:
         """The arguments, so that a pickle outlives the layout."""
@@ -244,32 +274,38 @@ def fit(
     >>> fit.x.round(3), fit.x_std.round(3)
     (array([1.]), array([0.071]))
     """
+    return cast(Fit, _answer_once(draws=None, **locals()))
+
+
+def posterior(net: Network, measurements: ArrayLike, *, draws: int = 200, **options: Any) -> Posterior:
+    """Draws from the posterior of the inputs, given each noisy measurement, and says whether to trust them.
+
+    Args:
+        draws: So many are kept for each row. With 0 there are only the means, deviations, quantiles and evidence.
+        options: Those of `fit`, except `shared`, `groups`, `keep`, `covariance` and `device`.
+
+    >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
+    >>> p = fi.posterior(net, [0.9, 1.1], noise=0.1, bounds=(0, 2))
+    >>> p.mean.round(1), p.std.round(2)
+    (array([1.]), array([0.07]))
+    """
+    (given := inspect.signature(fit).bind(net, measurements, **options)).apply_defaults()
+    return cast(Posterior, _answer_once(draws=_checked_draws(draws), **given.arguments))
+
+
+def _answer_once(
+    net: Network, measurements: Any, *, draws: int | None, time_limit: float | None, **options: Any
+) -> Any:
     watch = Watch.allowing(time_limit)
     require_network(net)
-    options: dict[str, Any] = {
-        "validation": validation,
-        "skip_nan": skip_nan,
-        "robust": robust,
-        "covariance": covariance,
-        "keep": keep,
-    }
-    options |= {"max_iter": max_iter, "restarts": restarts, "threads": threads, "seed": seed, "progress": progress}
-    options |= {"constraints": constraints, "shared": shared, "device": device}
-    per_row: dict[str, Any] = {
-        "x0": x0,
-        "fixed": fixed,
-        "bounds": bounds,
-        "noise": noise,
-        "prior": prior,
-        "groups": groups,
-    }
+    per_row = {name: options.pop(name) for name in ("x0", "fixed", "bounds", "noise", "prior", "groups")}
     if pixels := gathered(net, measurements=measurements, time_limit=time_limit, **per_row):
-        call, is_whole = partial(fit, net, **options), shared is not None
-        for_workers = partial(partial, call, threads=threads or 1, progress=False)
-        return fit_pixels(call, net, pixels, in_one_block=is_whole, for_workers=for_workers)
+        call = partial(_answer_once, net, draws=draws, **options)
+        for_workers = partial(partial, call, threads=options["threads"] or 1, progress=False)
+        return fit_pixels(call, net, pixels, in_one_block=options["shared"] is not None, for_workers=for_workers)
 
     def choose(n_rows: int, index: Any, **given: Any) -> tuple[FitEngine, Measurement, None]:
         engine = FitEngine(net, n_rows, index, **given, **options)
         return engine, engine.measurement, None
 
-    return _fitted(net, device, choose, measurements, watch, **per_row)
+    return _fitted(net, options["device"], choose, measurements, watch, draws, **per_row)

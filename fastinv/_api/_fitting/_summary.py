@@ -17,6 +17,11 @@ _MEANINGS = {
     Verdict.NOT_CONVERGED: "no optimum was reached",
     Verdict.INVALID: "the row holds NaN or infinity, or its noise, prior or bounds are impossible",
 }
+POSTERIOR_MEANINGS = _MEANINGS | {
+    Verdict.UNTESTED: "sampled; the noise was unknown, so it cannot test the model",
+    Verdict.POOR: "the model cannot explain the measurement, so the posterior means little",
+    Verdict.NOT_CONVERGED: "the sampler failed its checks, or the posterior has no finite mass",
+}
 
 
 def unidentified(rows: Fits) -> Array:
@@ -27,14 +32,17 @@ def unidentified(rows: Fits) -> Array:
 class FitSummary:
     """Of one call or of many."""
 
-    def __init__(self) -> None:
+    def __init__(self, meanings: dict[Verdict, str] = _MEANINGS) -> None:
+        self._meanings = meanings
         self.verdicts = np.zeros(len(Verdict), np.int64)
         self._flags, self._unknown, self._division = Counter[str](), Counter[str](), Division()
 
     def add(self, rows: Fits, unknown: Counter[str] | None, handover: Handover | None) -> None:
         self.verdicts += np.bincount(rows.verdict, minlength=len(Verdict))
-        self._flags["have an input on a bound"] += rows.on_bound.any(axis=1).sum()
-        self._flags["have an input that the measurement does not pin down"] += unidentified(rows).any(axis=1).sum()
+        # A posterior takes both in.
+        if rows.draws is None:
+            self._flags["have an input on a bound"] += rows.on_bound.any(axis=1).sum()
+            self._flags["have an input that the measurement does not pin down"] += unidentified(rows).any(axis=1).sum()
         self._flags["were cut short by the time limit"] += np.sum(
             rows.trace.view(TRACE)["stop"] == Stop.TIME_LIMIT.value
         )
@@ -45,7 +53,7 @@ class FitSummary:
         tally, total = self.verdicts, self.verdicts.sum()
         lines = [
             f"{v.name:<13} {tally[v]:>11,} {tally[v] / total:>8.2%}  {text}"
-            for v, text in _MEANINGS.items()
+            for v, text in self._meanings.items()
             if tally[v]
         ]
         lines += [f"{count:,} {text}" for text, count in self._flags.items() if count]

@@ -54,6 +54,7 @@ class Call final : public Source, private fastinv_interrupt {
 
     // On a path, each row but the first stays near the answer before it.
     bool has_near() const { return request.near.values || request.task == FASTINV_FOLLOW; }
+    bool is_fit() const { return request.task >= FASTINV_FIT; }
     size_t answers_per_row() const {
         const bool has_several = request.task == FASTINV_SEVERAL || (request.task == FASTINV_FIT && request.count);
         return has_several ? request.count : 1;

@@ -22,7 +22,7 @@ bool has_valid_shape(const Call &call) {
     const fastinv_request &request = call.request;
     const Settings &settings = call.settings;
     const bool has_ranges = request.least.values, has_point = request.near.values || request.x0.values;
-    bool valid = request.task <= FASTINV_FIT && request.time_limit >= 0 && !request.targets == has_ranges;
+    bool valid = request.task <= FASTINV_POSTERIOR && request.time_limit >= 0 && !request.targets == has_ranges;
     valid &= are_paired(request.least, request.most) && are_paired(request.low, request.high);
     for (const auto &rows : {request.least, request.most, request.noise}) valid &= fits(rows, settings.m_asked());
     for (const auto &rows : {request.low, request.high, request.x0, request.near}) valid &= fits(rows, settings.n);
@@ -31,7 +31,9 @@ bool has_valid_shape(const Call &call) {
 
     if (request.task == FASTINV_SEVERAL)
         valid &= request.count >= 1 && request.count <= most_inverses && request.apart > 0 && request.apart < infinity;
-    if (request.task == FASTINV_FIT) valid &= !has_ranges && !request.near.values && request.count <= most_inverses;
+    if (call.is_fit()) valid &= !has_ranges && !request.near.values;
+    if (call.is_fit())
+        valid &= request.count <= (request.task == FASTINV_FIT ? most_inverses : size_t(FASTINV_MOST_DRAWS));
     valid &= !request.n_paths || request.path_ends;
     // A partial run heeds none of the options below.
     if (call.job.partial_run) return valid;
@@ -40,7 +42,7 @@ bool has_valid_shape(const Call &call) {
     valid &= has_origin || settings.max_changes == Settings::unset;
     valid &= has_origin || request.task == FASTINV_FOLLOW || settings.least_change.empty();
     if (!settings.searches) valid &= request.task == FASTINV_INVERT && !has_ranges && !has_point && !call.n_fixed;
-    if (settings.has_gap() && request.task != FASTINV_FIT)
+    if (settings.has_gap() && !call.is_fit())
         valid &= request.task == FASTINV_INVERT && call.has_cost(request.near.values);
     return valid;
 }
@@ -71,13 +73,13 @@ template <class Runner> struct Tag {
 // Gives use() the tag of the class that runs this call.
 template <class Use> void with_runner(Call &call, const Use &use) {
     if (call.request.task == FASTINV_FOLLOW) return use(Tag<Following>());
-    if (call.request.task != FASTINV_FIT)
-        return ClosedFormOnly::serves(call) ? use(Tag<ClosedFormOnly>()) : use(Tag<Inversion>());
+    if (!call.is_fit()) return ClosedFormOnly::serves(call) ? use(Tag<ClosedFormOnly>()) : use(Tag<Inversion>());
     if (const Noise *noise = call.plan.noise(call)) {
         const bool takes_deviations = !noise->whitening && noise->law == FASTINV_NORMAL_NOISE;
         const fastinv_per_row &prior = call.request.prior;
         const bool takes_prior = fits(prior, noise->prior_values.size()) && !(prior.values && noise->priors.empty());
         if ((call.request.noise.values && !takes_deviations) || !takes_prior) return call.fail(FASTINV_BAD_ARGUMENT);
+        if (call.request.task == FASTINV_POSTERIOR && !noise->shared.empty()) return call.fail(FASTINV_BAD_ARGUMENT);
         return noise->shared.empty() ? use(Tag<Fitting>()) : use(Tag<GroupFitting>());
     }
     // There was no time to plan.

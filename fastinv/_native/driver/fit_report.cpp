@@ -1,5 +1,7 @@
 #include "fit_report.hpp"
 
+#include "posteriors.hpp"
+
 namespace fastinv {
 namespace {
 
@@ -38,6 +40,7 @@ void blank_slot(const Call &call, size_t slot, fastinv_verdict verdict, fastinv_
 void FitReport::write_blank(const Call &call, size_t target, fastinv_verdict verdict, fastinv_stop stop) {
     for (size_t k = 0, count = call.answers_per_row(); k < count; ++k)
         blank_slot(call, target * count + k, verdict, stop);
+    if (call.request.task == FASTINV_POSTERIOR) Posteriors::write_blank(call, target);
     if (stop == FASTINV_TIME_LIMIT) write_start(call, target);
 }
 

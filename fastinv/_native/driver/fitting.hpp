@@ -1,11 +1,11 @@
-// Runs a request for fits whose rows have nothing in common, a block at a time.
+// Runs a request for posteriors, or for fits whose rows have nothing in common, a block at a time.
 #pragma once
 
 #include <numeric>
 
 #include "efforts.hpp"
 #include "fit_report.hpp"
-#include "fit_rows.hpp"
+#include "posteriors.hpp"
 
 namespace fastinv {
 
@@ -24,9 +24,11 @@ class Fitting : Part {
           rows_(call, arena),
           search_(call, rows_.noise, rows_.capacity, arena),
           estimates_(arena.take<double>(rows_.capacity)),
-          starts_(arena.take<double>(rows_.needs_second_fit() * rows_.capacity * n_)) {}
+          starts_(arena.take<double>(rows_.needs_second_fit() * rows_.capacity * n_)) {
+        if (call.request.task == FASTINV_POSTERIOR) posteriors_.emplace(call, rows_, search_, arena);
+    }
 
-    size_t stage_bytes() const { return search_.stage_bytes(); }
+    size_t stage_bytes() const { return std::max(search_.stage_bytes(), posteriors_ ? posteriors_->stage_bytes() : 0); }
 
     void run() {
         const size_t n_rows = call_.request.n_rows;
@@ -70,11 +72,15 @@ class Fitting : Part {
             if (!is_broken_off || call_.effort == FASTINV_GLANCE)
                 report.write(row, rows_.target(row), estimates_[row], error_scale(rows_, estimates_[row]));
         }
+        if (!posteriors_) return;
+        if (!rows_.is_scaled()) rows_.weigh_by_estimates(problem, estimates_);
+        for (size_t row = 0; row < problem.n_rows && !call_.error; ++row) posteriors_->sample(problem, row);
     }
 
     const FitRows rows_;
     FitSearch search_;
     double *const estimates_, *const starts_;
+    std::optional<Posteriors> posteriors_;
 };
 
 }  // namespace fastinv

@@ -15,8 +15,8 @@ class Selection {
         Problem widest = call.problem();
         widest.low.stride = widest.high.stride = widest.x0.stride = widest.near.stride = call.settings.n;
         if (call.settings.safeguards.any()) widest.least.stride = widest.most.stride = call.settings.m;
-        widest.noise.stride = call.request.task == FASTINV_FIT ? call.settings.m : 0;
-        widest.prior_share.stride = call.request.task == FASTINV_FIT;
+        widest.noise.stride = call.is_fit() ? call.settings.m : 0;
+        widest.prior_share.stride = call.is_fit();
         targets_ = arena.take<char>(widest.targets ? capacity * widest.target_bytes : 0);
         for (size_t k = 0; k < Problem::n_arrays; ++k)
             arrays_[k] = arena.take<double>(capacity * (widest.*Problem::arrays[k]).stride);

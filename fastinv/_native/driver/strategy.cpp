@@ -68,7 +68,7 @@ class Strategy::Writer {
             add(Method::build_box, "build each row's box", Rows::all);
         if (settings_.safeguards.any()) add(Method::add_hidden_outputs, "add the safeguards' outputs", Rows::all);
         // The stages of a fit have one order, which fitting.cpp holds.
-        if (call_.request.task == FASTINV_FIT) return;
+        if (call_.is_fit()) return;
         if (part) return partial_run(part);
         if (!settings_.searches) return only_closed_form(!settings_.verifies);
 

@@ -23,6 +23,12 @@ Noise::Noise(Fields &fields, const Settings &settings, const fastinv_goal &goal,
     inner_factors = fields.values(m * n_factors);
     if (fields.flag()) whitening = read_network(fields, goal.network->isa, FASTINV_FLOAT64, FASTINV_VALUES);
     require(!whitening || (whitening->n_inputs == m && whitening->n_outputs == m));
+    if (!whitening) log_whitening_gain = 0;
+    for (size_t i = 0; i < settings.n; ++i) {
+        for (size_t level = 0; level < settings.n_levels(i); ++level)
+            allowed_levels.push_back(settings.allows(i, level));
+        level_starts.push_back(allowed_levels.size());
+    }
 
     const FitterSpec own{model, spec()};
     fitter = make_stage(goal, own);
@@ -39,6 +45,7 @@ void Noise::read_terms(TaggedFields tagged, const Settings &settings) {
         relative_share = tagged["relative"].values(settings.m);
         relative_floor = tagged["relative"].values(settings.m);
     }
+    if (Fields *const gain = tagged.find("log_whitening_gain")) log_whitening_gain = gain->number();
     for (Fields &own = tagged["shared"]; !own.is_done();) {
         shared.push_back(own.count(shared.empty() ? 0 : shared.back() + 1, n - 1));
         require(!settings.is_categorical(shared.back()));

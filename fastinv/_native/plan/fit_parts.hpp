@@ -27,7 +27,10 @@ struct Noise {
     std::vector<size_t> prior_inputs;  // the input that each is about, if it is one alone
     Values prior_values;               // four for each
     std::vector<size_t> shared;
-    OwnedNetwork whitening;  // of the measurements, if the plan's network ends in it
+    OwnedNetwork whitening;               // of the measurements, if the plan's network ends in it
+    double log_whitening_gain = NAN;      // of its determinant; 0 without one, and NaN if the plan does not say
+    std::vector<size_t> level_starts{0};  // as in fastinv_sampling
+    std::vector<uint8_t> allowed_levels;
     OwnedStage fitter;
     OwnedStage coupling, shared_step;  // if any inputs are shared
 

@@ -180,6 +180,15 @@ const fastinv_stage *Plan::explorer(Source &source, const Projection *projection
     });
 }
 
+const fastinv_stage *Plan::sampler(Source &source, fastinv_dtype dtype) const {
+    const Lazy<fastinv_stage> &part = samplers_[dtype == FASTINV_FLOAT64];
+    if (const fastinv_stage *built = part.built()) return built;
+    const Noise *const how = noise(source);
+    const fastinv_model *const own = model(source, output_model, dtype);
+    if (!how || !own) return nullptr;
+    return part.get(source, [&] { return make_stage(goal_, SamplerSpec{{*own, how->spec()}}); });
+}
+
 const size_t *Plan::fit_starts(Source &source) const {
     return fit_starts_.read(source, Section::fit_trial, 0,
                             [](Fields &fields) { return std::make_unique<size_t>(fields.count(1, 1024)); });

@@ -62,6 +62,7 @@ class Plan {
     }
     // On the outputs, or on a projection that has any.
     const fastinv_stage *explorer(Source &source, const Projection *projection) const;
+    const fastinv_stage *sampler(Source &source, fastinv_dtype dtype) const;
     // Of a fit, by default.
     const size_t *fit_starts(Source &source) const;
     const TrainingSample *sample(Source &source) const {
@@ -94,7 +95,7 @@ class Plan {
     Lazy<SpreadStarts> starts_[2 * SpreadStarts::n_sizes];
     Lazy<Noise> noise_;
     Lazy<Projection> projection_;
-    Lazy<fastinv_stage> explorers_[2];
+    Lazy<fastinv_stage> explorers_[2], samplers_[2];
     Lazy<size_t> fit_starts_;
     Lazy<TrainingSample> sample_;
 };

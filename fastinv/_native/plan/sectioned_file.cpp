@@ -59,6 +59,7 @@ class Sections final : public Source {
         if (section == Section::starts) plan.starts(*this, SpreadStarts::fewest << index / 2, index % 2);
         if (section == Section::noise) {
             plan.explorer(*this, nullptr);
+            for (const fastinv_dtype dtype : {FASTINV_FLOAT32, FASTINV_FLOAT64}) plan.sampler(*this, dtype);
             if (plan.projection(*this)->width) plan.explorer(*this, plan.projection(*this));
         }
         if (section == Section::fit_trial) plan.fit_starts(*this);

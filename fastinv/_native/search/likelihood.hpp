@@ -66,18 +66,12 @@ template <class T> class Likelihood {
     // Fills `residuals`, and sets the point that the slopes are taken at. The cost is what it returns, plus the squares
     // of the residuals from `first_square` up to `first_prior`.
     V find_residuals(const Rows &rows, const V *point, const V *values) const {
+        return find_measurement_residuals(rows, point, values) + find_prior_residuals(rows, point);
+    }
+
+    // Returns the priors' cost.
+    V find_prior_residuals(const Rows &rows, const V *point) const {
         V cost{};
-        for (size_t o = 0, end = m; o < end; ++o)
-            residuals[o] = first_square ? values[o] : values[o] - rows.measured[o];
-        for (size_t i = n; i < first_slack; ++i)
-            for (size_t o = 0; o < m; ++o) residuals[o] = fma(factor(o, i), point[i], residuals[o]);
-        for (size_t o = first_square, end = m; o < end; ++o) residuals[o] *= rows.weights[o];
-        for (size_t o = 0; o < first_square; ++o)
-            cost += keep(o, score(fma(residuals[o], splat(terms_.scale[o]), splat(terms_.offset[o])), rows, o),
-                         rows.weights[o], splat(terms_.scale[o]));
-        copy(point + n, n_factors, residuals + m);
-        for (size_t c = 0, o = m + n_factors; c < n_constraints; ++c, ++o)
-            residuals[o] = (gains_[o] = rows.stiffness[c]) * (form_at(o, point) - point[first_slack + c]);
         for (size_t p = 0, o = first_prior; p < n_priors; ++p, ++o) {
             const PriorValues<V> &own = rows.priors[p];
             const Scored<V> term = terms_.priors[p](fma(own.gain, form_at(o, point), own.shift), own.a, own.b);
@@ -86,9 +80,13 @@ template <class T> class Likelihood {
         return cost;
     }
 
-    V find_cost(const Rows &rows, const V *point, const V *values) const {
-        const V rest = find_residuals(rows, point, values);
+    V find_measurement_cost(const Rows &rows, const V *point, const V *values) const {
+        const V rest = find_measurement_residuals(rows, point, values);
         return rest + dot(residuals + first_square, residuals + first_square, first_prior - first_square);
+    }
+
+    V find_cost(const Rows &rows, const V *point, const V *values) const {
+        return find_measurement_cost(rows, point, values) + find_prior_residuals(rows, point);
     }
 
     // Of residual o by unknown i. An input that is held has no slope, and so takes no part in the others' errors.
@@ -158,6 +156,22 @@ template <class T> class Likelihood {
   private:
     // Over all channels. With it, a 95% interval for no counts ends at 3 of them, as the exact one does.
     static constexpr T empty_counts = 2.34;
+
+    V find_measurement_residuals(const Rows &rows, const V *point, const V *values) const {
+        V cost{};
+        for (size_t o = 0, end = m; o < end; ++o)
+            residuals[o] = first_square ? values[o] : values[o] - rows.measured[o];
+        for (size_t i = n; i < first_slack; ++i)
+            for (size_t o = 0; o < m; ++o) residuals[o] = fma(factor(o, i), point[i], residuals[o]);
+        for (size_t o = first_square, end = m; o < end; ++o) residuals[o] *= rows.weights[o];
+        for (size_t o = 0; o < first_square; ++o)
+            cost += keep(o, score(fma(residuals[o], splat(terms_.scale[o]), splat(terms_.offset[o])), rows, o),
+                         rows.weights[o], splat(terms_.scale[o]));
+        copy(point + n, n_factors, residuals + m);
+        for (size_t c = 0, o = m + n_factors; c < n_constraints; ++c, ++o)
+            residuals[o] = (gains_[o] = rows.stiffness[c]) * (form_at(o, point) - point[first_slack + c]);
+        return cost;
+    }
 
     V factor(size_t o, size_t i) const { return splat(terms_.factors[o * n_factors + i - n]); }
     const T *form(size_t o) const {
