@@ -13,6 +13,7 @@ _RECORDS = []
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=1, help="CPUs for fastinv and for every peer (default 1)")
     parser.addoption("--quick", action="store_true", help="small batches: checks that the benchmarks run")
+    parser.addoption("--all-peers", action="store_true", help="also the slower samplers of posteriors")
     parser.addoption("--records", help="a JSON file for the rows")
 
 

@@ -1,6 +1,7 @@
 """Fits as their best users would write them with SciPy and JAX, all with analytic Jacobians."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,31 +72,45 @@ def jointly_with_scipy(problem: Problem, y: Any, noise: float, n_shared: int) ->
     return 2 * scipy.optimize.least_squares(residual, start, jacobian, (-1, 1), x_scale="jac").cost
 
 
-def with_jax(problem: Problem, n_steps: int) -> Callable[[Any], Any]:
-    """Projected Gauss-Newton steps from the origin in float32, on blocks of rows that fit the cache."""
+def in_jax(problem: Problem) -> Callable[[Any], Any]:
+    """One point's outputs in float32."""
+    import jax
+
+    functions = {"tanh": jax.numpy.tanh, "relu": jax.nn.relu, "identity": lambda z: z}
+
+    def model(u: Any) -> Any:
+        for weights, bias, name in _layers(problem):
+            u = functions[name](u @ np.float32(weights.T) + np.float32(bias))
+        return u
+
+    return model
+
+
+def solved(system: Any) -> Any:
+    """For the columns beyond the square, by elimination, unrolled. LAPACK would be called for each row."""
+    for k in range(len(system)):
+        pivot = system[k] / system[k, k]
+        system = (system - system[:, k, None] * pivot).at[k].set(pivot)
+    return system[:, len(system) :]
+
+
+def gauss_newton(problem: Problem, n_steps: int, measured: Any) -> Any:
+    """One row's projected steps from the origin, for JAX to trace."""
     import jax
     import jax.numpy as jnp
 
-    layers, n = [(jnp.float32(weights), jnp.float32(bias)) for weights, bias, _ in _layers(problem)], len(problem.low)
+    model = in_jax(problem)
 
-    def model(u: Any) -> Any:
-        for weights, bias in layers[:-1]:
-            u = jnp.tanh(weights @ u + bias)
-        return (value := layers[-1][0] @ u + layers[-1][1]), value
+    def step(_: int, u: Any) -> Any:
+        jacobian, value = jax.jacfwd(lambda u: (model(u),) * 2, has_aux=True)(u)
+        return jnp.clip(u + solved(jacobian.T @ jnp.column_stack([jacobian, measured - value]))[:, 0], -1, 1)
 
-    def solved(system: Any) -> Any:
-        """By elimination, unrolled. LAPACK would be called for each row."""
-        for k in range(n):
-            pivot = system[k] / system[k, k]
-            system = (system - jnp.outer(system[:, k], pivot)).at[k].set(pivot)
-        return system[:, n]
+    return jax.lax.fori_loop(0, n_steps, step, jnp.zeros(len(problem.low), jnp.float32))
 
-    def fit_row(measured: Any) -> Any:
-        def step(_: int, u: Any) -> Any:
-            jacobian, value = jax.jacfwd(model, has_aux=True)(u)
-            return jnp.clip(u + solved(jacobian.T @ jnp.column_stack([jacobian, measured - value])), -1, 1)
 
-        return jax.lax.fori_loop(0, n_steps, step, jnp.zeros(n, jnp.float32))
+def with_jax(problem: Problem, n_steps: int) -> Callable[[Any], Any]:
+    """Gauss-Newton in float32, on blocks of rows that fit the cache."""
+    import jax
 
-    run = jax.jit(lambda y: jax.lax.map(fit_row, y, batch_size=512))
-    return lambda y: np.asarray(run(jnp.float32(y)))
+    run = jax.jit(lambda y: jax.lax.map(partial(gauss_newton, problem, n_steps), y, batch_size=512))
+    return lambda y: np.asarray(run(jax.numpy.float32(y)))

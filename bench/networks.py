@@ -23,6 +23,7 @@ from fastinv._problem._noise import followed_by
 
 CACHE = Path(__file__).parents[1] / "build/bench-networks"
 PUBLISHED = Path(__file__).parents[2] / "shared/networks"
+EMULATORS = PUBLISHED.with_name("emulators")
 ARM_DEVIATIONS = np.array([0.25, 0.5, 0.5, 0.5])
 
 
@@ -211,6 +212,19 @@ def your_model(words: list[str]) -> Problem:
         [layer.activation.spec for layer in layers],
     ]
     return Problem(*parts, box.low, box.high, net.data, draw)
+
+
+def global_signal() -> fi.Network:
+    """21cmVAE, an emulator of the global 21-cm signal (Bye and others). Its inputs run from -1 to 1."""
+    return fi.load(EMULATORS / "21cm_emulator.h5").then(fi.load(EMULATORS / "21cm_decoder.h5"))
+
+
+def in_unit_box(net: fi.Network, low: Any, high: Any) -> Problem:
+    """The chain as plain layers, whose inputs run from -1 to 1 over this box."""
+    layers = standard_layers(followed_by(net, np.eye(net.n_outputs)), Scaling((low + high) / 2, (high - low) / 2))
+    parts = zip(*((layer.weights, layer.bias, layer.activation.name) for layer in layers), strict=True)
+    ones = np.ones(len(low))
+    return Problem(*parts, -ones, ones, None, lambda random, n_rows: random.uniform(-1, 1, (n_rows, len(ones))))
 
 
 def published(name: str) -> Problem:

@@ -3,15 +3,10 @@
 import numpy as np
 import pytest
 from fit_peers import jointly_with_scipy, poisson_with_scipy, with_jax, with_scipy
-from networks import PUBLISHED, Problem, spectra, true_spectra
+from networks import EMULATORS, global_signal, in_unit_box, spectra, true_spectra
 from timing import against, race
 
 import fastinv as fi
-from fastinv._graph._layers import Scaling
-from fastinv._planning._standardise import standard_layers
-from fastinv._problem._noise import followed_by
-
-EMULATORS = PUBLISHED.with_name("emulators")
 
 
 def coverage(fit, x):
@@ -90,13 +85,8 @@ def test_shared_inputs(benchmark, report, quick):
 @pytest.mark.skipif(not EMULATORS.is_dir(), reason="the folder ../shared is absent")
 @pytest.mark.parametrize("noise", [0.5, 0.1, 0.02])
 def test_an_emulator_with_many_optima(benchmark, report, quick, noise):
-    def loaded():
-        return fi.load(EMULATORS / "21cm_emulator.h5").then(fi.load(EMULATORS / "21cm_decoder.h5"))
-
-    net, random, answers = loaded(), np.random.default_rng(4), {}
-    layers = standard_layers(followed_by(net, np.eye(451)), Scaling.identity(7))
-    parts = zip(*((layer.weights, layer.bias, layer.activation.name) for layer in layers), strict=True)
-    problem, x = Problem(*parts, -np.ones(7), np.ones(7), None, None), random.uniform(-1, 1, (4 if quick else 1000, 7))
+    net, random, answers = global_signal(), np.random.default_rng(4), {}
+    problem, x = in_unit_box(net, -np.ones(7), np.ones(7)), random.uniform(-1, 1, (4 if quick else 1000, 7))
     y, n_theirs = net(x) + random.normal(0, noise, (len(x), 451)), 1 if quick else 200
     enough = (((y - net(x)) / noise) ** 2).sum(axis=1) + 10
     # SciPy gets the fewest starts with which it fails as rarely as the target allows.
@@ -106,7 +96,7 @@ def test_an_emulator_with_many_optima(benchmark, report, quick, noise):
         n_starts += 1
     n_timed = 1 if quick else 20
     contenders = {
-        "fastinv": lambda: answers.update(ours=fi.fit(loaded(), y, noise=noise, bounds=(-1, 1))),
+        "fastinv": lambda: answers.update(ours=fi.fit(global_signal(), y, noise=noise, bounds=(-1, 1))),
         "SciPy": lambda: with_scipy(problem, y[:n_timed], noise, starts[:n_starts]),
     }
     best, fit = race(benchmark, contenders, rounds=1, warm=0), answers["ours"]
