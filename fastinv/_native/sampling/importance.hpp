@@ -26,7 +26,7 @@ template <class T> class ImportanceSampler {
           scatter_(target.most_dimensions, arena),
           interrupted_(arena.interrupted) {}
 
-    // In rounds of `size` draws, for up to `capacity`.
+    // In rounds of `size` draws, until they are worth most of one round.
     Sample run(const Particles<T> &particles, size_t size, size_t capacity) {
         proposal_.clear(target_.d);
         laplace_.add_optima(proposal_, 1, 1);
@@ -36,7 +36,7 @@ template <class T> class ImportanceSampler {
             if (interrupted_.has_happened()) break;
             const Weighing found = particles.weigh(count, 1);
             if (found.effective_size > least_share * n_inside && found.largest * n_inside < most_weight * count) {
-                if (found.effective_size > least_share * size)
+                if (found.effective_size > wanted_share * size)
                     return {count, found.effective_size, found.log_mean, true};
                 continue;
             }
@@ -56,7 +56,7 @@ template <class T> class ImportanceSampler {
     }
 
   private:
-    static constexpr double least_share = 0.55, adaptable_share = 0.2;
+    static constexpr double least_share = 0.55, adaptable_share = 0.2, wanted_share = 0.72;
     static constexpr double most_weight = 8;  // over the mean of those within the limits
 
     // Returns how many lie within the limits.

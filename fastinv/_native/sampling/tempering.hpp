@@ -128,8 +128,8 @@ template <class T> class Tempering {
                 clusters_.fit(particles_->from((1 - own) * half()), half(), d_, mixtures_[own]);
                 if (!is_prior_) laplace_.add_optima(mixtures_[own], optima_weight, power_);
             }
-            const bool draws = sweep % sweeps_per_fit == 0 || draws_accepted > good_draws;
-            const double accepted = (sweep_half(0, draws) + sweep_half(1, draws)) / count_;
+            const bool is_new = sweep % sweeps_per_fit == 0, draws = is_new || draws_accepted > good_draws;
+            const double accepted = (sweep_half(0, draws, is_new) + sweep_half(1, draws, is_new)) / count_;
             if (draws)
                 draws_accepted = accepted;
             else
@@ -146,11 +146,11 @@ template <class T> class Tempering {
 
     // One Metropolis move of each particle. Returns how many were accepted. Meanwhile, a weight is the mixture's
     // density.
-    double sweep_half(size_t own, bool draws) {
+    double sweep_half(size_t own, bool draws, bool is_new_mixture) {
         const Cloud particles = particles_->from(own * half());
         const Mixture<T> &mixture = mixtures_[own];
         for (size_t c = 0; c < half() / lanes<T>; ++c) {
-            particles[c][Cloud::weight] = mixture.log_density(particles.point(c));
+            if (is_new_mixture || !draws) particles[c][Cloud::weight] = mixture.log_density(particles.point(c));
             if (draws)
                 mixture.draw(random_, proposed_.point(c));
             else

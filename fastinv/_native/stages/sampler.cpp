@@ -33,7 +33,7 @@ template <class T> class Sampling {
         random_.restart(asked_.key);
         Sample sample{};
         if (!target_.d || (asked_.may_be_easy && !laplace_.has_free_category))
-            sample = importance_.run(particles_, size_, capacity_);
+            sample = importance_.run(particles_, easy_size(), capacity_);
         if (!sample.is_trusted) sample = tempering_.run(particles_, size_, false);
         if (!sample.is_trusted && asked_.is_worth_effort) sample = tempering_.run(particles_, capacity_, false);
         asked_.n_passes = target_.n_passes;
@@ -49,6 +49,9 @@ template <class T> class Sampling {
     static constexpr size_t fewest_particles = 512, more_particles = 4;
     // Past these, float32's rounding would show in the cost, or in the inputs.
     static constexpr double most_blur = 0.02, finest_detail = 1e-5;
+
+    // Nearly equal weights repeat no draw from fewer.
+    size_t easy_size() const { return ceil_div(7 * max<size_t>(asked_.n_draws, 200), 5 * 32) * 32; }
 
     double log_prior_mass() {
         if (!__builtin_isnan(laplace_.log_prior_mass))
