@@ -48,7 +48,7 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
     yield Section.STANDARD_NETWORK, 0
     if planner.measurement:
         yield from ((Section.MODEL, OUTPUT_MODEL), (Section.NOISE, 0), (Section.TABLE, FIT_TABLE))
-        yield from ((Section.PROJECTION, 0), *[(Section.FIT_TRIAL, 0)] * (options.restarts is None))
+        yield from ((Section.PROJECTION, 0), (Section.FIT_TRIAL, 0))
         return
     yield from ((section, 0) for section in (Section.SHORTCUT, Section.PROVER, Section.MARGIN, Section.COST))
     yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL), (Section.TABLE, SMALL_TABLE))

@@ -46,8 +46,9 @@ template <class T> class Clusters {
     }
 
   private:
-    static constexpr size_t members_per_dimension = 4, n_rounds = 1;
-    static constexpr double whole_weight = 0.1;
+    static constexpr size_t members_per_dimension = 8, n_rounds = 1;
+    // A proposal that is too narrow traps the particles in its tails, so each covariance is widened.
+    static constexpr double whole_weight = 0.1, widening = 1.3;
     // The share of a variance that lies between the two sides of its mean is 0.64 for a normal, and 0.75 for a uniform.
     static constexpr double gap_share = 0.82;
 
@@ -119,7 +120,7 @@ template <class T> class Clusters {
         for (size_t k = 0; k < n_clusters; ++k) {
             const double borrowed = 2.0 * d_ * d_ / (sizes_[k] + d_);
             scratch_.fill(d_, [&](size_t i, size_t j) {
-                return (scatter(k, i, j) + borrowed * pooled_[i][j]) / (sizes_[k] + borrowed);
+                return widening * (scatter(k, i, j) + borrowed * pooled_[i][j]) / (sizes_[k] + borrowed);
             });
             mixture.add((1 - whole_weight) * sizes_[k] / count_, mean(k), scratch_);
         }

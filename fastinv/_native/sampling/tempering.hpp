@@ -47,7 +47,7 @@ template <class T> class Tempering {
         }
         if (interrupted_.has_happened()) return {};
         for (size_t c = 0; c < count / lanes<T>; ++c) particles[c][Cloud::weight] = splat(T(1));
-        const double size = count * (1 - max(memory, 0.0)) / (1 + max(memory, 0.0)),
+        const double size = lasting_share * count * (1 - max(memory, 0.0)) / (1 + max(memory, 0.0)),
                      bridge = __builtin_log(from_draws_ / from_particles_);
         const bool is_trusted =
             memory < trusted_memory && disagreement() < most_disagreement && __builtin_fabs(bridge) < widest_bridge;
@@ -57,14 +57,16 @@ template <class T> class Tempering {
   private:
     static constexpr size_t most_parts = Clusters<T>::most + 1 + FASTINV_MOST_MODES, most_stages = 200;
     // The effective share of the particles that a stage leaves.
-    static constexpr double kept_share = 0.4;
+    static constexpr double kept_share = 0.6;
     // A stage ends once the particles' correlation with where they arrived is this low, or after so many sweeps.
-    static constexpr double stage_memory = 0.6, last_memory = 0.2, trusted_memory = 0.4;
+    static constexpr double stage_memory = 0.5, last_memory = 0.2, trusted_memory = 0.4;
     static constexpr size_t stage_sweeps = 12, last_sweeps = 60, sweeps_per_fit = 4;
     // Of the halves' means, in standard errors; and of the two masses, in their logarithm.
     static constexpr double most_disagreement = 4.5, widest_bridge = 2;
     // Where more of the new draws are accepted, short steps are not needed.
     static constexpr double good_draws = 0.2, good_steps = 0.3;
+    // What the stages lost, the last moves do not all bring back. Runs with other seeds agree as this share predicts.
+    static constexpr double lasting_share = 0.75;
     static constexpr double optima_weight = 0.05;
 
     size_t half() const { return count_ / 2; }
