@@ -31,6 +31,7 @@ def register(commands: Any) -> None:
     group = parser.add_argument_group("for a plan that also fits (each of these implies --fit)")
     group.add_argument("--fit", action="store_true", help="with a noise that each request gives, or else is estimated")
     _measurement.add_arguments(group, "numbers")
+    _measurement.add_shared(group.add_argument)
     _parser.add_inversion(parser, "for each request", "the most starts, and for a fit the exact number,")
 
     about = "compile the core as a shared library, with $CXX and $CXXFLAGS, and copy its header beside it"

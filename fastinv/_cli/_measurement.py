@@ -1,4 +1,4 @@
-"""The flags that `fit` and `export` share: the noise, the priors and the shared inputs."""
+"""The flags that `fit`, `posterior` and `export` share: the noise, the priors and the shared inputs."""
 
 import argparse
 from pathlib import Path
@@ -45,8 +45,11 @@ def add_arguments(group: Any, parameters: str) -> Any:
         "'a,b=multivariate_normal(TABLE)', with a covariance and a column named mean; repeat it for more"
     )
     add("--prior", action="append", default=[], metavar="NAME=DISTRIBUTION", help=about)
-    add("--shared", metavar="LIST", help="inputs that the rows of a group have in common")
     return kinds
+
+
+def add_shared(add: Any) -> None:
+    add("--shared", metavar="LIST", help="inputs that the rows of a group have in common")
 
 
 def options(arguments: argparse.Namespace, model: LoadedModel) -> tuple[dict[str, Any], list[WrittenPrior]]:

@@ -9,6 +9,7 @@ from .._problem._options import METHODS
 from ._exit import EXIT_CODES
 
 INVERSION = ("method", "tol", "max_iter", "restarts", "proof_budget", "seed")
+KEEP_BEST = "keep their best point"
 
 
 def add_command(commands: Any, name: str, run: Any, about: str, example: str) -> argparse.ArgumentParser:
@@ -33,11 +34,11 @@ def add_device(parser: Any) -> None:
     parser.add_argument("--device", metavar="NAME", help="cuda or cuda:N for an NVIDIA GPU (default: cpu)")
 
 
-def add_search(add: Any, restarts: str, timed: str) -> None:
+def add_search(add: Any, restarts: str, timed: str, cut_short: str = KEEP_BEST) -> None:
     add("--max-iter", type=int, metavar="N", help="the most steps from one start (default: 100)")
     add("--restarts", type=int, metavar="N", help=restarts)
     add("--seed", type=int, metavar="N", help="picks the starting points (default: 0)")
-    add("--time-limit", type=float, metavar="SECONDS", help=f"{timed}; rows that it cuts short keep their best point")
+    add("--time-limit", type=float, metavar="SECONDS", help=f"{timed}; rows that it cuts short {cut_short}")
 
 
 def add_inversion(parser: argparse.ArgumentParser, timed: str, starts: str = "the most starts") -> None:
