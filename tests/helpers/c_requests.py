@@ -7,7 +7,7 @@ import numpy as np
 import fastinv as fi
 from fastinv.capi import Answer, PerRow, Plan, Request, library
 
-SEVERAL, FOLLOW, FIT = 1, 2, 3
+SEVERAL, FOLLOW, FIT, POSTERIOR = 1, 2, 3, 4
 BAD_ARGUMENT, DAMAGED, NOT_PLANNED, SMALL_WORKSPACE, STOPPED = 1, 4, 7, 8, 9
 TRACE = np.dtype([("steps", "u4"), ("stage", "u1"), ("stop", "u1"), ("broken", "u2")])
 
@@ -25,15 +25,17 @@ def run(
     `sizes` are those that the request and the answer state, as an older program's would.
     """
     n, m = library.fastinv_plan_inputs(plan.handle), library.fastinv_plan_outputs(plan.handle)
-    request, rows = Request(n_rows=n_rows), n_rows * (given.get("count") or 1)
+    task, count = given.get("task"), given.get("count", 0)
+    request, rows = Request(n_rows=n_rows), n_rows if task == POSTERIOR else n_rows * (count or 1)
     for name, value in given.items():
         if isinstance(getattr(request, name), PerRow):
             value = PerRow(value.ctypes.data, value.shape[1] if value.ndim == 2 else 0)
         setattr(request, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
-    is_double = library.fastinv_plan_dtype(plan.handle) or given.get("task") == FIT
+    is_double = library.fastinv_plan_dtype(plan.handle) or task in (FIT, POSTERIOR)
     kinds = {"x": ((n,), "f8" if is_double else "f4"), "status": ((), "u1"), "trace": ((), TRACE)}
     kinds |= {"covariance": ((n, n), "f8"), "spikes": ((m,), "?")}
-    kinds |= dict.fromkeys(["x_std", "below", "above"], ((n,), "f8"))
+    kinds |= {"quantiles": ((len(fi.Posterior.shares), n), "f8"), "draws": ((count, n), "f8")}
+    kinds |= dict.fromkeys(["x_std", "below", "above", "mean"], ((n,), "f8"))
     kinds |= dict.fromkeys(["on_bound", "identifiable"], ((n,), "?"))
     shapes = {name: kinds.get(name, ((), "f8")) for name in ("x", "status", *outputs)}
     arrays = {name: np.zeros((rows, *shape), kind) for name, (shape, kind) in shapes.items()}
@@ -54,6 +56,7 @@ def assert_same(outcome, result):
     assert error == 0
     trace = arrays.pop("trace", None)
     arrays |= {} if trace is None else {name: trace[name] for name in ("steps", "stop")}
+    renamed = {fi.Fit: {"status": "verdict"}, fi.Posterior: {"status": "verdict", "x_std": "std"}}.get(type(result), {})
     for name, ours in arrays.items():
-        theirs = getattr(result, "verdict" if name == "status" and isinstance(result, fi.Fit) else name)
+        theirs = getattr(result, renamed.get(name, name))
         np.testing.assert_array_equal(ours, np.reshape(theirs, ours.shape), name, strict=True)
