@@ -83,7 +83,8 @@ class LazyAnswers:
         raise TypeError("a lazy result is neither true nor false; compute its success")
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of shape {self._pixels.shape}: compute its fields together, or to_dataset()>"
+        kind = type(self._blocks.sample).__name__
+        return f"<Lazy{kind} of shape {self._pixels.shape}: compute its fields together, or to_dataset()>"
 
     def _is_field(self, name: str) -> bool:
         return not name.startswith("_") and isinstance(getattr(self._blocks.sample, name, 0), np.ndarray | None)

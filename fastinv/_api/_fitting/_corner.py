@@ -13,8 +13,10 @@ _MOST_INPUTS, _MOST_POINTS = 12, 3000
 
 def corner_plot(draws: Floats, best: Floats, network: Network, title: str) -> Any:
     """Inputs that are held are left out. `best` is the most probable point."""
-    if not len(shown := np.flatnonzero(np.ptp(draws, axis=0) > 0)[:_MOST_INPUTS]):
+    if not len(varied := np.flatnonzero(np.ptp(draws, axis=0) > 0)):
         raise ValueError("this row has no draws that differ, so there is nothing to plot")
+    if len(shown := varied[:_MOST_INPUTS]) < len(varied):
+        title += f"\nthe first {len(shown)} of {len(varied)} free inputs"
     levels, side = levels_of(network), max(4.5, 1.4 * len(shown))
     figure, _ = new_figure(1, side, side)
     figure.clear()
@@ -33,11 +35,12 @@ def corner_plot(draws: Floats, best: Floats, network: Network, title: str) -> An
         else:
             panel.hist(draws[:, up], np.arange(len(levels[up]) + 1) - 0.5 if up in levels else "sqrt")
             panel.axvline(best[up], color="C3", linewidth=1, label="most probable")
+            panel.set_yticks([])
         for axis, i, is_outer in ((panel.xaxis, across, row == len(shown) - 1), (panel.yaxis, up, column == 0 < row)):
             axis.set_tick_params(label1On=is_outer, labelsize="small", labelrotation=45 * (axis is panel.xaxis))
             axis.set_label_text(input_labels(network)[i] * bool(is_outer), parse_math=False)
             if is_outer and i in levels:
                 axis.set_ticks(range(len(levels[i])), list(map(str, levels[i])), parse_math=False)
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="center right" if len(shown) > 2 else "upper right")
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower right", frameon=False)
     figure.suptitle(title)
     return figure

@@ -15,6 +15,7 @@ from ._fitted import Field, Fitted, checked_level
 from ._summary import POSTERIOR_MEANINGS, FitSummary
 
 _IN_TABLES = (0.025, 0.5, 0.975)
+_SAMPLE_DIMS = ["chain", "draw"]
 
 
 class Posterior(Fitted):
@@ -23,7 +24,7 @@ class Posterior(Fitted):
     Measurements with several leading axes give fields with those, and xarray's give labelled ones.
 
     Attributes:
-        draws: Of equal weight and in no order, with the shape (rows, draws, inputs). A category holds its level's position.
+        draws: Of equal weight and in no order, shaped (rows, draws, inputs). A category holds its level's position.
         mean, std: Of each input. They and the quantiles rest on more points than are kept as draws.
         quantiles: For each of `Posterior.shares`, with the shape (rows, shares, inputs).
         ess: The number of independent draws that those are worth.
@@ -52,6 +53,9 @@ class Posterior(Fitted):
             lower, upper = rows.quantiles[:, places[0]], rows.quantiles[:, -1 - places[0]]
         elif rows.draws.shape[1]:
             lower, upper = np.quantile(rows.draws, [tail, 1 - tail], axis=1, method="weibull")
+            # Nothing lies between two levels.
+            categories = list(levels_of(self._network))
+            lower[:, categories], upper[:, categories] = np.floor(lower[:, categories]), np.ceil(upper[:, categories])
         else:
             kept = ", ".join(f"{1 - 2 * share:g}" for share in QUANTILES if share < 0.5)
             raise ValueError(f"without draws, there are intervals only at the levels {kept}")
@@ -64,11 +68,13 @@ class Posterior(Fitted):
         >>> fi.posterior(net, [5.0], noise=1).to_draws()["x0"].dims
         ('chain', 'draw')
         """
-        draws, names = self._some_draws(), input_labels(self._network)
-        whole = self._labelled_rows().labelled(
-            draws.reshape(self._shape + draws.shape[1:]), [("draw", list(range(draws.shape[1]))), ("input", names)]
-        )
-        return whole.expand_dims(chain=[0]).transpose("chain", "draw", ...).to_dataset("input")
+        draws, rows = self._some_draws(), self._labelled_rows()
+        if rows.unused(_SAMPLE_DIMS) != _SAMPLE_DIMS:
+            raise ValueError("ArviZ needs the names 'chain' and 'draw'; rename those of the measurements")
+        whole = rows.followed_by("chain", 1).followed_by("draw", draws.shape[1])
+        by_input = np.moveaxis(draws, -1, 0).reshape(draws.shape[2], *self._shape, 1, draws.shape[1])
+        arrays = {name: whole.labelled(by_input[i], []) for i, name in enumerate(input_labels(self._network))}
+        return whole.joined(arrays).transpose(*_SAMPLE_DIMS, ...)
 
     def plot(self) -> Any:
         """A corner plot of one row's draws, as a matplotlib figure.
@@ -86,10 +92,12 @@ class Posterior(Fitted):
         rows, network = self._rows, self._network
         lines = [f"Posterior: {len(self):,} measurement{'s' * (len(self) != 1)}, {rows.draws.shape[1]:,} draws each"]
         lines += self._added_to(FitSummary(POSTERIOR_MEANINGS)).lines(self._measurement.has_validation)
-        for i, (best,) in enumerate(() if self._shape else labelled_columns(network, rows.x)[:12]):
+        has_numbers = not self._shape and not np.isnan(rows.mean).all()
+        for i, (best,) in enumerate(labelled_columns(network, rows.x)[:12] if has_numbers else ()):
             low, high = rows.quantiles[0, [1, -2], i]
             numbers = f"{rows.mean[0, i]:.6g} +- {rows.x_std[0, i]:.2g}, 95% from {low:.4g} to {high:.4g}"
-            lines.append(f"{input_labels(network)[i]} = " + (repr(best) if i in levels_of(network) else numbers))
+            level = f"{best!r} at the most probable point"
+            lines.append(f"{input_labels(network)[i]} = {level if i in levels_of(network) else numbers}")
         return "\n  ".join(lines)
 
     def _some_draws(self) -> Floats:
@@ -102,12 +110,9 @@ class Posterior(Fitted):
         rows, inputs, levels = self._rows, input_labels(self._network), levels_of(self._network)
         more: dict[str, Array] = {}
         for i, name in enumerate(inputs):
-            ends = {f"{name}_{share:.1%}".replace(".0%", "%"): QUANTILES.index(share) for share in _IN_TABLES}
-            more |= (
-                {}
-                if i in levels
-                else {f"{name}_std": rows.x_std[:, i]} | {key: rows.quantiles[:, k, i] for key, k in ends.items()}
-            )
+            if i not in levels:
+                more[f"{name}_std"] = rows.x_std[:, i]
+                more |= {f"{name}_{100 * p:g}%": rows.quantiles[:, QUANTILES.index(p), i] for p in _IN_TABLES}
         more |= self._test_columns() | {"ess": rows.ess, "log_evidence": rows.log_evidence} | self._spike_column()
         centres = [
             own if i in levels else rows.mean[:, i] for i, own in enumerate(labelled_columns(self._network, rows.x))
