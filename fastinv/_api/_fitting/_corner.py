@@ -13,7 +13,7 @@ _MOST_INPUTS, _MOST_POINTS = 12, 3000
 
 def corner_plot(draws: Floats, best: Floats, network: Network, title: str) -> Any:
     """Inputs that are held are left out. `best` is the most probable point."""
-    if not len(varied := np.flatnonzero(np.ptp(draws, axis=0) > 0)):
+    if not len(varied := np.flatnonzero(np.ptp(draws, axis=0) > 0).tolist()):
         raise ValueError("this row has no draws that differ, so there is nothing to plot")
     if len(shown := varied[:_MOST_INPUTS]) < len(varied):
         title += f"\nthe first {len(shown)} of {len(varied)} free inputs"
