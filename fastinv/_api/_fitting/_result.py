@@ -100,7 +100,7 @@ class Fit(Fitted):
         each = "" if self._keep is None else f", up to {self._keep} optima each"
         lines = [f"Fit: {len(best):,} measurement{'s' * (len(best) != 1)}{each}"]
         lines += self._added_to(FitSummary()).lines(self._measurement.has_validation)
-        if not best._shape:
+        if isinstance(best.verdict, Verdict):
             values = enumerate(labelled_columns(self._network, best._rows.x)[:12])
             lines += [
                 f"{input_labels(self._network)[i]} = "
