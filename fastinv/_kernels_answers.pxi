@@ -69,7 +69,7 @@ cdef class Fits:
     cdef public cnp.ndarray on_bound, identifiable, covariance, spikes
     cdef public cnp.ndarray mean, quantiles, draws, ess, log_evidence  # for a posterior, and otherwise None
 
-    def __init__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, bint has_covariance=False, cnp.npy_intp n_channels=0):
+    def __init__(self, cnp.npy_intp n_rows, cnp.npy_intp n_inputs, has_covariance=False, cnp.npy_intp n_channels=0):
         self.x = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
         self.x_std = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
         self.below = empty_matrix(n_rows, n_inputs, cnp.NPY_FLOAT64)
@@ -89,7 +89,8 @@ cdef class Fits:
     def make_room_for_draws(self, n_draws):
         n_rows, n_inputs = len(self.x), self.x.shape[1]
         self.mean, self.ess, self.log_evidence = np.empty((n_rows, n_inputs)), np.empty(n_rows), np.empty(n_rows)
-        self.quantiles, self.draws = np.empty((n_rows, len(QUANTILES), n_inputs)), np.empty((n_rows, n_draws, n_inputs))
+        self.quantiles = np.empty((n_rows, len(QUANTILES), n_inputs))
+        self.draws = np.empty((n_rows, n_draws, n_inputs))
 
     def __getitem__(self, chosen):
         cdef Fits part = Fits.__new__(Fits)

@@ -110,7 +110,7 @@ class FitEngine:
         With `draws`, it gives a `Posterior` in place of a `Fit`.
         """
         net, how = self.network, how or self.measurement
-        if groups is not None and not how.shared:
+        if groups is not None and draws is None and not how.shared:
             raise ValueError("groups tell which rows have the shared inputs in common; name those with shared=")
         given, single = output_rows(measurements, net, "measurements")
         wanted, bounds = given[0] if single else given, self.bounds if bounds is None else bounds
@@ -127,7 +127,7 @@ class FitEngine:
 
         if draws is not None:
             return Posterior(
-                net, measurements, problem, not shape, self._sampled(problem, watch, draws), self._planned, None
+                net, measurements, problem, not shape, self._sampled(problem, groups, watch, draws), self._planned, None
             )
 
         def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit:
@@ -154,10 +154,15 @@ class FitEngine:
     def empty(self, n_rows: int) -> Fits:
         return Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)
 
-    def _sampled(self, problem: Problem, watch: Watch, draws: int) -> Fits:
+    def _sampled(self, problem: Problem, groups: Any, watch: Watch, draws: int) -> Fits:
         box = problem.box or self.planner.box
-        refused = {"shared": self._planned.shared, "keep": self.keep, "covariance": self._keeps_covariance}
-        if names := [name for name, value in (refused | {"device": self.engine.device}).items() if value]:
+        refused: dict[str, object] = {
+            "shared": self._planned.shared,
+            "keep": self.keep,
+            "covariance": self._keeps_covariance,
+        }
+        refused |= {"groups": groups is not None, "device": self.engine.device}
+        if names := [name for name, value in refused.items() if value]:
             raise ValueError(f"a posterior does not take {listing(names)}")
         is_free = np.any(np.atleast_2d(box.low < box.high), axis=0)
         if (n_free := is_free.sum() - is_free[list(problem.fixed)].sum()) > MOST_SAMPLED:

@@ -1,8 +1,8 @@
 // The posterior of one row, whose draws fill the lanes. It tries importance sampling, then tempering, and then
 // tempering with more particles.
-#include "../sampling/summary.hpp"
-#include "../sampling/tempering.hpp"
 #include "makers.hpp"
+#include "sampling/summary.hpp"
+#include "sampling/tempering.hpp"
 
 namespace fastinv::FASTINV_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // Points of one row's posterior, a lane each, with their weights.
 #pragma once
 
-#include "../simd/columns.hpp"
+#include "../../simd/columns.hpp"
 #include "random.hpp"
 #include "symmetric.hpp"
 

@@ -1,7 +1,6 @@
 // Normal stand-ins for one row: for its prior within its limits, and for its posterior about each of its optima.
 #pragma once
 
-#include "../driver/fit_limits.hpp"
 #include "mixture.hpp"
 #include "prior_mass.hpp"
 #include "target.hpp"
@@ -111,7 +110,7 @@ template <class T> class Laplace {
             if (own < terms.n_priors) {
                 add_own_prior(i, own);
             } else if (low < high && high - low < widest) {
-                add(input_alone(i), (low + high) / 2, (high - low) * deviation_per_width);
+                add(input_alone(i), (low + high) / 2, (high - low) / __builtin_sqrt(12));
                 log_prior_mass += __builtin_log(
                     target_.is_category(i) ? count_levels(i) / target_.plan.model.units.scale[i] : high - low);
                 has_free_category |= target_.is_category(i);
@@ -149,7 +148,7 @@ template <class T> class Laplace {
         for (size_t c = 0; c < plan.terms.n_constraints; ++c) {
             const double width = plan.most[c] - plan.least[c];
             if (width > 0 && width < widest)
-                add(&plan.terms.forms[c * n_], plan.least[c] + width / 2, width * deviation_per_width);
+                add(&plan.terms.forms[c * n_], plan.least[c] + width / 2, width / __builtin_sqrt(12));
             log_prior_mass = not_a_number;
         }
     }

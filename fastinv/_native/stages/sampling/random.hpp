@@ -2,7 +2,7 @@
 // multiplies.
 #pragma once
 
-#include "../simd/trigonometry.hpp"
+#include "../../simd/trigonometry.hpp"
 
 namespace fastinv::FASTINV_ISA {
 

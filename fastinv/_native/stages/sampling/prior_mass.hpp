@@ -3,7 +3,7 @@
 // With t = sinh(s), even steps in s cover any tail. The grid then closes in on where the mass lies.
 #pragma once
 
-#include "../search/likelihood.hpp"
+#include "../../search/likelihood.hpp"
 
 namespace fastinv::FASTINV_ISA {
 

@@ -5,7 +5,7 @@
 // So is a noise of unknown size, under Jeffreys' prior: chi-square then becomes its logarithm, times the channels.
 #pragma once
 
-#include "../stages/fit_plan.hpp"
+#include "../fit_plan.hpp"
 #include "particles.hpp"
 
 namespace fastinv::FASTINV_ISA {

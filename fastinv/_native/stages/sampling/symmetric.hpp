@@ -1,7 +1,7 @@
 // A small symmetric matrix in float64, or its Cholesky factor. Only the lower triangle is kept.
 #pragma once
 
-#include "../simd/memory.hpp"
+#include "../../simd/memory.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
