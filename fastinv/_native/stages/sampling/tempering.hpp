@@ -60,7 +60,10 @@ template <class T> class Tempering {
     static constexpr double kept_share = 0.6;
     // A stage ends once the particles' correlation with where they arrived is this low, or after so many sweeps.
     static constexpr double stage_memory = 0.5, last_memory = 0.2, trusted_memory = 0.4;
-    static constexpr size_t stage_sweeps = 12, last_sweeps = 60, sweeps_per_fit = 4;
+    static constexpr size_t stage_sweeps = 12, last_sweeps = 200, sweeps_per_fit = 4;
+    // After so many of the last sweeps, a slow row makes do with more memory, and so with a smaller effective size.
+    static constexpr size_t patient_sweeps = 40;
+    static constexpr double slow_memory = 0.33;
     // Of the halves' means, in standard errors; and of the two masses, in their logarithm.
     static constexpr double most_disagreement = 4.5, widest_bridge = 2;
     // Where more of the new draws are accepted, short steps are not needed.
@@ -137,7 +140,8 @@ template <class T> class Tempering {
             else
                 step_size_ = clamp(step_size_ * __builtin_exp(2 * (accepted - good_steps)), 1e-4, 1.0);
             memory = correlation(is_last);
-            if (memory < (is_last ? last_memory : stage_memory)) break;
+            const bool is_slow = sweep >= patient_sweeps;
+            if (memory < (!is_last ? stage_memory : is_slow ? slow_memory : last_memory)) break;
         }
         return memory;
     }
