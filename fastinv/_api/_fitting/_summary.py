@@ -20,7 +20,7 @@ _MEANINGS = {
 POSTERIOR_MEANINGS = _MEANINGS | {
     Verdict.UNTESTED: "sampled; the noise was unknown, so it cannot test the model",
     Verdict.POOR: "the model cannot explain the measurement, so the posterior means little",
-    Verdict.NOT_CONVERGED: "the sampler failed its checks, or the posterior has no finite mass",
+    Verdict.NOT_CONVERGED: "the sampler was cut short or failed its checks, or there is no posterior",
 }
 
 
