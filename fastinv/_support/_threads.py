@@ -88,7 +88,7 @@ class _Spans:
     Taking turns instead would make two threads wait for the system to clear the same new page of the output.
     """
 
-    def __init__(self, n_rows: int, largest: float, n_threads: int, multiple: int) -> None:
+    def __init__(self, n_rows: int, largest: float, n_threads: int, multiple: int = 16) -> None:
         share, self._multiple = _rounded_up(n_rows / n_threads, multiple), multiple
         self._left = [range(n_rows)[k * share : (k + 1) * share] for k in range(n_threads)]
         self._largest, self._lock = largest, threading.Lock()

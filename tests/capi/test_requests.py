@@ -172,7 +172,7 @@ def test_bad_requests_have_codes(tmp_path):
         {"least": Y},
         {"targets": Y, "low": X},
         {"targets": Y, "near": Y},
-        {"targets": Y, "task": 4},
+        {"targets": Y, "task": 5},
         {"targets": Y, "time_limit": -1},
         {"targets": Y, "n_fixed": 1, "fixed_inputs": inputs, "near": X},
         {"targets": Y, "n_fixed": 1, "fixed_inputs": inputs - 1},
