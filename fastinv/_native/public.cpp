@@ -34,9 +34,8 @@ fastinv_job blank_job() {
 }
 
 const Plan *plan_for(const fastinv_plan &file, const fastinv_job &job) {
-    const auto role = job.partial_run                   ? fastinv_plan::closed_form
-                      : job.request.task >= FASTINV_FIT ? fastinv_plan::fits
-                                                        : fastinv_plan::inverts;
+    const bool is_fit = job.request.task == FASTINV_FIT || job.request.task == FASTINV_POSTERIOR;
+    const auto role = job.partial_run ? fastinv_plan::closed_form : is_fit ? fastinv_plan::fits : fastinv_plan::inverts;
     return file.plans[role].get();
 }
 
