@@ -3,11 +3,15 @@
 TRACE = np.dtype([("steps", np.uint32), ("stage", np.uint8), ("stop", np.uint8), ("broken", np.uint16)])
 
 
-cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
+cdef cnp.ndarray empty_matrix(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
     cdef cnp.npy_intp shape[2]
     shape[0], shape[1] = n_rows, width
+    return cnp.PyArray_EMPTY(2, shape, typenum, 0)
+
+
+cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
     if n_rows < 256:
-        return cnp.PyArray_EMPTY(2, shape, typenum, 0)
+        return empty_matrix(n_rows, width, typenum)
     # NumPy aligns to 16 bytes, which would split every vector store across two cache lines.
     cdef cnp.ndarray padded = np.empty(n_rows * width + 16, cnp.PyArray_DescrFromType(typenum))
     cdef size_t skip = (-<uintptr_t>cnp.PyArray_DATA(padded) & 63) // cnp.PyArray_ITEMSIZE(padded)
@@ -54,12 +58,6 @@ FIT_ARRAYS = (
     "x", "x_std", "below", "above", "cost", "chi2", "dof", "p_value", "noise", "verdict", "trace", "on_bound",
     "identifiable", "covariance", "spikes", "mean", "quantiles", "draws", "ess", "log_evidence",
 )
-
-
-cdef cnp.ndarray empty_matrix(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum):
-    cdef cnp.npy_intp shape[2]
-    shape[0], shape[1] = n_rows, width
-    return cnp.PyArray_EMPTY(2, shape, typenum, 0)
 
 
 cdef class Fits:

@@ -269,7 +269,7 @@ class Planner:
                     return [0]
                 return projection_fields(domain, network, self.measurement, self._fit_points, watch)
             case Section.FIT_TRIAL:
-                return [self.fit_starts(watch)]
+                return [self._rehearsed_fit_starts(watch)]
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
             case Section.BOUNDARY:
@@ -451,7 +451,11 @@ class Planner:
         assert self.measurement
         return _starts.fit_table(self.domain, self.options.seed, self.measurement.prior)
 
-    def fit_starts(self, watch: Watch) -> int:
+    def fits_from_one_start(self, watch: Watch) -> bool:
+        """False too, if there is no time to rehearse."""
+        return self.section(Section.FIT_TRIAL, 0, watch) == [1]
+
+    def _rehearsed_fit_starts(self, watch: Watch) -> int:
         """For each row. The rehearsal has no spikes and no groups, and only the priors that the plan knows."""
 
         def fitted(problem: Problem, n_starts: int, keep: int) -> Fits:

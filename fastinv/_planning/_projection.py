@@ -31,7 +31,7 @@ def _can_project(network: Network, how: Measurement) -> bool:
     """Each row must weigh its channels alike, and the last layer must be able to take the projection in."""
     noise = how.noise
     is_plain = noise.law == Law.NORMAL and not (how.skips_nan or how.is_robust or noise.factors.size)
-    is_plain &= noise.deviations.ndim == 1 if noise.deviations is not None else not (how.prior or how.has_validation)
+    is_plain &= not noise.is_by_row if noise.deviations is not None else not (how.prior or how.has_validation)
     is_linear = not is_chain(network) or layers_of(network)[-1].activation == IDENTITY
     return is_plain and is_linear and network.n_outputs >= _FEWEST_OUTPUTS
 

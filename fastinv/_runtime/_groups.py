@@ -16,16 +16,16 @@ from ._engine import Engine
 _FITS_PER_ROW = 8
 
 
-def group_numbers(groups: Any, problem: Problem) -> Array:
+def group_numbers(groups: Any, n_rows: int) -> Array:
     """From 0, in the order in which they first appear. A row without a label is a group by itself."""
     if groups is None:
-        return np.zeros(problem.n_rows, int)
+        return np.zeros(n_rows, int)
     import pyarrow
 
     labels = np.asarray(groups, None if hasattr(groups, "dtype") else object)
-    if labels.shape != (problem.n_rows,) and not (labels.shape == () and problem.n_rows == 1):
-        raise ValueError(f"groups has shape {labels.shape}; give one label for each of the {problem.n_rows} rows")
-    if not problem.n_rows:
+    if labels.shape != (n_rows,) and not (labels.shape == () and n_rows == 1):
+        raise ValueError(f"groups has shape {labels.shape}; give one label for each of the {n_rows} rows")
+    if not n_rows:
         return np.zeros(0, int)
     try:
         numbers = pyarrow.array(labels.reshape(-1), from_pandas=True).dictionary_encode().indices

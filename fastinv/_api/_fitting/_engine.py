@@ -14,7 +14,6 @@ from ..._graph._network import Network, input_labels, levels_of, pass_cost
 from ..._kernels import MOST_SAMPLED, Call, Fits
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
-from ..._planning._sections import Section
 from ..._problem._box import Bounds, Box, require_room
 from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement
 from ..._problem._pose import pose
@@ -136,7 +135,7 @@ class FitEngine:
                 net, measurements, replace(problem, box=box), not shape, fits, self._planned, self.keep, handover
             )
 
-        on_cpu = partial(self._on_cpu, watch, group_numbers(groups, problem) if how.shared else None)
+        on_cpu = partial(self._on_cpu, watch, group_numbers(groups, problem.n_rows) if how.shared else None)
         if not self.engine.device:
             return shown(problem, on_cpu(self.engine, problem))
         foreign = foreign or Foreign(self.engine.device, net, ())
@@ -160,8 +159,9 @@ class FitEngine:
             "shared": self._planned.shared,
             "keep": self.keep,
             "covariance": self._keeps_covariance,
+            "groups": groups is not None,
+            "device": self.engine.device,
         }
-        refused |= {"groups": groups is not None, "device": self.engine.device}
         if names := [name for name, value in refused.items() if value]:
             raise ValueError(f"a posterior does not take {listing(names)}")
         is_free = np.any(np.atleast_2d(box.low < box.high), axis=0)
@@ -172,9 +172,7 @@ class FitEngine:
         def task(call: Call, chunk: slice) -> None:
             call.fit(fits, chunk.start)
 
-        passes = max(draws, 200) * (
-            3 if self.planner.section(Section.FIT_TRIAL, 0, watch) == [1] else _PASSES_PER_HARD_DRAW
-        )
+        passes = max(draws, 200) * (3 if self.planner.fits_from_one_start(watch) else _PASSES_PER_HARD_DRAW)
         repeats = 1 + int(passes * pass_cost(self.planner.network, FLOAT32) / self.planner.row_cost)
         self.engine.run(self.planner, problem, watch, fits, repeats, task, rows_fill_lanes=False)
         return fits

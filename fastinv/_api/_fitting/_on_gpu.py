@@ -11,7 +11,6 @@ from ..._cuda._foreign import Foreign
 from ..._cuda._plan import too_large
 from ..._cuda._stages import fit_chunk
 from ..._kernels import Fits
-from ..._planning._sections import Section
 from ..._problem._handover import TOO_SMALL, Handover
 from ..._problem._noise import Law
 from ..._problem._problem import Problem
@@ -46,7 +45,7 @@ def _reason_for_cpu(fitter: "FitEngine", is_noise_given: bool, watch: Watch) -> 
     if reason := too_large(planner.network, searches=True, fits=True):
         return reason
     restarts = planner.options.restarts
-    is_alone = planner.section(Section.FIT_TRIAL, 0, watch) == [1] if restarts is None else not restarts
+    is_alone = planner.fits_from_one_start(watch) if restarts is None else not restarts
     return None if is_alone and not fitter.keep else "the GPU does not compare the optima of several starts"
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._problem._problem import Problem
 from ..._runtime._groups import group_numbers
 from ..._support._arrays import Array
 from ..._support._names import find_columns
@@ -70,7 +69,7 @@ class GroupReader:
             place = find_columns(self.choice.names, [column], "--groups")[0]
             labels = pa.concat_arrays([_labels(block, self.choice, place) for block in reader]).dictionary_encode()
             codes, rows = labels.indices.to_numpy(zero_copy_only=False), np.arange(len(labels))
-            groups = self._groups = group_numbers(codes, Problem(len(rows), np.empty((len(rows), 0))))
+            groups = self._groups = group_numbers(codes, len(rows))
             last_rows = np.zeros_like(rows)
             np.maximum.at(last_rows, groups, rows)
             self._ends = np.flatnonzero(np.append(True, np.maximum.accumulate(last_rows[groups]) == rows))
