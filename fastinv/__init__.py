@@ -5,6 +5,7 @@ from ._analysis._bound import contraction_bound
 from ._analysis._diagnose import diagnose
 from ._analysis._iterate import iterate
 from ._analysis._sweep import contraction_sweep
+from ._api._control import Controller, ControlPlan
 from ._api._fitting import Fit, Fitter, Posterior, Verdict, fit, posterior
 from ._api._follow import follow
 from ._api._inverter import Inverter, invert
@@ -21,6 +22,8 @@ from ._problem._targets import at_least, at_most, between, probability
 from ._proofs._proof import Proof
 
 __all__ = [
+    "ControlPlan",
+    "Controller",
     "Fit",
     "Fitter",
     "Inverter",

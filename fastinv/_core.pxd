@@ -45,6 +45,8 @@ cdef extern from "_native/driver/job.h" nogil:
         FASTINV_N_QUANTILES
         FASTINV_MOST_SAMPLED
         FASTINV_MOST_DRAWS
+        FASTINV_LONGEST_HORIZON
+        FASTINV_MOST_STEERED
 
     ctypedef enum fastinv_partial_run:
         pass
@@ -58,6 +60,7 @@ cdef extern from "_native/driver/job.h" nogil:
         FASTINV_PLANNER_FAILED
 
     ctypedef struct fastinv_lazy_plan
+    ctypedef struct fastinv_control_plan
     ctypedef struct fastinv_trace
 
     ctypedef struct fastinv_activation:
@@ -123,6 +126,21 @@ cdef extern from "_native/driver/job.h" nogil:
         double *ess
         double *log_evidence
 
+    ctypedef struct fastinv_control_request:
+        size_t n_rows, n_states, horizon
+        const double *state
+        fastinv_per_row references, known, previous, start_u, start_y
+        double time_limit
+        int (*should_stop)(void *) noexcept nogil
+        void *context
+
+    ctypedef struct fastinv_control_answer:
+        double *u
+        double *y
+        uint8_t *status
+        double *cost
+        fastinv_trace *trace
+
     ctypedef struct fastinv_local_inverses:
         size_t n_cells, width
         void *values
@@ -157,6 +175,13 @@ cdef extern from "_native/driver/job.h" nogil:
     fastinv_error fastinv_lazy_plan_create(const fastinv_network *, const fastinv_field *, size_t, fastinv_lazy_plan **)
     void fastinv_lazy_plan_free(fastinv_lazy_plan *)
     fastinv_error fastinv_job_run(const fastinv_lazy_plan *, const fastinv_job *)
+    fastinv_error fastinv_control_plan_create(
+        const fastinv_network *, const fastinv_field *, size_t, fastinv_control_plan **, size_t *
+    )
+    void fastinv_control_plan_free(fastinv_control_plan *)
+    fastinv_error fastinv_control_plan_run(
+        const fastinv_control_plan *, const fastinv_control_request *, const fastinv_control_answer *
+    )
 
 
 cdef extern from "_native/driver/proof_log.hpp" namespace "fastinv" nogil:

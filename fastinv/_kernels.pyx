@@ -164,3 +164,4 @@ cdef class PackedNetwork:
 
 include "_kernels_answers.pxi"
 include "_kernels_call.pxi"
+include "_kernels_control.pxi"

@@ -55,7 +55,7 @@ def _by_input(names: list[str], room: float) -> tuple[Any, Any]:
 
 
 def add_legend(figure: Any) -> None:
-    if figure.axes[0].get_legend_handles_labels()[0]:
+    if any(panel.get_legend_handles_labels()[0] for panel in figure.axes):
         for text in figure.legend(loc="outside right upper", fontsize="small").get_texts():
             text.set_parse_math(False)
 

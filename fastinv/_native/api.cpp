@@ -9,6 +9,8 @@ fastinv_stage::~fastinv_stage() = default;
 bool fastinv_stage::copy_local_inverses(const fastinv_local_inverses &, fastinv_interrupt *) const { return false; }
 fastinv_prover::fastinv_prover() = default;
 fastinv_prover::~fastinv_prover() = default;
+fastinv_controller::fastinv_controller() = default;
+fastinv_controller::~fastinv_controller() = default;
 fastinv_table::fastinv_table() = default;
 fastinv_table::~fastinv_table() = default;
 

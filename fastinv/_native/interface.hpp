@@ -43,6 +43,19 @@ struct fastinv_table {
     fastinv_table();
 };
 
+struct fastinv_controller {
+    virtual ~fastinv_controller();
+    // How many of the rows that are left it takes next.
+    virtual size_t states_at_once(size_t n_rows) const = 0;
+    virtual size_t workspace_size(size_t n_rows) const = 0;
+    // After an interrupt, it still writes plans.
+    virtual void run(const fastinv_control_request &request, const fastinv_control_answer &answer, size_t first,
+                     size_t count, void *workspace, fastinv_interrupt *interrupt) const = 0;
+
+  protected:
+    fastinv_controller();
+};
+
 // The makers throw std::bad_alloc and trust their arguments.
 struct fastinv_isa {
     const char *name;
@@ -51,6 +64,7 @@ struct fastinv_isa {
     fastinv_network *(*make_network)(const fastinv_network_spec &, fastinv_dtype, fastinv_quantity);
     fastinv_table *(*make_table)(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,
                                  bool with_jacobians, fastinv_interrupt *);
+    fastinv_controller *(*make_controller)(const fastinv::ControllerSpec &);
     fastinv::StageMakers stage_makers;
 };
 

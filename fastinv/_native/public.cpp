@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "driver/control.hpp"
 #include "driver/driver.hpp"
 #include "plan/file.hpp"
 
@@ -140,7 +141,8 @@ size_t fastinv_plan_workspace_size(const fastinv_plan *plan) { return plan->work
 fastinv_error fastinv_forward(const fastinv_plan *plan, size_t n_rows, const void *x, void *y, void *workspace) {
     if (!plan || !workspace || (n_rows && !(x && y))) return FASTINV_BAD_ARGUMENT;
     plan->forward->run(n_rows, x, y, workspace);
-    if (!plan->version_1) spoil_rows_off_levels(plan->plans[fastinv_plan::inverts]->settings, n_rows, x, y);
+    if (const auto &inverts = plan->plans[fastinv_plan::inverts])
+        spoil_rows_off_levels(inverts->settings, n_rows, x, y);
     return FASTINV_OK;
 }
 
@@ -162,7 +164,8 @@ fastinv_error fastinv_invert(const fastinv_plan *plan, size_t n_rows, const void
     job.request.low = by_row(low);
     job.request.high = by_row(high);
     // The closed form has no use for a start.
-    if (plan->version_1 || plan->plans[fastinv_plan::inverts]->settings.searches) job.request.x0 = by_row(x0);
+    const auto &inverts = plan->plans[fastinv_plan::inverts];
+    if (!inverts || inverts->settings.searches) job.request.x0 = by_row(x0);
     return run_points(*plan, job, (x0 ? 1 : 0) + (low ? 2 : 0), workspace);
 }
 
@@ -180,4 +183,16 @@ fastinv_error fastinv_run(const fastinv_plan *file, const fastinv_request *reque
     if (!file || !workspace || !read_job(request, answer, job)) return FASTINV_BAD_ARGUMENT;
     const Plan *const plan = plan_for(*file, job);
     return plan ? fastinv::drive(*plan, job, workspace, workspace_size) : FASTINV_NOT_PLANNED;
+}
+
+size_t fastinv_control_workspace_size(const fastinv_plan *file, size_t n_rows) {
+    return file && file->control ? file->control->controller->workspace_size(n_rows) : 0;
+}
+
+fastinv_error fastinv_control(const fastinv_plan *file, const fastinv_control_request *request,
+                              const fastinv_control_answer *answer, void *workspace, size_t workspace_size) {
+    fastinv_control_request asked{};
+    fastinv_control_answer room{};
+    if (!file || !read_sized(request, asked) || !read_sized(answer, room)) return FASTINV_BAD_ARGUMENT;
+    return file->control ? fastinv::steer(*file->control, asked, room, workspace, workspace_size) : FASTINV_NOT_PLANNED;
 }

@@ -93,6 +93,21 @@ struct ProverSpec {
 // `proof_budget` boxes.
 struct BoxTreeSpec : ProverSpec {};
 
+// A controller is no stage, since its rows are whole horizons; stages/control/problem.hpp explains a step's values.
+// It borrows all of this.
+struct ControllerSpec {
+    const fastinv_network *judge, *slopes;  // float64 values and Jacobians
+    size_t horizon, n_states, n_controls, n_known, n_extras, n_tracked, max_iter;
+    bool gives_change, has_kinks;
+    const size_t *controls, *known;  // among the network's inputs
+    const size_t *extras;            // among its outputs
+    const size_t *tracked;           // among the values
+    const double *scales, *weights, *last_weights;
+    const double *resting;  // the controls to start from, with nothing better
+    const double *low, *high;
+    size_t ends_stride;  // 0 if all steps have the same
+};
+
 // An instruction path has one constructor for each kind of spec.
 template <class Spec> struct StageMaker {
     fastinv_stage *(*make)(const fastinv_goal &, const Spec &);

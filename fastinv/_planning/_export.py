@@ -21,6 +21,7 @@ from ._sections import (
     ROOT_MODEL,
     SEARCHED_NETWORK,
     SMALL_TABLE,
+    Fields,
     Section,
     Tagged,
 )
@@ -29,6 +30,8 @@ VERSION = 3
 # Enough for 30 inverses of each target.
 _STARTS = 256
 _EARLY_RESTARTS = 3
+# The role of a controller's section.
+_CONTROLS = 3
 
 
 def _starts(most: int, are_cheap: bool = False) -> Iterator[tuple[Section, int]]:
@@ -90,14 +93,22 @@ class _Pool:
 
 def plan_bytes(planners: list[Planner | None], per_call: Tagged) -> bytes:
     """The planners are those that invert, that run the closed form alone, and that fit."""
-    pool, sections = _Pool(), []
+    parts = []
     for role, planner in enumerate(planners):
-        if planner is None:
-            continue
-        settings = planner.settings(None if role == 1 else per_call)
-        parts = [(section, index, planner.fields(section, index, Watch())) for section, index in _needed(planner)]
-        for section, index, fields in [(Section.SETTINGS, 0, settings), *parts]:
-            sections += [role, section, index, len(fields), *map(pool.number_of, fields)]
+        if planner is not None:
+            parts.append((role, Section.SETTINGS, 0, planner.settings(None if role == 1 else per_call)))
+            parts += [(role, *place, planner.fields(*place, Watch())) for place in _needed(planner)]
+    return _file_of(parts)
+
+
+def controller_bytes(settings: Fields) -> bytes:
+    return _file_of([(_CONTROLS, Section.SETTINGS, 0, settings)])
+
+
+def _file_of(parts: list[tuple[int, Section, int, Fields]]) -> bytes:
+    pool, sections = _Pool(), []
+    for role, section, index, fields in parts:
+        sections += [role, section, index, len(fields), *map(pool.number_of, fields)]
     arrays = [part for array in pool.arrays for part in ([len(array)], array)]
     body = np.concatenate([[len(pool.arrays)], *arrays, sections], dtype="<f8").tobytes()
     return struct.pack("<8s3Q", b"FINVPLAN", VERSION, 32 + len(body), zlib.crc32(body)) + body

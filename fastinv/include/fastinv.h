@@ -1,4 +1,4 @@
-/* fastinv's C interface. It runs a plan that `fastinv export` or `Inverter.export` wrote, and needs no Python.
+/* fastinv's C interface. It runs a plan that fastinv exported, and needs no Python.
  *
  * A plan is immutable, so any number of threads may share one. The functions that take a workspace are
  * single-threaded and never allocate; each concurrent call needs its own workspace, of any alignment and content.
@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FASTINV_API_VERSION 2
+#define FASTINV_API_VERSION 3
 #define FASTINV_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -203,6 +203,42 @@ FASTINV_API size_t fastinv_run_workspace_size(const fastinv_plan *plan, const fa
 /* After an error, the answer's arrays hold nothing of use. */
 FASTINV_API fastinv_error fastinv_run(const fastinv_plan *plan, const fastinv_request *request,
                                       const fastinv_answer *answer, void *workspace, size_t workspace_size);
+
+/* ---- Steering a process, from version 3 on. It takes a plan from `Controller.export`, in float64. ---- */
+
+/* The most steps, and the most states and controls together. */
+enum { FASTINV_LONGEST_HORIZON = 100000, FASTINV_MOST_STEERED = 1024 };
+
+/* Zero it and set its `size`, as for a request. A row is one state, with all that goes with it. */
+typedef struct {
+    size_t size;
+    size_t n_rows;
+    size_t n_states, horizon; /* they must be the plan's */
+    const double *state;      /* (n_rows, n_states) */
+    /* A row is (horizon, tracked outputs), and (horizon, known inputs), each in the order in which they were named. */
+    fastinv_per_row references, known;
+    fastinv_per_row previous; /* the controls that act now; by default the first of `start_u` */
+    /* The last answer's `u` and `y`, which are shifted by one step here. They may be this answer's arrays. */
+    fastinv_per_row start_u, start_y;
+    double time_limit;                 /* in seconds, for all rows; 0 leaves it to the plan */
+    int (*should_stop)(void *context); /* as in a request */
+    void *context;
+} fastinv_control_request;
+
+/* `cost` and `trace` may be NULL. */
+typedef struct {
+    size_t size;
+    double *u, *y;   /* (n_rows, horizon, controls) and (n_rows, horizon, n_outputs) */
+    uint8_t *status; /* FASTINV_SOLVED, FASTINV_APPROXIMATE or FASTINV_INVALID */
+    double *cost;
+    fastinv_trace *trace; /* its `stop` is FASTINV_CONVERGED at a local minimum */
+} fastinv_control_answer;
+
+/* In bytes, for no more rows. 0 if the plan has no controller. */
+FASTINV_API size_t fastinv_control_workspace_size(const fastinv_plan *plan, size_t n_rows);
+
+FASTINV_API fastinv_error fastinv_control(const fastinv_plan *plan, const fastinv_control_request *request,
+                                          const fastinv_control_answer *answer, void *workspace, size_t workspace_size);
 
 #ifdef __cplusplus
 }

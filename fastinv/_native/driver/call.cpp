@@ -17,7 +17,7 @@ Call::Call(const Plan &plan, const fastinv_job &job)
       fixed_inputs(request.fixed_inputs ? request.fixed_inputs : settings.fixed_inputs.data()),
       fixes_at_a_point(n_fixed && !request.fixed.values && (request.fixed_inputs || settings.fixed.empty())),
       time_limit_(request.time_limit ? request.time_limit : settings.time_limit) {
-    if (is_timed()) stops_at_ = deadline_ = now() + time_limit_;
+    if (is_timed()) stops_at_ = deadline_ = seconds_now() + time_limit_;
 }
 
 Call::~Call() {
@@ -26,16 +26,14 @@ Call::~Call() {
     std::free(held_);
 }
 
-double Call::now() {
+double seconds_now() {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 int Call::look_at_clock(fastinv_interrupt *self) {
-    // Asking may have to wait for Python. Asking less often makes Ctrl-C slower to act.
-    constexpr double seconds_between_asks = 0.05;
     Call &call = *static_cast<Call *>(self);
     if (!call.is_timed() && !call.request.should_stop) return call.has_happened;
-    const double time = now();
+    const double time = seconds_now();
     if (call.request.should_stop && time > call.asks_at_) {
         if (call.asks_at_ && call.request.should_stop(call.request.context)) call.fail(FASTINV_STOPPED);
         call.asks_at_ = time + seconds_between_asks;
@@ -44,7 +42,7 @@ int Call::look_at_clock(fastinv_interrupt *self) {
 }
 
 void Call::allow(double seconds) {
-    const double time = now();
+    const double time = seconds_now();
     stops_at_ = std::min(deadline_, time + seconds);
     has_happened = error || time >= deadline_;
     has_postponed_ = false;

@@ -8,6 +8,15 @@ namespace fastinv {
 // Rows in a block. More let the few hard ones fill the solver's lanes, and take more memory. It changes no bit.
 constexpr size_t usual_block_rows = 4096;
 
+// Asking whether to stop may have to wait for Python. Asking less often makes Ctrl-C slower to act.
+constexpr double seconds_between_asks = 0.05;
+
+double seconds_now();
+
+inline bool fits(const fastinv_per_row &rows, size_t width) {
+    return !rows.stride || (rows.values && rows.stride == width);
+}
+
 class Call final : public Source, private fastinv_interrupt {
   public:
     Call(const Plan &plan, const fastinv_job &job);
@@ -43,7 +52,7 @@ class Call final : public Source, private fastinv_interrupt {
     // Whether work may have been left out since the last stop was lifted.
     bool lacked_time() const { return has_happened || has_postponed_; }
     bool is_timed() const { return time_limit_ < infinity; }
-    double seconds_left() const { return deadline_ - now(); }
+    double seconds_left() const { return deadline_ - seconds_now(); }
     // Until the next call of this, stops after so many seconds, or else at the deadline. It lifts an earlier such stop.
     void allow(double seconds);
     // Until the next call of `allow`, for the little that must be done even past the deadline.
@@ -85,7 +94,6 @@ class Call final : public Source, private fastinv_interrupt {
     fastinv_error error = FASTINV_OK;
 
   private:
-    static double now();
     static int look_at_clock(fastinv_interrupt *self);
     void *memory(size_t size);
 

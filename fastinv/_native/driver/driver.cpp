@@ -15,7 +15,6 @@ namespace {
 
 constexpr size_t most_inverses = 1000;
 
-bool fits(const fastinv_per_row &rows, size_t width) { return !rows.stride || (rows.values && rows.stride == width); }
 bool are_paired(const fastinv_per_row &a, const fastinv_per_row &b) { return !a.values == !b.values; }
 
 bool has_valid_shape(const Call &call) {

@@ -70,6 +70,17 @@ void fastinv_lazy_plan_free(fastinv_lazy_plan *plan);
 /* As fastinv_run, but it allocates what it needs. */
 fastinv_error fastinv_job_run(const fastinv_lazy_plan *plan, const fastinv_job *job);
 
+typedef struct fastinv_control_plan fastinv_control_plan;
+
+/* `sizes` gets the horizon, and the numbers of states, controls, outputs, tracked outputs and known inputs. */
+fastinv_error fastinv_control_plan_create(const fastinv_network *judge, const fastinv_field *fields, size_t count,
+                                          fastinv_control_plan **plan, size_t sizes[6]);
+void fastinv_control_plan_free(fastinv_control_plan *plan);
+
+/* As fastinv_control, but it allocates its workspace. */
+fastinv_error fastinv_control_plan_run(const fastinv_control_plan *plan, const fastinv_control_request *request,
+                                       const fastinv_control_answer *answer);
+
 #ifdef __cplusplus
 }
 #endif

@@ -49,10 +49,9 @@ template <class T> Columns<T> Network<T>::Pass::evaluate(size_t n_rows) {
     return outputs;
 }
 
-template <class T> Columns<T> Network<T>::Pass::jacobians(const T *x, size_t n_rows) {
+template <class T> Columns<T> Network<T>::Pass::differentiate(size_t n_rows, T for_infinity) {
     const size_t n = network_.n_inputs;
-    values(x, n_rows);
-    pass_.differentiate(n_rows, jacobian_);
+    pass_.differentiate(n_rows, jacobian_, for_infinity);
     for (size_t c = 0; c < ceil_div(n_rows, lanes<T>); ++c) {
         // Slopes of piecewise linear units would hide that the point is not finite.
         const Vec<T> poison = has_finite_inputs(c) ? Vec<T>{} : splat<T>(not_a_number);

@@ -51,7 +51,12 @@ template <class T> class Network final : public fastinv_network {
         // The same, for rows that the caller has put into input(0), input(1), ... It overwrites those.
         Columns<T> evaluate(size_t n_rows);
         Vec<T> *input(size_t column) const { return inputs_[column]; }
-        Columns<T> jacobians(const T *x, size_t n_rows);
+        // At the rows last evaluated. Entry (o, i) is feature o * n_inputs + i.
+        Columns<T> differentiate(size_t n_rows, T for_infinity = infinity);
+        Columns<T> jacobians(const T *x, size_t n_rows) {
+            values(x, n_rows);
+            return differentiate(n_rows);
+        }
 
         Mask<T> has_finite_inputs(size_t column) const { return all_finite(inputs_[column], network_.n_inputs); }
 

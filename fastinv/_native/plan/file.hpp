@@ -2,16 +2,18 @@
 #pragma once
 
 #include "body.hpp"
+#include "controller.hpp"
 #include "plan.hpp"
 #include "version_1.hpp"
 
 struct fastinv_plan {
-    enum Role { inverts, closed_form, fits, n_roles };
+    enum Role { inverts, closed_form, fits, controls, n_roles };
 
     // Whatever borrows comes after what it borrows from, and so is freed first.
     fastinv::OwnedNetwork judges[n_roles], forward;
     std::unique_ptr<fastinv::Plan> plans[n_roles];
-    std::unique_ptr<fastinv::Version1> version_1;  // in place of the plans
+    std::unique_ptr<fastinv::Version1> version_1;   // in place of the plans
+    std::unique_ptr<fastinv::ControlPlan> control;  // likewise
     fastinv::Values tol;
     size_t workspace_size = 0;
 };

@@ -94,7 +94,15 @@ void read_sections(Body body, size_t version, const fastinv_isa *isa, fastinv_pl
         role.add(section, index, std::move(fields));
     }
 
-    for (size_t role = 0; role < fastinv_plan::n_roles; ++role) {
+    if (!roles[fastinv_plan::controls].is_empty()) {
+        TaggedFields tagged(*roles[fastinv_plan::controls].section(Section::settings, 0));
+        Fields network = tagged["network"];
+        file.forward = read_network(network, isa, FASTINV_FLOAT64, FASTINV_VALUES);
+        file.control = std::make_unique<ControlPlan>(std::move(tagged), *file.forward);
+        file.tol.resize(file.forward->n_outputs);
+        return;
+    }
+    for (size_t role = 0; role < fastinv_plan::controls; ++role) {
         if (role != fastinv_plan::inverts && roles[role].is_empty()) continue;
         file.judges[role] = network_of(roles[role], searched_network, isa, FASTINV_FLOAT64);
         const Fields fields = *roles[role].section(Section::settings, 0);

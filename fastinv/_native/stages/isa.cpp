@@ -26,7 +26,8 @@ template <class... Specs> constexpr MakersOf<Specs...> makers_of(MakersOf<Specs.
 
 }  // namespace
 
-const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_shape, make_network, make_table,
-                         makers_of(StageMakers{})};
+const fastinv_isa isa = {
+    FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_shape, make_network, make_table, make_controller,
+    makers_of(StageMakers{})};
 
 }  // namespace fastinv::FASTINV_ISA

@@ -9,6 +9,8 @@ namespace fastinv::FASTINV_ISA {
 // Each stage's file defines this for its own spec.
 template <class Spec> fastinv_stage *make_stage(const fastinv_goal &goal, const Spec &spec);
 
+fastinv_controller *make_controller(const ControllerSpec &spec);
+
 // The usual stage: its `Plan` is what all batches share, and a `Run` in the workspace works on one of them.
 template <class Plan, class Run> struct PlannedStage : fastinv_stage {
     template <class Spec> PlannedStage(const fastinv_goal &goal, const Spec &spec) : plan(goal, spec) {}
