@@ -124,7 +124,7 @@ def pendulum_step(state: Any, torque: Any) -> Any:
 
 
 def tanks_step(levels: Any, pump: Any) -> Any:
-    """As in examples/two_tanks.py."""
+    """A pump fills the upper tank, which drains into the lower one, both by Torricelli's law."""
     for _ in range(10):
         outflows = 0.02 * np.sqrt(np.maximum(levels, 0))
         levels = levels - outflows + np.concatenate([0.03 * pump, outflows[..., :1]], axis=-1)

@@ -24,7 +24,9 @@ def _machine() -> str:
 
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     hardware = f"{found[1] if found else platform.machine()}, {len(os.sched_getaffinity(0))} CPUs"
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "jax", "onnxruntime"))
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "jax", "onnxruntime", "casadi")
+    )
     return f"{hardware}, {instruction_paths()[0]}. Python {platform.python_version()}, {packages}."
 
 

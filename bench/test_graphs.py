@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import scipy.optimize
-from graphs import example, file_and_box
+from graphs import file_and_box
 from jax_onnx import Task
 from numpy_network import forward, jacobian_from
 from test_solver import best_jax, rows_for, solved_cells, solved_share
@@ -108,9 +108,9 @@ def plan_with_scipy(step, start, setpoint):
 
 
 def test_a_plan_of_30_steps(benchmark, report, quick):
-    tanks, random = example("two_tanks"), np.random.default_rng(1)
-    step, n, n_plans = tanks["trained_step"](100 if quick else 1000), tanks["STEPS"], 16 if quick else 1024
-    net = tanks["unrolled_network"](step)
+    tanks, random = pytest.importorskip("unrolled_tanks"), np.random.default_rng(1)
+    step, n, n_plans = tanks.trained_step(100 if quick else 1000), tanks.STEPS, 16 if quick else 1024
+    net = tanks.unrolled_network(step)
     net = net.with_formulas({f"move{k}": f"{GENTLENESS} * (pump{k} - pump{k - 1})" for k in range(1, n)})
     starts, setpoints = random.uniform(0.1, 1, (n_plans, 2)), random.uniform(0.3, 1, (n_plans, 2)).repeat(n // 2, 1)
     wanted = np.hstack([np.full((n_plans, n), np.nan), setpoints, np.zeros((n_plans, n - 1))])

@@ -96,6 +96,15 @@ MOST_STEERED: int
 
 class PackedController:
     def __init__(self, judge: PackedNetwork, fields: list[Floats | float]) -> None: ...
+    def plain_question(
+        self,
+        state: Any,
+        references: Any,
+        known: Any,
+        previous: Any,
+        tracked: dict[Any, int],
+        known_places: dict[Any, int],
+    ) -> tuple[Floats, Floats | None, Floats | None] | None: ...
     def new_answer(self, n_rows: int) -> tuple[Array, ...]: ...
     def run(
         self, question: tuple[Floats | None, ...], room: tuple[Array, ...], time_limit: float, watch: Watch | None

@@ -23,6 +23,40 @@ cdef core.fastinv_per_row rows_or_shared(cnp.ndarray values, size_t width, size_
     return core.fastinv_per_row(doubles(values, n_rows * width), width)
 
 
+cdef bint is_vector(values, size_t size):
+    if type(values) is not np.ndarray:
+        return False
+    cdef cnp.ndarray array = values
+    cdef bint is_ready = cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64 and cnp.PyArray_ISCARRAY_RO(array)
+    return is_ready and array.ndim == 1 and <size_t>array.shape[0] == size
+
+
+cdef object plain_series(given, dict places, size_t horizon, size_t width):
+    """From a dict with a float or a vector for each name, all of which are in `places`. Else False."""
+    if given is None and not width:
+        return None
+    if type(given) is not dict or <size_t>len(given) != width or <size_t>len(places) != width:
+        return False
+    cdef cnp.ndarray found = empty_matrix(horizon, width, cnp.NPY_FLOAT64)
+    cdef double *target
+    cdef const double *source
+    cdef double number
+    cdef size_t k, step
+    for key, value in (<dict>given).items():
+        if key not in places:
+            return False
+        if isinstance(value, float):
+            number, source, step = value, &number, 0
+        elif is_vector(value, horizon):
+            source, step = doubles(value, horizon), 1
+        else:
+            return False
+        target = <double *>cnp.PyArray_DATA(found) + <size_t>places[key]
+        for k in range(horizon):
+            target[k * width] = source[k * step]
+    return found
+
+
 cdef class PackedController:
     cdef core.fastinv_control_plan *handle
     cdef PackedNetwork judge
@@ -51,6 +85,16 @@ cdef class PackedController:
             cnp.PyArray_EMPTY(1, u, cnp.NPY_UINT8, 0),
             cnp.PyArray_EMPTY(1, u, cnp.NPY_UINT64, 0),
         )
+
+    def plain_question(self, state, references, known, previous, dict tracked_places, dict known_places):
+        """A copy of the state, and the references and known inputs as arrays. None, unless all are plain."""
+        if not is_vector(state, self.n_states) or not (previous is None or is_vector(previous, self.n_controls)):
+            return None
+        references = plain_series(references, tracked_places, self.horizon, self.n_tracked)
+        known = plain_series(known, known_places, self.horizon, self.n_known)
+        if references is False or known is False:
+            return None
+        return copy_of(doubles(state, self.n_states), self.n_states), references, known
 
     def run(self, tuple question not None, tuple room not None, double time_limit, watch):
         """`question` has the arrays of a request, in its order. Each but the first may be shared, or None."""

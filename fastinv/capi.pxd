@@ -27,3 +27,7 @@ cdef size_t (*run_workspace_size)(const fastinv_plan *plan, const void *request,
 cdef int (*run)(
     const fastinv_plan *plan, const void *request, const void *answer, void *workspace, size_t workspace_size,
 ) noexcept nogil
+cdef size_t (*control_workspace_size)(const fastinv_plan *plan, size_t n_rows) noexcept nogil
+cdef int (*control)(
+    const fastinv_plan *plan, const void *request, const void *answer, void *workspace, size_t workspace_size,
+) noexcept nogil

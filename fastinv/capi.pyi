@@ -1,3 +1,3 @@
-from ._api._ctypes_api import Answer, PerRow, Plan, Request, library
+from ._api._ctypes_api import Answer, ControlAnswer, ControlRequest, PerRow, Plan, Request, library
 
-__all__ = ["Answer", "PerRow", "Plan", "Request", "library"]
+__all__ = ["Answer", "ControlAnswer", "ControlRequest", "PerRow", "Plan", "Request", "library"]

@@ -2,9 +2,9 @@
 
 import ctypes as _ctypes
 
-from fastinv._api._ctypes_api import Answer, PerRow, Plan, Request, library
+from fastinv._api._ctypes_api import Answer, ControlAnswer, ControlRequest, PerRow, Plan, Request, library
 
-__all__ = ["Answer", "PerRow", "Plan", "Request", "library"]
+__all__ = ["Answer", "ControlAnswer", "ControlRequest", "PerRow", "Plan", "Request", "library"]
 
 
 cdef int fill(void *pointer, str name) except -1:
@@ -27,3 +27,5 @@ fill(&closed_form, "closed_form")
 fill(&invert, "invert")
 fill(&run_workspace_size, "run_workspace_size")
 fill(&run, "run")
+fill(&control_workspace_size, "control_workspace_size")
+fill(&control, "control")

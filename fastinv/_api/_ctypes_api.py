@@ -30,6 +30,8 @@ _SIGNATURES: dict[str, list[Any]] = {
     "invert": [c_int, c_void_p, c_size_t, *[c_void_p] * 8],
     "run_workspace_size": [c_size_t, *[c_void_p] * 3],
     "run": [c_int, *[c_void_p] * 4, c_size_t],
+    "control_workspace_size": [c_size_t, c_void_p, c_size_t],
+    "control": [c_int, *[c_void_p] * 4, c_size_t],
 }
 
 library = ctypes.CDLL(_kernels.__file__)
@@ -75,6 +77,24 @@ class Answer(_Sized):
         *_pointers("x status trace residual cost x_std chi2 dof p_value noise covariance on_bound identifiable spikes"),
         *_pointers("bound below above mean quantiles draws ess log_evidence"),
     )
+
+
+class ControlRequest(_Sized):
+    """fastinv_control_request, with its size set."""
+
+    _fields_ = (
+        *((name, c_size_t) for name in ("size", "n_rows", "n_states", "horizon")),
+        ("state", c_void_p),
+        *((name, PerRow) for name in ("references", "known", "previous", "start_u", "start_y")),
+        ("time_limit", c_double),
+        *_pointers("should_stop context"),
+    )
+
+
+class ControlAnswer(_Sized):
+    """fastinv_control_answer, with its size set."""
+
+    _fields_ = (("size", c_size_t), *_pointers("u y status cost trace"))
 
 
 class Plan:

@@ -1,6 +1,7 @@
 """What a controller is asked to do, checked. Only a state tells which inputs and outputs are the state."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from ._targets import Range, ends_of
 
 
 @dataclass(frozen=True, eq=False)
-class Wishes:
+class ControlWishes:
     """The arguments of a controller."""
 
     horizon: int
@@ -45,7 +46,7 @@ def _input_index(key: Any, network: Network, what: str) -> int:
     return column_index(key, network.input_names, network.n_inputs, what, "x")
 
 
-def most_states(network: Network, wishes: Wishes) -> int:
+def _most_states(network: Network, wishes: ControlWishes) -> int:
     """They leave room for a control, and end before the first input that is named as one, or as known."""
     known = [_input_index(key, network, "known") for key in _keys(wishes.known)]
     by_input = {"bounds": wishes.bounds, "move_cost": wishes.move_cost, "move_bounds": wishes.move_bounds}
@@ -62,7 +63,7 @@ def _weight(value: Any, what: str) -> float:
 class ControlProblem:
     """Arrays by output have one entry for each of the network's, and those by control one for each of `controls`."""
 
-    def __init__(self, network: Network, wishes: Wishes, n_states: int) -> None:
+    def __init__(self, network: Network, wishes: ControlWishes, n_states: int) -> None:
         self.network, self.horizon, self.n_states = network, wishes.horizon, n_states
         self.gives_change = wishes.predicts == "change"
         self.inputs, self.outputs = input_labels(network), output_labels(network)
@@ -79,7 +80,18 @@ class ControlProblem:
         if len(set(self.known)) < len(self.known):
             raise ValueError("known: an input is given twice")
         if not self.controls:
-            raise ValueError(f"no input is left to be a control: the first {n_states} are the state, and the rest known")
+            raise ValueError(
+                f"no input is left to be a control: the first {n_states} are the state, and the rest known"
+            )
+        if (
+            n_states < own_output_count(network)
+            and n_states in self.controls
+            and loose(name := self.inputs[n_states]) == loose(self.outputs[n_states])
+        ):
+            raise ValueError(
+                f"{name!r} is named like a state, as both input and output, but the state ends before it; "
+                "pass all of it, and keep it within limits=, not bounds="
+            )
         if n_states + len(self.controls) > MOST_STEERED:
             raise ValueError(f"a controller takes at most {MOST_STEERED:,} states and controls together")
         self._read_costs(wishes)
@@ -120,10 +132,8 @@ class ControlProblem:
         return list(self.weights).index(output)
 
     def _require_states_in_order(self) -> None:
-        given, taken = (
-            [loose(name) for name in names[: self.n_states]] for names in (output_labels(self.network), self.inputs)
-        )
-        if any(name in taken and name != other for name, other in zip(given, taken, strict=True)):
+        given, taken = map(loose, output_labels(self.network)[: self.n_states]), list(map(loose, self.inputs))
+        if any(name in taken and name != other for name, other in zip(given, taken, strict=False)):
             raise ValueError(
                 f"the state is {listing(self.inputs[: self.n_states])} among the inputs, but the first outputs are "
                 f"{listing(output_labels(self.network)[: self.n_states])}; put them in one order, with step.then"
@@ -153,7 +163,7 @@ class ControlProblem:
             raise ValueError(f"{what}: an output is given twice")
         return found
 
-    def _read_costs(self, wishes: Wishes) -> None:
+    def _read_costs(self, wishes: ControlWishes) -> None:
         track: dict[int, float] = self._by_output(wishes.track, "track", "{'level': 1.0}", _weight)
         if wishes.terminal is None or items_of(wishes.terminal) is not None:
             last = track | self._by_output(wishes.terminal, "terminal", "", _weight)
@@ -213,3 +223,21 @@ class ControlProblem:
         if (empty := ~((low <= high) & (low < np.inf) & (high > -np.inf))).any():
             raise ValueError(f"{what}: no value is at least {low[empty][0]} and at most {high[empty][0]}")
         return ends
+
+
+def likeliest_problem(network: Network, wishes: ControlWishes) -> ControlProblem:
+    """With the longest state that the wishes make sense for. If there is none, the longest's fault is the error."""
+    most = _most_states(network, wishes)
+    try:
+        return ControlProblem(network, wishes, most)
+    except ValueError:
+        for n_states in range(min(most, MOST_STEERED) - 1, 0, -1):
+            with suppress(ValueError):
+                return ControlProblem(network, wishes, n_states)
+        raise
+
+
+def labelled_length(labels: list[Any], network: Network, wishes: ControlWishes) -> int:
+    """Of a state with these labels: the first inputs, as far as it has them. It may have other columns too."""
+    given, inputs = {loose(str(label)) for label in labels}, input_labels(network)[: _most_states(network, wishes)]
+    return next((i for i, name in enumerate(inputs) if loose(name) not in given), len(inputs))

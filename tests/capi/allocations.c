@@ -27,6 +27,17 @@ int main(int argc, char **argv) {
         n_runs += fastinv_run(plan, &request, &answer, workspace, size) == FASTINV_OK;
         when_running += n_allocations - before;
     }
+    for (size_t n_rows = 1; n_rows < 10; n_rows += 8) {
+        static double state[9 * 2], u[9 * 5 * 2], y[9 * 5 * 2];
+        static uint8_t statuses[9];
+        const fastinv_control_request request = {sizeof request, n_rows, 2, 5, state, {targets, 0}, .time_limit = 100};
+        const fastinv_control_answer answer = {sizeof answer, u, y, statuses};
+        const size_t size = fastinv_control_workspace_size(plan, n_rows);
+        void *const workspace = malloc(size + 1);
+        const size_t before = n_allocations;
+        n_runs += fastinv_control(plan, &request, &answer, workspace, size) == FASTINV_OK;
+        when_running += n_allocations - before;
+    }
     printf("%zu %zu %zu\n", when_opening, n_runs, when_running);
     return 0;
 }

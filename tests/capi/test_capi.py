@@ -60,7 +60,7 @@ def test_threads_share_a_plan():
 def test_errors_have_codes(tmp_path):
     net = MODELS["narrowing"].net
     plan = Plan(fi.Inverter(net))
-    assert library.fastinv_forward(plan.handle, 1, None, None, None) == 1 and library.fastinv_api_version() == 2
+    assert library.fastinv_forward(plan.handle, 1, None, None, None) == 1 and library.fastinv_api_version() == 3
     with pytest.raises(ValueError, match="cannot be read"):
         Plan(tmp_path / "absent")
     with pytest.raises(ValueError, match="export for float64"):

@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def built_library(tmp_path_factory):
 
 
 def compile_program(source, library):
-    flags = [f"-I{library}", f"-L{library}", f"-Wl,-rpath,{library}", "-lfastinv"]
+    flags = [f"-I{library}", f"-L{library}", f"-Wl,-rpath,{library}", "-lfastinv", "-lm"]
     subprocess.run([os.environ.get("CC", "cc"), "-std=c99", "-Wall", "-Werror", source, *flags], check=True)
 
 
@@ -52,6 +53,27 @@ def test_a_control_loop_in_c(built_library, tmp_path, monkeypatch):
         now = result.x if result.success else now
         assert np.array_equal(line, [result.status, *now])
     assert now.any()
+
+
+def test_a_pendulum_in_c(built_library, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    controller, plan = runpy.run_path(EXAMPLES.with_name("pendulum.py"))["pendulum_controller"](), None
+    controller.export("pendulum.plan")
+    compile_program(EXAMPLES / "pendulum.c", built_library)
+    lines = np.loadtxt(io.StringIO(subprocess.check_output(["./a.out", "pendulum.plan"], text=True)))
+    for status, *state, torque in lines:
+        plan = controller(state, {"angle": 0}, start=plan)
+        assert (status, torque) == (fi.Status.SOLVED, plan.u[0, 0])
+    assert len(lines) == 100 and np.abs(lines[50:, 1]).max() < 0.01 and np.abs(lines[:, 2]).max() < 0.62
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it counts allocations through glibc")
+def test_a_controller_never_allocates(built_library, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fi.Controller(MODEL.net, 5, track={0: 1}, bounds=(-1, 1), limits={1: fi.at_least(9)}).export("model.plan")
+    compile_program(Path(__file__).with_name("allocations.c"), built_library)
+    when_opening, n_runs, when_running = map(int, subprocess.check_output(["./a.out", "model.plan"]).split())
+    assert when_opening > 0 and n_runs == 2 and when_running == 0
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it counts allocations through glibc")

@@ -1,6 +1,7 @@
 """Random control problems, and SLSQP on their unrolled form as a reference."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -74,7 +75,9 @@ class Case:
         def cost(flat):
             (y, slopes), own = at(flat), flat.reshape(shape)
             by_errors = np.einsum("kt,ktu->u", self.weights() * self.errors(y), slopes[:, list(self.options["track"])])
-            return self.cost(own, y), 2 * (by_errors + self.options["move_cost"] * self.moves(own).ravel() @ differences)
+            return self.cost(own, y), 2 * (
+                by_errors + self.options["move_cost"] * self.moves(own).ravel() @ differences
+            )
 
         def room(flat):
             moves = self.moves(flat.reshape(shape)).ravel()
@@ -101,7 +104,7 @@ def random_case(seed, activation=None):
     n, width, n_known, n_extra = (int(random.integers(*ends)) for ends in ((1, 6), (1, 4), (0, 2), (0, 2)))
     activation = activation or random.choice(["tanh", "tanh", "softplus", "relu"])
     sizes = [n + width + n_known, *random.integers(8, 25, random.integers(1, 3)), n + n_extra]
-    weights = [random.normal(size=(b, a)) / a**0.5 for a, b in zip(sizes, sizes[1:], strict=False)]
+    weights = [random.normal(size=(b, a)) / a**0.5 for a, b in pairwise(sizes)]
     biases, predicts = [random.normal(0, 0.3, size) for size in sizes[1:]], random.choice(["state", "change"])
     weights[-1], biases[-1] = (part * (0.3 if predicts == "change" else 1.2) for part in (weights[-1], biases[-1]))
     net = fi.Network.from_arrays(weights, biases, [*[str(activation)] * (len(sizes) - 2), "identity"])

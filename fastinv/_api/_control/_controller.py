@@ -8,19 +8,20 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from ..._graph._network import Network, input_labels, packed_network, pass_cost, require_numbers
+from ..._graph._network import Network, packed_network, pass_cost, require_numbers
 from ..._kernels import LONGEST_HORIZON, PackedController
 from ..._planning._control import controller_fields
 from ..._planning._export import controller_bytes
-from ..._problem._control import ControlProblem, Wishes, most_states
-from ..._support._arrays import FLOAT64, Array, whole_number
+from ..._problem._control import ControlProblem, ControlWishes, labelled_length, likeliest_problem
+from ..._support._arrays import FLOAT64, Array, Floats, whole_number
 from ..._support._atomic import FilePath, atomic_write
-from ..._support._containers import is_plain
+from ..._support._containers import is_plain, items_of
+from ..._support._frame_kinds import frame_of
 from ..._support._frames import by_name
 from ..._support._threads import checked_threads, run_chunks, runs_inline
 from ..._support._watch import Watch, checked_time_limit
 from ._plan import ControlPlan, start_of
-from ._question import ControlQuestion, Series, chosen_rows, floats, previous_controls
+from ._question import Series, chosen_rows, floats, previous_controls
 
 _PICKLE_VERSION = 1
 # A workspace may take this many values for each state that is worked on.
@@ -37,7 +38,9 @@ class _Prepared:
             raise ValueError(f"a horizon of {horizon:,} steps would take this controller more than 500 MB; shorten it")
         self.problem, self.fields = problem, controller_fields(problem, max_iter, time_limit)
         self.core = PackedController(packed_network(network, FLOAT64), self.fields)
-        self.references = Series("references", [problem.outputs[k] for k in problem.weights], horizon, problem.tracked_place)
+        self.references = Series(
+            "references", [problem.outputs[k] for k in problem.weights], horizon, problem.tracked_place
+        )
         self.known = Series("known", [problem.inputs[i] for i in problem.known], horizon, problem.known_place)
         # About four iterations, in the units of `_threads`.
         self.row_cost = 4 * horizon * ((1 + n) * pass_cost(network, FLOAT64) + 20 * n**3 + 3000)
@@ -83,12 +86,15 @@ class Controller:
             raise ValueError(f"predicts is 'state' or 'change', not {predicts!r}")
         horizon = whole_number(horizon, "horizon", 1, LONGEST_HORIZON)
         given = copy.deepcopy((track, terminal, move_cost, known, bounds, move_bounds, limits))
-        self._network, self._wishes = step, Wishes(horizon, *given, predicts)
+        self._network, self._wishes = step, ControlWishes(horizon, *given, predicts)
         self._stated = None if n_states is None else whole_number(n_states, "n_states", 1)
         self._time_limit, self._threads = checked_time_limit(time_limit), checked_threads(threads)
         self._max_iter = whole_number(max_iter, "max_iter", 1)
         # Until a state shows its length, the longest that it can have serves to check the rest.
-        self._prepared = self._prepare(self._stated or most_states(step, self._wishes))
+        problem = (
+            ControlProblem(step, self._wishes, self._stated) if self._stated else likeliest_problem(step, self._wishes)
+        )
+        self._prepared = _Prepared(problem, self._max_iter, _for_core(self._time_limit))
 
     def __call__(
         self,
@@ -106,23 +112,22 @@ class Controller:
         which is shifted by one step here. `previous` holds the controls that act now: by default the first of `start`,
         and without either the first move is free.
         """
-        states = floats(state if is_plain(state) else self._in_order(state), "state")
-        if states.ndim > 2:
-            raise ValueError(f"state has shape {states.shape}; pass one vector, or a row for each of many states")
-        own, rows = self._prepared, states.shape[:-1]
-        if states.shape[-1] != own.problem.n_states:
-            own = self._prepared = self._prepare(states.shape[-1])
-        problem = own.problem
-        question = ControlQuestion(states.copy(), own.references.read(references, rows), own.known.read(known, rows))
-        before = None if previous is None else previous_controls(previous, problem, rows)
-        last = start_of(start, problem, rows)
+        own = self._prepared
+        rows: tuple[int, ...] = ()
+        question = own.core.plain_question(state, references, known, previous, own.references.places, own.known.places)
+        if question is None:
+            own, states = self._read_state(state)
+            rows = states.shape[:-1]
+            question = states.copy(), own.references.read(references, rows), own.known.read(known, rows)
+            previous = None if previous is None else previous_controls(previous, own.problem, rows)
+        asked = (*question, previous, *start_of(start, own.problem, rows))
         seconds = self._time_limit if time_limit is None else checked_time_limit(time_limit)
         answer = own.core.new_answer(rows[0] if rows else 1)
         if not rows or runs_inline(rows[0], own.row_cost):
-            own.core.run((*question, before, *last), answer, _for_core(seconds), None)
+            own.core.run(asked, answer, _for_core(seconds), None)
         else:
-            self._run_in_chunks(own, (*question, before, *last), answer, Watch.allowing(seconds))
-        return ControlPlan(problem, question, answer, not rows)
+            self._run_in_chunks(own, asked, answer, Watch.allowing(seconds))
+        return ControlPlan(own.problem, question, answer, not rows)
 
     def export(self, path: FilePath) -> None:
         """Writes the controller, for `fastinv_control` of the C interface.
@@ -140,13 +145,16 @@ class Controller:
         problem = self._prepared.problem
         parts = {"state": problem.inputs[: problem.n_states], "controls": problem.control_names}
         parts |= {"known": [problem.inputs[i] for i in problem.known]}
-        parts |= {"tracks": [problem.outputs[k] for k in problem.weights], "limits": [problem.outputs[k] for k in problem.limits]}
+        parts |= {
+            "tracks": [problem.outputs[k] for k in problem.weights],
+            "limits": [problem.outputs[k] for k in problem.limits],
+        }
         lists = "; ".join(f"{what} {', '.join(names)}" for what, names in parts.items() if names)
         return f"<Controller of {problem.horizon} steps: {lists}>"
 
     def __getstate__(self) -> tuple[int, Network, dict[str, Any], int]:
         """The arguments, so that a pickle outlives the layout."""
-        options = {field.name: getattr(self._wishes, field.name) for field in fields(Wishes)}
+        options = {field.name: getattr(self._wishes, field.name) for field in fields(ControlWishes)}
         options |= {"n_states": self._stated, "time_limit": self._time_limit}
         options |= {"max_iter": self._max_iter, "threads": self._threads}
         return _PICKLE_VERSION, self._network, options, self._prepared.problem.n_states
@@ -164,10 +172,19 @@ class Controller:
         problem = ControlProblem(self._network, self._wishes, n_states)
         return _Prepared(problem, self._max_iter, _for_core(self._time_limit))
 
-    def _in_order(self, state: Any) -> Any:
-        """Labels do not tell how many of them are the state."""
-        n_states = self._prepared.problem.n_states
-        return by_name(state, input_labels(self._network)[:n_states], n_states, "state")
+    def _read_state(self, state: Any) -> tuple[_Prepared, Floats]:
+        own = self._prepared
+        if not is_plain(state):
+            labels = frame.labels if (frame := frame_of(state)) else [label for label, _ in items_of(state) or ()]
+            n_states = (
+                self._stated or labelled_length(list(labels), self._network, self._wishes) or own.problem.n_states
+            )
+            state = by_name(state, own.problem.inputs[:n_states], n_states, "state")
+        if (states := floats(state, "state")).ndim > 2:
+            raise ValueError(f"state has shape {states.shape}; pass one vector, or a row for each of many states")
+        if states.shape[-1] != own.problem.n_states:
+            own = self._prepared = self._prepare(states.shape[-1])
+        return own, states
 
     def _run_in_chunks(self, own: _Prepared, asked: tuple[Any, ...], answer: tuple[Array, ...], watch: Watch) -> None:
         def work(chunk: slice) -> None:

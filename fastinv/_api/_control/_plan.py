@@ -18,20 +18,20 @@ _SOLVED, _CONVERGED = Status.SOLVED.value, Stop.CONVERGED.value
 
 
 class ControlPlan:
-    """The controls for a horizon, and what the network says that they do. Many states add a first axis to each field."""
+    """The controls for a horizon, and what the network says that they do. Many states add a first axis."""
 
-    __slots__ = ("_cost", "_problem", "_question", "_rows", "_status", "_trace", "_u", "_y")
+    __slots__ = ("_asked", "_cost", "_problem", "_rows", "_status", "_trace", "_u", "_y")
 
     def __init__(
-        self, problem: ControlProblem, question: ControlQuestion, answer: tuple[Array, ...], is_lone: bool
+        self, problem: ControlProblem, asked: tuple[Any, ...], answer: tuple[Array, ...], is_lone: bool
     ) -> None:
-        self._problem, self._question = problem, question
+        self._problem, self._asked = problem, asked
         self._u, self._y, self._cost, self._status, self._trace = answer
         self._rows: int | slice = 0 if is_lone else slice(None)
 
     @property
     def u(self) -> Floats:
-        """The controls, of shape `(horizon, controls)`. Apply the first. They are NaN only if the state is not finite."""
+        """The controls, as `(horizon, controls)`. Apply the first. Only a state that is not finite gives NaN."""
         return self._u[self._rows]
 
     @property
@@ -76,10 +76,17 @@ class ControlPlan:
         found = np.zeros_like(self._y)
         for output, (low, high) in self._problem.limits.items():
             found[..., output] = np.maximum(0, np.maximum(low - self._y[..., output], self._y[..., output] - high))
+        # Equal ends are met within a tolerance.
+        found[self._status == _SOLVED] = 0
         return found[self._rows]
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each step: the controls, the known inputs, the outputs and their references."""
+        """A pandas frame with a row for each step: the controls, the known inputs, the outputs and their references.
+
+        >>> step = fi.Network.from_arrays([[[1, 1]]], activations="identity")  # the next x is x + u
+        >>> list(fi.Controller(step, horizon=9, track={0: 1})([0.0], {0: 1}).to_frame())
+        ['x1', 'y0', 'y0_wanted']
+        """
         needed("pandas", "to_frame")
         import pandas as pd
 
@@ -122,23 +129,32 @@ class ControlPlan:
             return f"ControlPlan: {len(self):,} states, {problem.horizon} steps; {', '.join(parts)}"
         ended = "converged" if self.converged else f"not converged ({self.stop.name})"
         first = ", ".join(f"{name} = {u:.6g}" for name, u in zip(problem.control_names, self.u[0], strict=True))
-        lines = [f"ControlPlan: {problem.horizon} steps, {self.status.name}, cost {self.cost:.6g}, {ended}", f"now: {first}"]
+        lines = [
+            f"ControlPlan: {problem.horizon} steps, {self.status.name}, cost {self.cost:.6g}, {ended}",
+            f"now: {first}",
+        ]
         return "\n  ".join(lines + self._faults())
+
+    @property
+    def _question(self) -> ControlQuestion:
+        return ControlQuestion(*self._asked)
 
     def _faults(self) -> list[str]:
         if self.status == Status.INVALID:
-            is_state = not np.isfinite(self._question.state).all() or np.isnan(self._u).any()
-            return ["the state is not finite" if is_state else "a known input is not finite, or a reference is infinite"]
+            is_state = np.isnan(self._u).any()
+            return [
+                "the state is not finite" if is_state else "a known input is not finite, or a reference is infinite"
+            ]
         if self.success:
             return []
         if not np.isfinite(self._y).all():
             return ["the network has no finite value at some step"]
-        excess = self.excess
-        return [
-            f"{self._problem.outputs[output]} breaks its limit on {np.count_nonzero(own)} of the steps, by up to {own.max():.3g}"
-            for output, own in enumerate(excess.T)
-            if own.any()
-        ] or ["the previous control lies more than a move outside its bounds"]
+        broken = [
+            f"{name} breaks its limit on {np.count_nonzero(excess)} of the steps, by up to {excess.max():.3g}"
+            for name, excess in zip(self._problem.outputs, self.excess.T, strict=True)
+            if excess.any()
+        ]
+        return broken or ["the previous control lies more than a move outside its bounds"]
 
 
 def start_of(start: Any, problem: ControlProblem, rows: tuple[int, ...]) -> tuple[Floats | None, Floats | None]:

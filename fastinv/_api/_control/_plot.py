@@ -25,7 +25,9 @@ def figure_of_plans(problem: ControlProblem, question: ControlQuestion, u: Float
     shown = np.unique(np.linspace(0, len(u) - 1, min(len(u), _MOST_PLANS)).astype(np.intp))
     question, u, y, steps = question.rows(shown), u[shown], y[shown], np.arange(problem.horizon + 1.0)
     controls = problem.controls[: _MOST_PANELS // 2]
-    outputs = sorted([*dict.fromkeys([*problem.weights, *problem.limits, *range(problem.n_states)])][: _MOST_PANELS - len(controls)])
+    outputs = sorted(
+        [*dict.fromkeys([*problem.weights, *problem.limits, *range(problem.n_states)])][: _MOST_PANELS - len(controls)]
+    )
     n_panels = len(outputs) + len(controls)
     figure, panels = new_figure(n_panels, 7.5, 0.9 + 1.2 * n_panels, heights=(1,) * n_panels)
     style = {"alpha": 1 if len(u) == 1 else 0.4, "linewidth": 1.6 if len(u) == 1 else 0.8}
@@ -38,7 +40,9 @@ def figure_of_plans(problem: ControlProblem, question: ControlQuestion, u: Float
         _draw_ends(panel, steps[1:], problem.limits.get(output, ()))
         panel.set_ylabel(problem.outputs[output], parse_math=False)
     for k, (panel, i) in enumerate(zip(panels[len(outputs) :], controls, strict=True)):
-        panel.step(steps, u[:, [*range(problem.horizon), -1], k].T, where="post", color="tab:green", label="control", **style)
+        panel.step(
+            steps, u[:, [*range(problem.horizon), -1], k].T, where="post", color="tab:green", label="control", **style
+        )
         _draw_ends(panel, steps, (problem.box.low[i], problem.box.high[i]))
         panel.set_ylabel(problem.inputs[i], parse_math=False)
     panels[0].set_title(title, parse_math=False, fontsize="medium")

@@ -28,8 +28,7 @@ class ControlQuestion(NamedTuple):
 
 
 def floats(values: Any, what: str) -> Floats:
-    is_ready = type(values) is np.ndarray and values.dtype is FLOAT64
-    return np.ascontiguousarray(values if is_ready else numbers(values, what), FLOAT64)
+    return np.require(np.atleast_1d(numbers(values, what)), FLOAT64, ["C", "A", "E"])
 
 
 class Series:
@@ -37,37 +36,33 @@ class Series:
 
     def __init__(self, what: str, names: list[str], horizon: int, find: Callable[[Any, str], int]) -> None:
         self._what, self._names, self._horizon, self._find = what, names, horizon, find
-        self._places: dict[Any, int] = {}
+        self.places: dict[Any, int] = {}  # of the keys of the last call that was read
 
     def read(self, given: Any, rows: tuple[int, ...]) -> Floats | None:
         if given is None and not self._names:
             return None
-        items = given.items() if type(given) is dict else self._items(given)
-        found, places = np.empty((self._horizon, len(self._names))), set()
+        items, found, places = self._items(given), np.empty((self._horizon, len(self._names))), {}
         for key, value in items:
-            if (place := self._places.get(key)) is None:
-                place = self._places[key] = self._find(key, self._what)
-            if type(value) is not float:
-                value = numbers(value, f"{self._what}[{key!r}]")
-                if value.shape != (self._horizon,) and value.ndim:
-                    self._require_shape(key, value.shape, rows)
-                    found = np.array(np.broadcast_to(found, rows + found.shape[-2:]), order="C")
+            place = places[key] = self.places[key] if key in self.places else self._find(key, self._what)
+            value = numbers(value, f"{self._what}[{key!r}]")
+            if value.shape not in ((), (1,), (self._horizon,)):
+                self._require_shape(key, value.shape, rows)
+                found = np.array(np.broadcast_to(found, rows + found.shape[-2:]), order="C")
             found[..., place] = value
-            places.add(place)
-        if len(places) < len(self._names):
-            missing = [name for place, name in enumerate(self._names) if place not in places]
+        if missing := [name for place, name in enumerate(self._names) if place not in places.values()]:
             raise ValueError(f"{self._what}: found nothing for {listing(missing)}; give a number, or one for each step")
-        if len(places) < len(items):
+        if len(items) > len(self._names):
             raise ValueError(f"{self._what}: one is given twice")
+        self.places = places
         return found
 
     def _items(self, given: Any) -> list[tuple[Any, Any]]:
-        if frame := frame_of(given):
+        if type(given) is not dict and (frame := frame_of(given)):
             return [(label, frame.numbers(place, self._what)) for place, label in enumerate(frame.labels)]
         return named_items(given, self._what, f"{{{(self._names or ['name'])[0]!r}: 0.5}}")
 
     def _require_shape(self, key: Any, shape: tuple[int, ...], rows: tuple[int, ...]) -> None:
-        if shape != (1,) and (len(shape) != 2 or shape[:1] != rows or shape[1] not in (1, self._horizon)):
+        if len(shape) != 2 or shape[:1] != rows or shape[1] not in (1, self._horizon):
             each = f"; by state, shape ({rows[0]}, 1) or ({rows[0]}, {self._horizon})" if rows else ""
             raise ValueError(
                 f"{self._what}[{key!r}] has shape {shape}; give a number, or one for each of the {self._horizon} "
@@ -77,7 +72,7 @@ class Series:
 
 def previous_controls(given: Any, problem: ControlProblem, rows: tuple[int, ...]) -> Floats:
     width = len(problem.controls)
-    found = floats(given if type(given) is np.ndarray else by_name(given, problem.control_names, width, "previous"), "previous")
+    found = floats(by_name(given, problem.control_names, width, "previous"), "previous")
     if found.shape in ((width,), (*rows, width)):
         return found
     if found.shape == (1,):

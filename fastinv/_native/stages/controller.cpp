@@ -24,7 +24,12 @@ template <class V> class Planning {
             open &= !has_converged;
         }
         if (is_in_time(open, is_late)) {
-            rest();
+            rest([&](size_t j) { return problem.origin[design_.n_states + j]; });
+            has_converged |= search(open, is_late);
+        }
+        // The network may have no value for those controls.
+        if (is_in_time(open &= shooting_.steps == 0.0, is_late)) {
+            rest([&](size_t j) { return all<V>(design_.spec.resting[j]); });
             has_converged |= search(open, is_late);
         }
         open = !(has_converged & best.keeps_limits());
@@ -83,13 +88,12 @@ template <class V> class Planning {
     }
 
     // The state stays, and so do the controls.
-    void rest() {
+    template <class Control> void rest(const Control &control) {
         const Problem<V> &problem = shooting_.problem;
         const Steps<V> &values = shooting_.path.values;
         for (size_t k = 0; k < design_.horizon; ++k) {
             for (size_t i = 0; i < design_.n_states; ++i) values[k][i] = problem.origin[i];
-            for (size_t j = 0; j < design_.n_controls; ++j)
-                problem.set_control(values, k, j, problem.origin[design_.n_states + j]);
+            for (size_t j = 0; j < design_.n_controls; ++j) problem.set_control(values, k, j, control(j));
         }
     }
 

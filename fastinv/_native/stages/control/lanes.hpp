@@ -12,10 +12,14 @@ template <class V> using Which = decltype(V{} < V{});
 
 using FASTINV_ISA::abs;
 using FASTINV_ISA::any;
+using FASTINV_ISA::fma;
 using FASTINV_ISA::is_finite;
 using FASTINV_ISA::sqrt;
 FASTINV_INLINE double abs(double value) { return __builtin_fabs(value); }
 FASTINV_INLINE double sqrt(double value) { return __builtin_sqrt(value); }
+#if (defined(__FMA__) && defined(__AVX2__)) || defined(__aarch64__)
+FASTINV_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+#endif
 FASTINV_INLINE bool is_finite(double value) { return abs(value) < infinity; }
 FASTINV_INLINE bool any(bool which) { return which; }
 FASTINV_INLINE bool any(int which) { return which; }

@@ -72,7 +72,7 @@ template <class V> class Riccati {
     }
 
     static FASTINV_INLINE void add(V factor, const V *__restrict source, size_t count, V *__restrict target) {
-        for (size_t i = 0; i < count; ++i) target[i] += factor * source[i];
+        for (size_t i = 0; i < count; ++i) target[i] = fma(factor, source[i], target[i]);
     }
 
     // The first `count` entries of base + the sum of factors[k * step] * row k; no base is zero. More may be written.
@@ -86,21 +86,22 @@ template <class V> class Riccati {
                 for (size_t first = 0; first < count; first += full) {
                     const size_t i = min(first, n - full);
                     Vec<double> sum = base ? load<double>(base + i) : Vec<double>{};
-                    for (size_t k = 0; k < depth; ++k) sum += factors[k * step] * load<double>(rows + k * n + i);
+                    for (size_t k = 0; k < depth; ++k)
+                        sum = fma(splat(factors[k * step]), load<double>(rows + k * n + i), sum);
                     store_lanes(target + i, sum, full);
                 }
                 return;
             }
         for (size_t i = 0; i < count; ++i) {
             V sum = base ? base[i] : V{};
-            for (size_t k = 0; k < depth; ++k) sum += factors[k * step] * rows[k * n + i];
+            for (size_t k = 0; k < depth; ++k) sum = fma(factors[k * step], rows[k * n + i], sum);
             target[i] = sum;
         }
     }
 
     static FASTINV_INLINE V inner(const V *a, const V *b, size_t count) {
         V sum = a[0] * b[0];
-        for (size_t i = 1; i < count; ++i) sum += a[i] * b[i];
+        for (size_t i = 1; i < count; ++i) sum = fma(a[i], b[i], sum);
         return sum;
     }
 
