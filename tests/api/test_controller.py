@@ -171,6 +171,15 @@ def test_it_leaves_a_saddle():
     np.testing.assert_allclose(state, [4, 0], atol=1e-3)
 
 
+@pytest.mark.parametrize("bounds", [(-2, 2), (0, 2), (-2, 0)])
+def test_it_leaves_a_maximum(bounds):
+    net = traced(lambda z: np.stack([z[1] ** 2 + 0 * z[0]]), "x", "u")
+    plan = fi.Controller(net, 4, track={0: 1}, move_cost=0.01, bounds=bounds)(
+        [0], {0: 1}, previous=0, start=np.zeros(4)
+    )
+    assert plan.converged and np.abs(plan.u).min() > 0.9
+
+
 def test_a_deadline_gives_the_shifted_plan_or_a_better_one():
     c = fi.Controller(CART, 30, **SLOW)
     first = c([0.5, 0], {"place": 0})

@@ -27,10 +27,14 @@ template <class V> class Planning {
             rest([&](size_t j) { return problem.origin[design_.n_states + j]; });
             has_converged |= search(open, is_late);
         }
-        // The network may have no value for those controls.
-        if (is_in_time(open &= shooting_.steps == 0.0, is_late)) {
+        // The network may have no value for those controls, or a limit may be out of reach only from them.
+        open &= (shooting_.steps == 0.0) | (!best.keeps_limits());
+        if (is_in_time(open, is_late)) {
+            const Score<V> before = best.score;
             rest([&](size_t j) { return all<V>(design_.spec.resting[j]); });
-            has_converged |= search(open, is_late);
+            hold_controls(open);
+            const Which<V> found = search(open, is_late);
+            has_converged = (has_converged & is_as_good(before)) | found;
         }
         open = !(has_converged & best.keeps_limits());
         if (any(open)) {
@@ -74,15 +78,15 @@ template <class V> class Planning {
     // A symmetric problem may start on a saddle, where the slope is zero, so the controls are shaken a little first.
     Which<V> search(Which<V> open, const Interrupt &is_late) {
         const Steps<V> &values = shooting_.path.values;
-        constexpr double shake = 1e-3;  // in scales. More leaves a saddle sooner, and costs a warm start iterations.
-        double phase = 0;               // it steps by the golden ratio, and so has no period
+        const Problem<V> &problem = shooting_.problem;
+        double phase = 0;  // it steps by the golden ratio, and so has no period
         for (size_t k = 0; !design_.spec.has_kinks && k < design_.horizon; ++k)
             for (size_t i = design_.n_states; i < design_.n; ++i) {
                 phase += phase < 0.381966 ? 0.618034 : -0.381966;
-                const V shaken = values[k][i] + shake * (phase - 0.25) * design_.scale(i);
-                const Which<V> is_free =
-                    (shooting_.problem.low[k][i] < values[k][i]) & (values[k][i] < shooting_.problem.high[k][i]);
-                shooting_.problem.set_control(values, k, i - design_.n_states, is_free ? shaken : values[k][i]);
+                const double move = counts_as_at_end * (phase - 0.25) * design_.scale(i);
+                const V shaken = values[k][i] + move;
+                const Which<V> has_room = (problem.low[k][i] < shaken) & (shaken < problem.high[k][i]);
+                problem.set_control(values, k, i - design_.n_states, has_room ? shaken : values[k][i] - move);
             }
         return shooting_.search(open, is_late);
     }

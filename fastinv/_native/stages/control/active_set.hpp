@@ -12,6 +12,9 @@ namespace fastinv::FASTINV_ISA::control {
 // In units of cost and scale. A stiffer spring needs fewer rounds, and leaves fewer digits for the rest.
 constexpr double stiffness = 1e9, held_within = 1e-7;
 
+// In scales. A start is shaken by less than this. More leaves a saddle sooner, and costs a warm start iterations.
+constexpr double counts_as_at_end = 1e-3;
+
 // Guesses that what lies at an end stays there.
 template <class V> void guess_active_set(Program<V> &program) {
     const Design &design = program.design;
@@ -19,7 +22,7 @@ template <class V> void guess_active_set(Program<V> &program) {
     for (size_t b = 0; b < design.n_bounded; ++b)
         for (size_t k = 0, i = design.bounded[b]; k < design.horizon; ++k) {
             const V value = program.path.values[k][i];
-            const double close = 1e-4 * design.scale(i);
+            const double close = counts_as_at_end * design.scale(i);
             program.side[k][b] = value >= program.problem.high[k][i] - close  ? all<V>(1)
                                  : value <= program.problem.low[k][i] + close ? all<V>(-1)
                                                                               : V{};

@@ -35,8 +35,7 @@ template <class V> class Shooting {
             steps += open ? all<V>(1) : V{};
             aim_.take(open, direction_.predicted);
             leeway_ = open ? 10.0 * direction_.accuracy + Problem<V>::margin * slope_ : leeway_;
-            const Which<V> seems_done = open & (direction_.gain <= trust_ * direction_.accuracy) &
-                                        (direction_.infeasibility <= sqrt(direction_.tolerance) * 10);
+            const Which<V> seems_done = open & is_stationary();
             if (any(seems_done)) {
                 has_converged |= seems_done & is_as_aimed(make_plan(seems_done), leeway_);
                 open &= !has_converged;
@@ -80,9 +79,19 @@ template <class V> class Shooting {
         // Only a step tells a saddle from a minimum. A piecewise linear network has none.
         trust_ = all<V>(design_.spec.has_kinks ? 1 : least_trust);
         last_violation_ = V{};
+        has_failed_ = Which<V>{};
         guess_active_set(program_);
         direction_.curvature.forget();
         merit_.forget();
+    }
+
+    // Damping hides what is left to gain, so a direction that it dominates must gain far less. At kinks it stands for
+    // their curvature, and hides nothing.
+    Which<V> is_stationary() const {
+        const V least = design_.spec.has_kinks ? trust_ : all<V>(square(least_trust));
+        const V trust = direction_.damped > 0.5 * direction_.whole_curvature ? least : trust_;
+        return (direction_.gain <= trust * direction_.accuracy) &
+               (direction_.infeasibility <= 10 * sqrt(direction_.tolerance));
     }
 
     Which<V> is_as_aimed(const Score<V> &found, V leeway) const {
@@ -123,7 +132,7 @@ template <class V> class Shooting {
         return merit_.of(trial_) + poison;
     }
 
-    // Backtracks until Armijo's condition holds. Returns the lanes for which it did.
+    // Backtracks until Armijo's condition holds. Returns the lanes that may go on.
     Which<V> search_line(Which<V> open) {
         constexpr size_t most_trials = 12;
         constexpr double sufficient = 0.1, rounding = 1e-13;
@@ -151,8 +160,11 @@ template <class V> class Shooting {
             const V lowest = 0.5 * share * fall / (reached - merit + share * fall);
             share = trying ? share * (lowest > 0.1 ? min(lowest, all<V>(0.5)) : all<V>(0.1)) : share;
         }
-        adapt_damping(open, share);
-        return open & (!trying);
+        // The trials have taught some curvature, so one failure does not end the search.
+        const Which<V> is_stalled = trying & has_failed_;
+        has_failed_ = trying;
+        adapt_damping(open, trying ? all<V>(0.1) : share);
+        return open & (!is_stalled);
     }
 
     // A short step adds some of the damping that would have given it. The learnt curvature does the rest.
@@ -192,6 +204,7 @@ template <class V> class Shooting {
     V leeway_{};          // by which a plan's cost may differ from that
     V last_violation_{};  // of `last_plan_`
     V slope_{}, trust_{};
+    Which<V> has_failed_{};  // the last line search
 };
 
 }  // namespace fastinv::FASTINV_ISA::control
