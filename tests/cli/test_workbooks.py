@@ -135,3 +135,42 @@ def test_too_many_rows_are_refused_before_any_is_solved(n_rows, flags, monkeypat
 def test_a_damaged_or_swollen_workbook_is_refused(change, message, capsys):
     run("invert named.npz", rewritten(workbook(first=TABLE), change), code=2)
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("command", "lines"), [("invert", 1), ("invert --several 2", 2), ("fit --shared a", 1)])
+def test_a_workbook_comes_back_as_it_was(command, lines):
+    header = ["purity", "due <by>", "duty", "price", "a rather long remark", "took"]
+    day, hours = datetime.datetime(2024, 1, 5), datetime.timedelta(hours=30)
+    rows = [[k / 128, day, 1, 1234567.5 + k, "R&D " * (k // 20), hours] for k in range(20, 140)]
+    book = openpyxl.load_workbook(workbook(first=[[None, *row] for row in [header, *rows]]))
+    formats = [["0.0%", "mm-dd-yy", "0", f'"{"$€"[k % 2]}"#,##0.00', "General", "[h]:mm:ss"] for k in range(120)]
+    for row, codes in zip(book.active.iter_rows(2, min_col=2), formats, strict=True):
+        for cell, code in zip(row, codes, strict=True):
+            cell.number_format = code
+    book.save("in.xlsx")
+    run(f"{command} named.npz", Path("in.xlsx"), out="out.xlsx")
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    names, *cells = sheet.iter_rows(max_col=8)
+    assert [cell.value for cell in names] == [*header, "a", "b"] and names[0].font.b and len(cells) == 120 * lines
+    assert [[cell.value for cell in row[:6]] for row in cells[::lines]] == rows
+    assert [[cell.number_format for cell in row[:6]] for row in cells[::lines]] == formats
+    widths = [sheet.column_dimensions[letter].width for letter in "BDE"]
+    for width, widest in zip(widths, ["01/05/2024", "$1,234,706.50", rows[-1][4]], strict=True):
+        assert len(widest) < width < len(widest) + 10
+
+
+def test_parquet_types_become_a_sheets_own():
+    day, old = datetime.date(2024, 1, 5), datetime.date(1850, 1, 5)
+    given = {"day": [day, old], "at": pd.to_datetime(["2024-01-05 03:04", None]), "ok": [True, False]}
+    pd.DataFrame(given | {"duty": np.float32(0.1), "purity": 2}).to_parquet("in.parquet")
+    run("invert named.npz", Path("in.parquet"), out="out.xlsx")
+    first, second = openpyxl.load_workbook("out.xlsx").active.iter_rows(2, max_col=4, values_only=True)
+    assert first == (datetime.datetime(2024, 1, 5), datetime.datetime(2024, 1, 5, 3, 4), True, float(np.float32(0.1)))
+    assert second[:3] == ("1850-01-05", None, False)
+
+
+def test_a_written_workbook_can_be_read_again():
+    run("invert named.npz", workbook(first=TABLE), out="out.xlsx")
+    np.testing.assert_allclose(run("predict named.npz", Path("out.xlsx"))[["duty", "purity"]], Y, atol=1e-9)
+    run("invert named.npz", "duty,purity\n", out="out.xlsx")
+    assert openpyxl.load_workbook("out.xlsx").active.max_row == 1

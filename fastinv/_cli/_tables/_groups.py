@@ -28,6 +28,7 @@ def _part(block: Block, start: int, stop: int) -> Block:
         notes={row - start: note for row, note in block.notes.items() if start <= row < stop},
         numbers=block.numbers[start:stop],
         cells={k: cells[start:stop] for k, cells in block.cells.items()},
+        formats=None if block.formats is None else block.formats[start:stop],
     )
 
 
@@ -42,6 +43,7 @@ def _whole(parts: list[Block]) -> Block:
         },
         numbers=_joined([part.numbers for part in parts]),
         cells={k: _joined([part.cells[k] for part in parts]) for k in first.cells},
+        formats=None if first.formats is None else _joined([part.formats for part in parts]),
     )
 
 

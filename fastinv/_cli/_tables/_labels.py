@@ -33,6 +33,7 @@ def _positions(cells: list[Any], levels: Levels) -> Array:
 def read_block(values: Array, wanted: Wanted, choice: Choice, column: Callable[[int], Any]) -> Block:
     """Mends the `values` that are more than plain numbers. `column` gives any of the table's as the file has it."""
     block = Block(values, choice.labels, [(choice.names[k], column(k)) for k in choice.carried], levels=wanted.levels)
+    block.places = [*choice.carried, *choice.places]
     for k, levels in wanted.levels.items():
         block.cells[k] = column(choice.places[k])
         values[:, k] = _positions(block.cells[k].tolist(), levels)

@@ -1,7 +1,7 @@
 """What the readers and writers of all formats share."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -76,6 +76,8 @@ class Block:
     cells: dict[int, Any] = field(default_factory=dict)  # those columns as the file has them
     held: dict[int, Array] = field(default_factory=dict)  # the last columns of `values`, by the input that each holds
     groups: Array | None = None  # a number for each row
+    places: Sequence[int] = ()  # in the table, of the carried columns and then of `values`
+    formats: Array | None = None  # of a sheet's cells, in the table's order
 
     def note(self, row: int, fault: str) -> None:
         self.notes.setdefault(row, f"{self.unit} {self.numbers[row]}: {fault}")
@@ -91,7 +93,8 @@ class Block:
         notes = {row * times + k: note for row, note in self.notes.items() for k in range(times)}
         carried = [(name, cells.take(rows)) for name, cells in self.carried]
         labelled = {k: cells.take(rows) for k, cells in self.cells.items()}
-        return Block(self.values[rows], self.labels, carried, notes, cells=labelled)
+        formats = None if self.formats is None else self.formats[rows]
+        return replace(self, values=self.values[rows], carried=carried, notes=notes, cells=labelled, formats=formats)
 
     def note_gaps(self, unit: str, numbers: Array, cell: Callable[[int, int], object] | None = None) -> "Block":
         """`numbers` are the rows' line or row numbers, and `cell` gives what the file has at a row and column."""

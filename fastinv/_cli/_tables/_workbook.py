@@ -4,7 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO, Any
 
@@ -19,8 +19,10 @@ from ._header import SNIFFED_LINES, Dialect, Record, shape_of, with_names
 from ._labels import read_block
 from ._numbers import decimal_mark, parse_numbers
 from ._rows import MAX_SHEET_ROWS, Block, Layout, Wanted, cell_text
+from ._sheet_cells import GENERAL
 
 _CELLS_PER_BLOCK = 2**18
+_Row = tuple[list[Any], list[str]]  # the cells' values, and their number formats
 
 
 @contextmanager
@@ -38,6 +40,13 @@ def _reading(name: str) -> Iterator[None]:
 
 def _is_formula(value: object) -> bool:
     return value.startswith("=") if isinstance(value, str) else type(value).__name__.endswith("Formula")
+
+
+def _format_of(cell: Any) -> str:
+    try:
+        return cell.number_format or GENERAL
+    except IndexError:  # some programs name a style that they do not write
+        return GENERAL
 
 
 class _Book:
@@ -58,8 +67,8 @@ class _Book:
     def _computed(self) -> Any:
         return self._load(data_only=True)
 
-    def rows(self, title: str, size: int, first: int = 1, width: int | None = None) -> Iterator[list[list[Any]]]:
-        """Blocks of a sheet's values, of which only the last is short."""
+    def rows(self, title: str, size: int, first: int = 1, width: int | None = None) -> Iterator[list[_Row]]:
+        """Blocks of a sheet's rows, of which only the last is short."""
         rows = self._values(title, first, width)
         for start in range(first - 1, MAX_SHEET_ROWS + 1, size):
             with _reading(self._name):
@@ -70,23 +79,24 @@ class _Book:
             if len(block) < size:
                 return
 
-    def _values(self, title: str, first: int, width: int | None) -> Iterator[list[Any]]:
-        def cells(book: Any, start: int, values_only: bool) -> Iterator[tuple[int, Any]]:
+    def _values(self, title: str, first: int, width: int | None) -> Iterator[_Row]:
+        def cells(book: Any, start: int) -> Iterator[tuple[int, Any]]:
             # Some programs state a wrong size, which would cut the sheet short.
             book[title].reset_dimensions()
-            return enumerate(book[title].iter_rows(start, max_col=width, values_only=values_only), start)
+            return enumerate(book[title].iter_rows(start, max_col=width), start)
 
         results = None
-        for number, row in cells(self._written, first, True):
+        for number, written in cells(self._written, first):
+            row = [cell.value for cell in written]
             if any(map(_is_formula, row)):
-                results = results or cells(self._computed, number, False)
+                results = results or cells(self._computed, number)
                 saved = next(found for at, found in results if at == number)
                 # A formula that was never computed stays as text, so that its row is marked and not skipped.
                 row = [
                     getattr(value, "text", value) if cell.value is None and cell.data_type == "n" else cell.value
                     for value, cell in zip(row, saved, strict=True)
                 ]
-            yield list(row)
+            yield row, [_format_of(cell) for cell in written]
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class WorkbookReader:
     def _only_table(self, titles: list[str]) -> _Table:
         tables, faults = [], []
         for title in titles:
-            rows = next(self._book.rows(title, SNIFFED_LINES + (self._layout.header or 0)))
+            rows = [row for row, _ in next(self._book.rows(title, SNIFFED_LINES + (self._layout.header or 0)))]
             try:
                 tables += self._table_in(rows, title, f"{self._name}:{title}" if len(titles) > 1 else self._name)
             except ValueError as error:
@@ -147,11 +157,12 @@ class WorkbookReader:
         size = max(1, min(self._wanted.rows_per_block, _CELLS_PER_BLOCK // (margin + len(shape.header))))
         start = shape.n_skipped + 1
         for rows in self._book.rows(self._table.sheet, size, start, margin + len(shape.header)):
-            kept = [k for k, row in enumerate(rows) if any(str(cell).strip() for cell in row if cell is not None)]
+            kept = [k for k, (row, _) in enumerate(rows) if any(str(c).strip() for c in row if c is not None)]
             # One stray cell far down leaves a million empty rows above it.
             if kept or start == shape.n_skipped + 1:
-                cells = np.array([rows[k][margin:] for k in kept], object).reshape(len(kept), len(shape.header))
-                yield self._block(cells, start + np.array(kept, int))
+                both = np.array([rows[k] for k in kept], object).reshape(len(kept), 2, margin + len(shape.header))
+                cells, formats = both[:, :, margin:].swapaxes(0, 1)
+                yield replace(self._block(cells, start + np.array(kept, int)), formats=formats)
             start += len(rows)
 
     def _numbers(self, cells: Any) -> Any:
