@@ -100,6 +100,7 @@ class Ranges:
     n_outputs: int
     dtype: DType
     logits_from: Network | None = None  # the user's network, if these are ranges for its probabilities
+    exact: frozenset[int] = frozenset()  # the outputs that were given a value, and not a range
 
     @property
     def row_counts(self) -> list[int]:
@@ -181,7 +182,7 @@ def are_ranges(targets: object) -> bool:
 
 
 def parse_ranges(targets: Any, network: Network) -> Ranges:
-    names, width = network.output_names, network.n_outputs
+    names, width, exact = network.output_names, network.n_outputs, frozenset[int]()
     if isinstance(targets, Probability):
         parts = [_probability(targets, with_probabilities(network) if targets.logits else network)]
     elif isinstance(targets, Range):
@@ -192,6 +193,7 @@ def parse_ranges(targets: Any, network: Network) -> Ranges:
         }
         if len(wanted) < len(targets or {}):
             raise ValueError("targets: one output is given twice")
+        exact = frozenset(output for output, (_, value) in wanted.items() if not isinstance(value, Range))
         parts = [
             _Part(np.array([output]), *(column_of(end, f"the target of {key!r}") for end in ends_of(value)))
             for output, (key, value) in wanted.items()
@@ -204,7 +206,8 @@ def parse_ranges(targets: Any, network: Network) -> Ranges:
     # A plain number has no dtype of its own.
     arrays = [end for part in parts for end in part[1:] if end.ndim == 2 or end.dtype.char in "fe"]
     is_float32 = arrays and all(working_dtype(array) == FLOAT32 for array in arrays)
-    return Ranges(parts, width, FLOAT32 if is_float32 else FLOAT64, network if asks_for_logits(targets) else None)
+    logits_from = network if asks_for_logits(targets) else None
+    return Ranges(parts, width, FLOAT32 if is_float32 else FLOAT64, logits_from, exact)
 
 
 def points_of(targets: Any, ranges: Ranges) -> Array | None:
