@@ -26,7 +26,7 @@ def follow_with(engine: Engine, setpoints: Any, path: ArrayLike | None, watch: W
         raise ValueError(f"path has shape {np.shape(path)}; give one label for each of the {n_rows} set-points")
     paths = np.zeros(n_rows, int) if path is None else np.unique(path, return_inverse=True)[1]
     answers, problem = run_paths(engine, planner, problem, paths, watch)
-    return Result(Outcome(answers, planner, problem, setpoints, shape))
+    return Result(Outcome(answers, planner, problem, setpoints, shape, paths=paths))
 
 
 def follow(

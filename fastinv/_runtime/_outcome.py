@@ -46,6 +46,7 @@ class Outcome:
     handover: Handover | None = None
     simulated: Floats | None = None  # the outputs, where a simulator and not the network was the judge
     coordinates: Coordinates | None = None
+    paths: Array | None = None  # from `follow`, each answer's path
 
     @staticmethod
     def empty(
@@ -104,7 +105,9 @@ class Outcome:
         problem, rows = asking_for(self.problem, places, self.per_row)
         simulated = None if self.simulated is None else self.simulated[chosen]
         given, handover = frame_rows(self.given, rows), self.handover and self.handover.part(chosen)
-        return Outcome(picked(self.answers, chosen), self.planner, problem, given, places.shape, handover, simulated)
+        part = Outcome(picked(self.answers, chosen), self.planner, problem, given, places.shape, handover, simulated)
+        part.paths = None if self.paths is None else self.paths[chosen]
+        return part
 
     @property
     def costs(self) -> Floats:
