@@ -15,6 +15,7 @@ from .._proofs._proof import Proof
 from .._proofs._replay import prove
 from .._runtime._outcome import Outcome
 from .._support._arrays import Array, Floats
+from .._support._frame_kinds import frame_of
 from .._support._frames import beside
 from .._support._images._coordinates import Coordinates, picked
 from .._support._images._pixels import Pixels
@@ -24,7 +25,9 @@ from ._extrapolation import USUAL_SHARE
 from ._labels import dataset_of, labelled, storable, with_row_labels
 from ._notebook import as_html
 from ._plot import figure_of
+from ._reach import reach_column
 from ._summary import Summary
+from ._wanted_and_reached import reached_columns, wanted_columns
 
 
 def outputs_at(network: Network, x: Array, threads: int | None = None) -> Floats:
@@ -223,7 +226,7 @@ class Result:
         return dataset_of(result_variables(self), coordinates, outcome.planner.asked)
 
     def plot(self) -> Any:
-        """A matplotlib figure: the changes from `near`; else the spread of several answers; else wanted and reached.
+        """A matplotlib figure: the changes from `near`; else the outputs, inputs and cost, in their own units.
 
         >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
         >>> fi.invert(net, [5.0], near=[0, 0]).plot().savefig("changes.png")
@@ -304,10 +307,25 @@ def result_variables(result: Result) -> dict[str, Array]:
     outcome = result._outcome
     codes = {"status": outcome.answers.status, "stop": outcome.trace["stop"]}
     more = {"success": outcome.answers.status == Status.SOLVED.value}
-    return storable(result_columns(result), codes, more, outcome.planner.asked, outcome.shape)
+    return storable(_answer_columns(result), codes, more, outcome.planner.asked, outcome.shape)
 
 
-def result_columns(result: Result) -> dict[str, Array]:
+def result_columns(result: Result, wanted: dict[str, Array] | None = None) -> dict[str, Array]:
+    """`wanted` stands for the columns of the targets. A frame of them needs none, as the table begins with it."""
+    outcome, columns = result._outcome, _answer_columns(result)
+    if wanted is None:
+        wanted = {} if frame_of(outcome.given) else wanted_columns(outcome)
+    reached = {} if _shows_outputs(outcome) else reached_columns(outcome, result._outputs())
+    more = wanted | reached | reach_column(outcome)
+    return columns | dict(zip(made_unique(more, columns, "_"), more.values(), strict=True))
+
+
+def _shows_outputs(outcome: Outcome) -> bool:
+    """Whether they count among the answers, which a dataset holds too."""
+    return bool(formulas_of(outcome.planner.asked)) or outcome.simulated is not None
+
+
+def _answer_columns(result: Result) -> dict[str, Array]:
     outcome = result._outcome
     network, answers = outcome.planner.asked, outcome.answers
     inputs = input_labels(network)
@@ -321,8 +339,8 @@ def result_columns(result: Result) -> dict[str, Array]:
     if outcome.problem.near is not None:
         changes = moves(network, answers.x, outcome.near(np.arange(len(outcome))))
         verdicts |= {f"{name}_change": change for name, change in zip(inputs, changes.T, strict=True)}
-    if formulas_of(network) or outcome.simulated is not None:
-        verdicts |= {f"{name}_reached": y for name, y in zip(output_labels(network), result._outputs().T, strict=True)}
+    if _shows_outputs(outcome):
+        verdicts |= reached_columns(outcome, result._outputs())
     if members_of(network):
         spreads = result._spreads().T
         verdicts |= {f"{name}_std": spread for name, spread in zip(output_labels(network), spreads, strict=True)}

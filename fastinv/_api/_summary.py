@@ -14,6 +14,7 @@ from .._problem._status import Stage, Status, Stop
 from .._runtime._outcome import Outcome
 from .._support._arrays import Array
 from ._extrapolation import Extrapolation
+from ._reach import out_of_reach
 
 _MEANINGS = {
     Status.SOLVED: "checked in float64",
@@ -44,17 +45,21 @@ _SIMULATED_ADVICE = _ADVICE | {
     Stop.MAX_ITER: "more `calls` or a larger `tol` may solve them",
 }
 _MISSES = (Status.APPROXIMATE, Status.UNREACHABLE, Status.OUT_OF_DOMAIN)
-_MANY, _SHOWN = 0.2, 5
+# Misses point to a fault that all rows share if they are over this share, and not just a few.
+_LARGE_SHARE, _FEW_MISSES, _SHOWN = 0.2, 3, 5
 
 
 def _count(values: Array, size: int) -> Array:
     return np.array([np.count_nonzero(values == value) for value in range(size)])
 
 
+def _count_pinned(outcome: Outcome) -> int:
+    return int(np.count_nonzero(np.equal(*outcome.problem[:1].ends())))
+
+
 def _pins_more_outputs(outcome: Outcome, held: Iterable[int] = ()) -> bool:
     """Whether the first row gives values for more outputs than it has inputs that are neither fixed nor `held`."""
-    least, most = outcome.problem[:1].ends()
-    return int(np.count_nonzero(least == most)) > outcome.planner.asked.n_inputs - len({*outcome.problem.fixed, *held})
+    return _count_pinned(outcome) > outcome.planner.asked.n_inputs - len({*outcome.problem.fixed, *held})
 
 
 @dataclass
@@ -66,6 +71,7 @@ class Summary:
     costs_ended_by: Array = field(default_factory=lambda: np.zeros(len(Stop), np.int64))
     broken: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
+    beyond_reach: Counter[str] = field(default_factory=Counter)
     further_inverses: int = 0  # all else counts targets, and so only the first answer of each
     further_closest: int = 0
     empty_places: int = 0
@@ -74,6 +80,7 @@ class Summary:
     open_gaps: int = 0
     worst_solved: float = 0.0
     is_unbounded: bool = False
+    pins_several: bool = False
     is_overdetermined: bool = False
     is_between_steps: bool = False
     has_spared_proofs: bool = False
@@ -99,11 +106,14 @@ class Summary:
             self.broken[outcome.planner.options.constraints.described(number - 1, input_labels(network))] += count
         if self.statuses[Status.INVALID]:
             self.unknown.update(outcome.problem.unknown)
+        for sentence, places in out_of_reach(outcome).items():
+            self.beyond_reach[sentence] += len(np.unique(places // outcome.per_row))
         self.division.add(outcome.handover, len(outcome))
         self.layers_left.update(np.unique(layer[layer >= 0]).tolist())
         are_solved = outcome.answers.status == Status.SOLVED.value
         self.worst_solved = float(outcome.residuals.max(where=are_solved, initial=self.worst_solved))
         self.is_unbounded, self.is_simulated = outcome.is_unbounded, outcome.simulated is not None
+        self.pins_several |= _count_pinned(outcome) > 1
         self.is_overdetermined |= _pins_more_outputs(outcome)
         if grid := planner.options.grid:
             stepped = np.flatnonzero(grid.is_stepped & ~category_mask(network)).tolist()
@@ -135,12 +145,15 @@ class Summary:
             for stop, text in self._advice_by_stop().items()
             if self.failed_by[stop]
         ]
-        excused = self.failed_by[Stop.TIME_LIMIT]
-        if not self.is_simulated and self.statuses[list(_MISSES)].sum() - excused > _MANY * self.statuses.sum():
-            advice.append(
-                "many targets were missed: check their units and column order, "
-                "any scaler kept outside the model, and the bounds"
-            )
+        n_missed, n_targets = self.statuses[list(_MISSES)].sum() - self.failed_by[Stop.TIME_LIMIT], self.statuses.sum()
+        if not self.is_simulated and n_missed > _LARGE_SHARE * n_targets:
+            if n_missed > _FEW_MISSES or n_missed == n_targets:
+                which = "many targets were" if n_missed < n_targets else "every target was"
+                advice.append(
+                    f"{which if n_targets > 1 else 'the target was'} missed: check the units"
+                    f"{' and the order of the columns' * self.pins_several}, any scaler kept outside the model, "
+                    "and the bounds"
+                )
             if self.is_overdetermined:
                 advice.append(
                     "with more outputs than inputs, rounded or measured targets have no exact inverse: "
@@ -186,7 +199,8 @@ class Summary:
         lines += [
             f"in {count:,}, the fixed values or bounds break {name}" for name, count in self.broken.most_common(_SHOWN)
         ]
-        lines += [f"in {count:,}, {text}" for text, count in self.unknown.most_common(_SHOWN)]
+        for sentences in (self.beyond_reach, self.unknown):
+            lines += [f"in {count:,}, {text}" for text, count in sentences.most_common(_SHOWN)]
         lines += self.division.lines()
         if self.layers_left:
             lines.append(f"domain left at layer {', '.join(map(str, sorted(self.layers_left)))} (counted from 0)")
@@ -202,6 +216,7 @@ class Summary:
             "cost_ended": self._cost_ends(),
             "broken_constraints": dict(self.broken),
             "unknown_labels": dict(self.unknown.most_common(100)),
+            "out_of_reach": dict(self.beyond_reach),
             "worst_solved_residual": self.worst_solved,
             **self.extrapolation.fields(),
             "advice": self.advice(as_flags=True),

@@ -19,7 +19,8 @@ def test_columns_match_by_name_and_the_rest_is_carried(frame):
     targets = frame({"id": list("vwxyz"), "COST ": Y[:, 1], "a": np.arange(5) / 9, "heat": Y[:, 0]})
     table = fi.invert(NET, targets).to_frame()
     assert type(table) is frame
-    assert list(table.columns) == ["id", "COST ", "a_given", "heat", "a", "b", "c", "status", "residual"]
+    assert list(table.columns)[:9] == ["id", "COST ", "a_given", "heat", "a", "b", "c", "status", "residual"]
+    assert list(table.columns)[9:] == [*(f"{name}_reached" for name in NET.output_names), "out_of_reach"]
     np.testing.assert_array_equal(table[["a", "b", "c"]].to_numpy(), fi.invert(NET, Y, fixed={"a": np.arange(5) / 9}).x)
     assert list(table["status"]) == ["SOLVED"] * 5
 
@@ -49,7 +50,8 @@ def test_an_index_a_labelled_row_and_named_bounds():
         np.testing.assert_array_equal(fi.invert(NET, row).x, fi.invert(NET, Y[0]).x)
     x = fi.invert(NET, targets, bounds={"B": (0.25, 0.25), 2: (None, -0.1)}).x
     assert np.all(x[:, 1] == 0.25) and np.all(x[:, 2] <= -0.1)
-    assert list(fi.invert(MODEL.net, Y).to_frame().columns) == ["x0", "x1", "x2", "status", "residual"]
+    outputs = ["y0_wanted", "y1_wanted", "y0_reached", "y1_reached", "out_of_reach"]
+    assert list(fi.invert(MODEL.net, Y).to_frame().columns) == ["x0", "x1", "x2", "status", "residual", *outputs]
 
 
 @each_library

@@ -345,6 +345,7 @@ class TestViews:
             call(NET, given, bounds=(-0.5, 0.5)).to_dataset(),
             call(NET, flat(Y), bounds=(-0.5, 0.5)).to_frame(),
         )
+        frame = frame.drop(columns=frame.filter(regex="_wanted$|_reached$|^out_of_reach$").columns)
         assert list(dataset) == [*frame, "success"] and object not in {own.dtype for own in dataset.variables.values()}
         dataset.to_netcdf(tmp_path / "answers.nc", engine="scipy")
         with xr.open_dataset(tmp_path / "answers.nc", engine="scipy") as stored:
