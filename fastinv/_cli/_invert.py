@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._api._follow import follow_with
 from .._api._inverter import Inverter, engine_of
 from .._api._result import Result, outcome_of, result_columns
@@ -60,7 +62,10 @@ def run(arguments: argparse.Namespace) -> Exit:
         arrays = {name: getattr(result, name) for name in ("x", "status", "residual")}
         arrays |= {} if outcome.answers.cost is None else {"cost": result.cost, "stop": result.stop}
         arrays |= {} if outcome.answers.bound is None else {"bound": result.bound}
-        return Output(block.repeated(lines), partial(result_columns, result), arrays, is_done, {"tol": result.tol})
+        stated = {name: np.full(len(result), value) for name, value in wishes.stated.items()}
+        return Output(
+            block.repeated(lines), partial(result_columns, result, stated), arrays, is_done, {"tol": result.tol}
+        )
 
     with figure_writer(arguments.plot, [*model.files, arguments.table]) as draw:
         account = _stream.stream(

@@ -123,7 +123,7 @@ def stream(
         columns = list(map(_parser.unquoted, _keys.split(arguments.columns, ",", wanted.labels)))
         if len(columns) != wanted.width:
             raise ValueError(f"--columns lists {len(columns)}, but {wanted.width} are needed: {listing(wanted.labels)}")
-        wanted = replace(wanted, labels=columns, by_position=(), inferred={})
+        wanted = replace(wanted, labels=columns, by_position=(), inferred={}, subset_flag=None)
     layout = Layout(arguments.separator, arguments.decimal, arguments.header, arguments.encoding)
     started, shows_bar = time.perf_counter(), sys.stderr.isatty() if arguments.progress is None else arguments.progress
     with (

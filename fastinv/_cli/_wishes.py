@@ -1,11 +1,14 @@
 """The flags that say which inverse is wanted, and the columns of the table that they need."""
 
 import argparse
+import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .._api._wanted_and_reached import LEAST, MOST, VALUE
 from .._graph._heads import own_output_count
 from .._graph._network import Network, input_labels, output_labels
 from .._problem._pose import AsRead
@@ -16,6 +19,29 @@ from . import _keys, _parser, _wanted
 from ._tables import Block
 
 _SAFEGUARDS = ("members", "input_error", "within_data")
+
+
+def _listed_wants(text: str, net: Network) -> list[str]:
+    """Names of outputs and of columns may hold commas, so a comma parts two wants only beside an output's name."""
+    marks = [mark.start(1) for mark in re.finditer(r'"[^"]*"|`[^`]*`|([,=]|$)', text) if mark[1] is not None]
+
+    def end_of_name(start: int) -> int | None:
+        for end in (end for end in reversed(marks) if end > start):
+            with suppress(ValueError):
+                _keys.output_index(text[start:end].strip(), net, "--want")
+                return end
+        return None
+
+    first = end_of_name(0) or 0
+    commas = (k for k in marks if k >= first and text[k : k + 1] == ",")
+    cut = next((k for k in commas if k == first or end_of_name(k + 1)), None)
+    return [text] if cut is None else [text[:cut], *_listed_wants(text[cut + 1 :], net)]
+
+
+def _stated(name: str, ends: list[float | str | None]) -> dict[str, float]:
+    """The ends that no column of the table holds, under the names that they have in a frame."""
+    named = zip([VALUE] if len(ends) == 1 else [LEAST, MOST], ends, strict=True)
+    return {f"{name}_{kind}": end for kind, end in named if isinstance(end, float)}
 
 
 def _want(text: str, net: Network, flag: str) -> tuple[str, list[float | str | None]]:
@@ -94,8 +120,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "which inverse (by default, the table holds a target for every output)"
     ).add_argument
-    about = "a range or value for one output; each end is a number, a column or empty; outputs not named are free"
-    add("--want", action="append", default=[], metavar="NAME[=LOW:HIGH]", help=about)
+    about = "outputs with a value or range, as in a,b=2:,c=:top; an end is a number, a column or empty; others are free"
+    add("--want", action="append", default=[], metavar="NAME[=LOW:HIGH],...", help=about)
     about = "a class, or a column that names one in each row, must have at least this probability"
     add("--probability", metavar="CLASS=P", help=about)
     add("--logits", action="store_true", help="for --probability: the model ends in logits or a log-softmax")
@@ -109,11 +135,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 class Wishes:
     def __init__(self, arguments: argparse.Namespace, net: Network) -> None:
         self._arguments, self._net = arguments, net
-        wants = [_want(text, net, "--want") for text in arguments.want]
+        wants = [_want(text, net, "--want") for given in arguments.want for text in _listed_wants(given, net)]
         self._wants = {_keys.output_index(name, net, "--want"): ends for name, ends in wants}
         self._probability = arguments.probability and _want(arguments.probability, net, "--probability")
         self._fixed = _keys.input_list(arguments.fixed, net, "--fixed")
-        if len(self._wants) < len(arguments.want) or (arguments.want and arguments.probability):
+        if len(self._wants) < len(wants) or (arguments.want and arguments.probability):
             raise ValueError("give each output one --want, and do not mix them with --probability")
         if arguments.logits and not arguments.probability:
             raise ValueError("--logits says how to read --probability; give that too")
@@ -130,7 +156,12 @@ class Wishes:
             raise ValueError(f"{min(set(names) & set(inputs))!r} names an input and a target; rename one")
         answer_width = (arguments.several or 1) * (net.n_inputs + net.n_outputs)
         wanted = _wanted.targets(net, list(dict.fromkeys(names)), self.inputs, answer_width)
-        self.wanted = wanted if self._has_points else replace(wanted, by_position=())
+        self.wanted = replace(wanted, subset_flag="--want") if self._has_points else replace(wanted, by_position=())
+        self.stated: dict[str, float] = {}
+        for k, pair in self._wants.items():
+            self.stated |= _stated(output_labels(net)[k], pair)
+        if self._probability:
+            self.stated |= _stated("probability", [*self._probability[1], None][:2])
 
     def of(self, block: Block) -> tuple[Any, dict[str, Any]]:
         """The targets of a block's rows, and the other arguments of the call."""

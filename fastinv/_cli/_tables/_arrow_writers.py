@@ -20,8 +20,8 @@ _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
 def named_columns(output: Output) -> dict[str, Any]:
     """What the file had, then the answers, then a note on each row that could not be read."""
     block, answers = output.block, output.columns()
-    notes = np.full(len(block.values), None)
-    notes[list(block.notes)] = list(block.notes.values())
+    n_rows = len(block.values)
+    notes = pa.array(map(block.notes.get, range(n_rows)), pa.string()) if block.notes else pa.nulls(n_rows, pa.string())
     given = [*block.carried, *((name, block.cells.get(k, block.values[:, k])) for k, name in enumerate(block.labels))]
     names = [*answers, *made_unique(["note"], answers, "_")]
     names = made_unique([name for name, _ in given], names, "_given") + names

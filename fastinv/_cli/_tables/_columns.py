@@ -99,13 +99,13 @@ def choose_columns(wanted: Wanted, header: list[str], kinds: list[Kind], where: 
         try:
             return find_columns(names, labels, where)
         except ValueError as error:
-            raise ValueError(f"{error}; rename them{listed and ', or '}{listed}") from None
+            raise ValueError(f"{error}; " + wanted.advice(names, f"rename them{listed and ', or '}{listed}")) from None
 
     named = by_name([key for key in keys if key is not None])
     left = sorted(set(range(len(header))) - set(named))
     found = _by_position(wanted, keys.count(None), left, header, kinds) if None in keys else []
     if isinstance(found, str):
-        advice = f"{listed}{listed and ', or '}keep only those columns"
+        advice = wanted.advice(names, f"{listed}{listed and ', or '}keep only those columns")
         if not is_labelled and wanted.flag == "--columns":
             advice = f"{listed}, as column_1, column_2 and so on, or check --separator"
         raise ValueError(f"{where}: cannot tell which columns are the {wanted.side}: {found}; {advice}")

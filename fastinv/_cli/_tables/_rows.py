@@ -1,5 +1,6 @@
 """What the readers and writers of all formats share."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..._graph._levels import Levels
 from ..._support._arrays import Array
-from ..._support._names import listing
+from ..._support._names import listing, loose
 
 VALUES_PER_BLOCK = 2**20
 MAX_SHEET_ROWS = 2**20
@@ -24,6 +25,7 @@ class Wanted:
     inferred: Mapping[str, str] = field(default_factory=dict)  # labels that came from data, and their x0, x1, ...
     others: Collection[str] = ()  # names that mean something else to the model
     flag: str | None = None  # with which the user can list the columns
+    subset_flag: str | None = None  # with which the user can ask for only some
     n_spare: int = 0  # if there are this many more columns of numbers, all are read, and the caller chooses
     answer_width: int = 0
     levels: Mapping[int, Levels] = field(default_factory=dict)  # of the columns that hold labels, by place
@@ -32,6 +34,16 @@ class Wanted:
     @property
     def width(self) -> int:
         return len(self.labels)
+
+    def advice(self, header: Sequence[str], otherwise: str) -> str:
+        """For a table in which not all were found."""
+        present, others = set(map(loose, header)), set(self.others)
+        own = [label for label in self.labels if label not in others]
+        some = [label for label in own if loose(label) in present]
+        if not (self.subset_flag and 0 < len(some) < len(own)):
+            return otherwise
+        flag = f"{self.subset_flag} {shlex.quote(','.join(some))}"
+        return f"to leave the other {self.side} free, add {flag}; or else {otherwise}"
 
     @property
     def rows_per_block(self) -> int:

@@ -46,7 +46,8 @@ def _cell(value: Any) -> tuple[int, str | None, str]:
 
         return _NUMBER, repr(to_excel(value)), _TIME_FORMATS[type(value)]
     most = math.inf if isinstance(value, float) else _MAX_WHOLE
-    return _NUMBER if isinstance(value, float | int | Decimal) and abs(value) < most else _TEXT, str(value), GENERAL
+    is_number = isinstance(value, float | int | Decimal) and -most < value < most
+    return _NUMBER if is_number else _TEXT, str(value), GENERAL
 
 
 def _shown_width(code: str, digits: int) -> int:
