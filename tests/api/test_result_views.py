@@ -86,14 +86,41 @@ def test_the_plot_suits_the_question():
     assert " none → <script> " in [text.get_text() for text in one.texts]
     many = drawn(fi.invert(NET, {0: np.linspace(0.1, 0.5, 30)}, near=PEOPLE[:1], max_changes=1))
     assert [label.get_text() for label in many.get_yticklabels()] == ["net_pay (100%)"]
-    assert "Answers" in drawn(fi.several(NET, {0: 1.0}, 3, bounds=BOUNDS)).get_title()
-    solved, unreachable = drawn(fi.invert(NET, WANTED, bounds=BOUNDS)).collections
-    np.testing.assert_allclose(solved.get_offsets(), [[1, 1], [0.5, 0.5]], atol=1e-4)
-    assert unreachable.get_offsets()[0, 0] == 9
+
+
+def panels(result):
+    return {own.get_ylabel() or own.get_title("left"): own for own in drawn(result).figure.axes}
+
+
+def test_a_few_answers_are_drawn_in_the_users_units():
+    net = NET.with_data([[0, 0, 0], [1, 1, 1], [0.2, 0.1, 0]])
+    result = fi.several(net, {0: 1.0}, 3)
+    strips = panels(result)
+    assert list(strips) == ["score", "net_pay", ODD, "job"] and np.ptp(strips["score"].get_xlim()) > 1e-3
+    assert [line.get_xdata()[0] for line in strips["net_pay"].lines] == [*result.x[:, 0], 0, 1]
+    assert [label.get_text() for label in strips["job"].get_xticklabels()] == ["none", "<script>"]
+    missed = panels(fi.invert(NET, WANTED, bounds=BOUNDS))["score"].lines
+    assert missed[1].get_label() == "row 8, UNREACHABLE" and missed[3].get_xdata().tolist() == [1, 9, 0.5]
+
+
+def test_many_answers_are_drawn_against_their_target():
+    scores = np.linspace(0.1, 0.7, 30)
+    result = fi.invert(NET, {0: scores}, bounds=BOUNDS, cost={"net_pay": 2, ODD: 1})
+    shown = panels(result)
+    np.testing.assert_array_equal(shown["cost"].collections[0].get_offsets(), np.c_[scores, result.cost])
+    np.testing.assert_array_equal(shown[ODD].collections[0].get_offsets(), np.c_[scores, result.x[:, 1]])
+
+
+def test_paths_are_drawn_step_by_step():
+    result = fi.follow(NET, {0: [0.1, 0.7, 0.2, 0.6, 9, 0.5]}, path=[0, 1] * 3, x0=[0, 0, 0], bounds=BOUNDS)
+    first, second = panels(result)["net_pay"].lines[:2]
+    np.testing.assert_array_equal(first.get_xydata(), np.c_[[0, 1], result.x[[0, 2], 0]])
+    np.testing.assert_array_equal(second.get_xydata(), np.c_[[0, 1, 2], result.x[1::2, 0]])
+    np.testing.assert_array_equal(panels(result[1::2])["net_pay"].lines[0].get_xydata(), second.get_xydata())
 
 
 def test_results_with_little_to_show_are_drawn():
     assert drawn(fi.invert(NET, {0: fi.at_least(-1)}, near=PEOPLE)).get_title() == "No change is needed"
     assert drawn(fi.invert(NET, np.full((2, 2), np.nan))).get_title() == "No answers"
     assert drawn(fi.invert(NET, np.empty((0, 2)))).get_title() == "No answers"
-    assert "Answers" in drawn(fi.invert(NET, maximize=0, bounds=BOUNDS)).get_title()
+    assert "score, maximised" in panels(fi.invert(NET, maximize=0, bounds=BOUNDS))
