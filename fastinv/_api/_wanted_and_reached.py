@@ -23,7 +23,8 @@ def judged_outputs(outcome: Outcome, places: Array) -> Floats:
     if outcome.simulated is not None:
         return outcome.simulated[places]
     x = outcome.answers.x[places].astype(np.float64)
-    return np.where(np.isnan(x).any(axis=1, keepdims=True), np.nan, outcome.planner.asked(x))
+    y = outcome.planner.asked(x, threads=outcome.planner.count_threads())
+    return np.where(np.isnan(x).any(axis=1, keepdims=True), np.nan, y)
 
 
 def wanted_ends(outcome: Outcome, places: Array) -> tuple[Floats, Floats, Array]:
