@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from .._graph._chains import SOFTMAX
 from .._graph._heads import before_links, heads_with_outputs, is_undone
@@ -31,6 +30,8 @@ def compares_outputs(network: Network) -> bool:
 
 def _log_odds(sums: Floats) -> Floats:
     """Only the top class needs care: for the others, the rest is nearly the total."""
+    from scipy.special import logsumexp
+
     is_top = np.arange(sums.shape[1]) == sums.argmax(axis=1)[:, None]
     log_shares = np.where(is_top, -np.inf, sums - logsumexp(sums, axis=1, keepdims=True))
     top = sums.max(axis=1, keepdims=True) - logsumexp(np.where(is_top, -np.inf, sums), axis=1, keepdims=True)

@@ -6,9 +6,9 @@ With few inputs a tree takes over, once scanning has cost about as much as build
 """
 
 import warnings
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .._graph._data_summary import HOW_TO_KEEP_ROWS
 from .._graph._network import Network, has_lost_rows, per_network
@@ -56,7 +56,7 @@ def _rows_at_once(network: Network) -> int:
 class _Neighbours:
     def __init__(self, network: Network) -> None:
         self._network, self.kept = network, distinct_rows(network)
-        self._tree: KDTree | None = None
+        self._tree: Any = None
         self._scanned = 0
         self._suits_tree = _width(network) <= max(_MOST_TREE_INPUTS, np.log2(len(self.kept) / _ROWS_PER_ORTHANT))
 
@@ -69,6 +69,8 @@ class _Neighbours:
         if not self._suits_tree or self._scanned < _TREE_COST:
             return self._scan(points, own)
         if self._tree is None:
+            from scipy.spatial import KDTree
+
             self._tree = KDTree(self.rows(slice(None)), leafsize=32, compact_nodes=False, balanced_tree=False)
         found = self._tree.query(points, [1 if own is None else 2], workers=usable_cpus())[1][:, 0]
         # Measured as a scan measures it. Where the distance overflows, the tree names a row past the last.

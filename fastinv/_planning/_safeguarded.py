@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .._graph._activations import IDENTITY
 from .._graph._added_inputs import open_mask
@@ -106,6 +105,8 @@ def _link_ends(net: Network) -> Floats:
 @per_network
 def _tree_rows(net: Network) -> Floats:
     """The data's distinct rows, standardised, in the order of a balanced k-d tree."""
+    from scipy.spatial import KDTree
+
     rows = standard_units(net).inner(np.asarray(net.data)[distinct_rows(net)])
     return frozen(rows[KDTree(rows, _LEAF_ROWS, compact_nodes=True, balanced_tree=True).indices])
 

@@ -10,7 +10,6 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from .._graph._network import Network, input_labels, levels_of
 from .._support._arrays import Array, Floats, frozen, numbers
@@ -103,6 +102,8 @@ def within_supports(box: Box, prior: Prior) -> Box:
 
 def _quantiles(distribution: Any, at: Floats) -> Floats:
     """The upper half comes from its own tail, where 1 - p would lose its digits."""
+    from scipy import special
+
     return np.concatenate([distribution.ppf(special.ndtr(at[at <= 0])), distribution.isf(special.ndtr(-at[at > 0]))])
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ..._graph._network import input_labels, levels_of, output_labels
 from ..._graph._units import labelled_columns
@@ -23,6 +22,8 @@ from ._summary import FitSummary, unidentified
 
 def interval_of(rows: Fits, box: Box, level: float) -> tuple[Floats, Floats]:
     """From below the lowest of the optima that fit about as well to above the highest."""
+    from scipy import special
+
     share = (1 + level) / 2
     factor = np.where(np.isnan(rows.noise), special.ndtri(share), special.stdtrit(rows.dof, share))[:, None]
     # The core has added as much as the furthest one needs at 95%.
