@@ -5,7 +5,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import scipy
 
 if find_spec("fastinv._kernels") is None:
     raise ImportError(
@@ -25,6 +24,8 @@ def show_config() -> None:
     >>> fi.show_config()
     fastinv ...
     """
+    import scipy
+
     print(f"fastinv {__version__} on {platform.machine()}")
     print(f"instruction path: {INSTRUCTION_PATH}")
     print(f"FASTINV_ISA can choose: {', '.join(instruction_paths())}")

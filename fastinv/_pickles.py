@@ -10,10 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ._api._inverter import Inverter
-from ._graph._network import Network
-from ._graph._units import standard_units
-
 
 class _Fields:
     def __init__(self, *unused: Any) -> None:
@@ -27,6 +23,8 @@ def _become(old: Any, kind: Any, state: Any) -> None:
 
 class _Network:
     def __setstate__(self, old: dict[str, Any]) -> None:
+        from ._graph._network import Network
+
         layers, arrays = old["_layers"], {} if old["data"] is None else {"data": old["data"]}
         for side in ("input", "output"):
             arrays |= {f"{side}_offset": old[f"_{side}"].offset, f"{side}_scale": old[f"_{side}"].scale}
@@ -40,6 +38,9 @@ class _Network:
 
 class _Inverter:
     def __setstate__(self, old: dict[str, Any]) -> None:
+        from ._api._inverter import Inverter
+        from ._graph._units import standard_units
+
         net, box, options = old["_network"], old["_bounds"], old["_options"]
         kept = ("method", "tol", "ridge", "verify", "max_iter", "restarts", "proof_budget", "seed", "starts")
         arguments = {name: getattr(options, name) for name in (*kept, "max_changes")}
