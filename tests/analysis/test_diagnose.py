@@ -78,3 +78,12 @@ def test_names_stay_text_and_the_command_draws(tmp_path, capsys):
 def test_a_constant_network_gets_a_report():
     found = fi.diagnose(fi.Network.from_arrays([np.zeros((3, 2)), np.zeros((1, 3))]))
     assert [row["rank"] for row in found.layers] == [0, 0] and "whole deviation" not in repr(found)
+
+
+@pytest.mark.parametrize("hidden", ["tanh", "elu", "softsign", "leaky_relu"])
+def test_secants_find_the_radius_that_halving_does(hidden, monkeypatch):
+    model = Model.random((12, 8, 5, 3), hidden, "identity")
+    y = model(model.inputs(200))
+    found = fi.diagnose(model.net, y).radius
+    monkeypatch.setattr("fastinv._analysis._domain_walk._MOST_SECANTS", 0)
+    assert found.any() and np.array_equal(found, fi.diagnose(model.net, y).radius)
