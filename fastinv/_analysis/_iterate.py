@@ -10,6 +10,7 @@ from .._graph._network import Network, input_scaling, is_chain, layers_of, outpu
 from .._graph._units import standard_units
 from .._planning._data_distance import data_distance
 from .._support._arrays import VALUES_AT_ONCE, Array, Floats, as_rows, whole_number
+from .._support._lazy import cached_property
 from .._support._text_table import Report, Table
 from ._sweep import centre_and_origin
 
@@ -24,13 +25,24 @@ class Orbits(Report):
         settled_at: The first step that moved it by less than tol, or -1. `converged` tells which.
         spectral_norm: The Jacobian's largest singular value, at the start and at the end. Below 1, neighbours close in.
         data_distance: To the nearest training row in standardised inputs, at both ends; NaN without data.
+
+    The last two cost far more than the steps, and are worked out on first use.
     """
 
     x: Floats
     radius: Floats
     settled_at: Array
-    spectral_norm: Floats
-    data_distance: Floats
+    _network: Network
+    _ends: tuple[Floats, Floats]
+
+    @cached_property
+    def spectral_norm(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.column_stack([_spectral_norms(self._network, x) for x in self._ends])
+
+    @cached_property
+    def data_distance(self) -> Floats:
+        return np.column_stack([data_distance(self._network, x) for x in self._ends])
 
     @property
     def converged(self) -> Array:
@@ -103,7 +115,4 @@ def iterate(
             # A point that leaves an unstable rest has not settled.
             is_still = np.linalg.norm((here - before) / scale, axis=1) < tol
             settled_at = np.where(is_still, np.where(settled_at < 0, step, settled_at), -1)
-        norms, distances = (
-            np.column_stack([measure(net, start), measure(net, here)]) for measure in (_spectral_norms, data_distance)
-        )
-    return Orbits(here, radius.T, settled_at, norms, distances)
+    return Orbits(here.copy(), radius.T, settled_at, net, (start, here))
