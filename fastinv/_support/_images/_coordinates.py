@@ -1,5 +1,6 @@
 """The names and labels of a result's leading axes. xarray is imported only where there are some."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,6 +108,12 @@ class Coordinates:
 
 def picked(key: Any, shape: tuple[int, ...], coordinates: Coordinates | None) -> tuple[Array, Coordinates | None]:
     """The flat places that `key` picks, in the shape that NumPy gives them, and their coordinates."""
+    if not coordinates and (type(key) is slice or isinstance(key, int | np.integer)) and type(key) is not bool:
+        # Numbering all the places would make a loop over the rows quadratic. NumPy words any error.
+        np.empty(shape, "V0")[key]
+        first, others = range(shape[0])[key], np.arange(math.prod(shape[1:])).reshape(shape[1:])
+        firsts = np.arange(first.start, first.stop, first.step) if isinstance(first, range) else first
+        return np.asarray(np.add.outer(firsts * others.size, others)), None
     key = coordinates.positional(key) if coordinates else key
     by_axis = [np.broadcast_to(grid, shape)[key] for grid in np.indices(shape, sparse=True)]
     return np.asarray(np.ravel_multi_index(by_axis, shape)), coordinates and coordinates.part(key, by_axis)
