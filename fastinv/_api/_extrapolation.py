@@ -9,7 +9,7 @@ import numpy as np
 from .._graph._added_inputs import open_mask
 from .._graph._heads import own_output_count
 from .._graph._network import Network, has_lost_rows, output_labels, pass_cost, per_network
-from .._planning._data_distance import data_distance, data_spacing, sample_of
+from .._planning._data_distance import data_distance, data_spacing, ordinary_spacing, sample_of
 from .._problem._status import Status
 from .._runtime._outcome import Outcome
 from .._support._arrays import FLOAT64, Array, Floats
@@ -22,6 +22,8 @@ _FEWEST_ROWS, _VALUES_AT_ONCE = 128, 2**21
 # Against the sample for the spacing, which is measured only once.
 _SAMPLE_EFFORT = 0.25
 _SHOWN = 3
+# Outputs within those of one row in so many need no look at the others.
+_GLANCE = 32
 
 
 def _affordable(network: Network, rows: Array, cost: float) -> Array:
@@ -31,9 +33,10 @@ def _affordable(network: Network, rows: Array, cost: float) -> Array:
 
 
 @per_network
-def _seen_outputs(network: Network) -> tuple[Floats, Floats]:
-    """The least and the most that the network gives on its data. It is not told the measured outputs."""
-    data, step = _affordable(network, np.asarray(network.data), _DATA_COST), _VALUES_AT_ONCE // network.n_outputs + 1
+def _seen_outputs(network: Network, every: int) -> tuple[Floats, Floats]:
+    """The least and the most that the network gives on its data, or on some. It is not told the measured outputs."""
+    data = _affordable(network, np.asarray(network.data), _DATA_COST)[::every]
+    step = _VALUES_AT_ONCE // network.n_outputs + 1
     parts = (network(data[first : first + step]) for first in range(0, len(data), step))
     ends = np.array([(np.fmin.reduce(y), np.fmax.reduce(y)) for y in parts])
     return np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])
@@ -47,7 +50,7 @@ class Extrapolation:
     n_far: float = 0
     n_beyond: float = 0
     is_estimate: bool = False
-    spacing: float | None = None
+    network: Network | None = None  # once an answer has been measured
     furthest: float = 0
     is_past_every_spacing: bool = False
     is_held_near: bool = False  # by within_data, so the distance is the user's own choice
@@ -67,20 +70,29 @@ class Extrapolation:
 
         guards = outcome.planner.options.safeguards
         self.is_held_near = bool(guards and guards.within_data)
-        distances, self.spacing = data_distance(network, x), data_spacing(network, USUAL_SHARE)
-        self.n_far += weight * np.count_nonzero(distances > self.spacing)
+        distances, self.network = data_distance(network, x), network
         self.furthest = max(self.furthest, float(distances.max()))
-        self.is_past_every_spacing = self.furthest > data_spacing(network, 1)
+        if np.any(distances > ordinary_spacing(network)):
+            self.n_far += weight * np.count_nonzero(distances > self._spacing)
+            self.is_past_every_spacing = self.furthest > data_spacing(network, 1)
 
-        own, (least, most) = slice(own_output_count(network)), _seen_outputs(network)
         # The data says nothing of an input that `then` added, so it cannot make an output unseen.
         x[:, open_mask(network)] = np.asarray(network.data)[0, open_mask(network)]
         y, tol = network(x), outcome.planner.tolerance.widest
+        own, (least, most) = slice(own_output_count(network)), _seen_outputs(network, _GLANCE)
+        if ((y >= least) & (y <= most))[:, own].all():
+            return
+        least, most = _seen_outputs(network, 1)
         is_beyond = ((y < least - tol) | (y > most + tol))[:, own]
         self.n_beyond += weight * np.count_nonzero(is_beyond.any(axis=1))
         for o in np.flatnonzero(is_beyond.any(axis=0)):
             seen = f"{output_labels(network)[o]} {least[o]:.4g} to {most[o]:.4g}"
             self.beyond_by_output[seen] += int(np.count_nonzero(is_beyond[:, o]))
+
+    @property
+    def _spacing(self) -> float:
+        assert self.network
+        return data_spacing(self.network, USUAL_SHARE)
 
     @property
     def _is_unusually_far(self) -> bool:
@@ -97,7 +109,7 @@ class Extrapolation:
         if self._is_unusually_far and not self.is_held_near:
             lines.append(
                 f"{self._of_all(self.n_far)} further from the data than {USUAL_SHARE:.0%} of its rows are from each "
-                f"other (data_distance up to {self.furthest:.3g}, against {self.spacing:.3g})"
+                f"other (data_distance up to {self.furthest:.3g}, against {self._spacing:.3g})"
             )
         if self.n_beyond:
             seen = ", ".join(text for text, _ in self.beyond_by_output.most_common(_SHOWN))
@@ -107,7 +119,7 @@ class Extrapolation:
 
     def fields(self) -> dict[str, Any]:
         counts = {"far_from_data": round(self.n_far), "beyond_seen_outputs": round(self.n_beyond)}
-        return {} if self.spacing is None else counts | {"data_spacing": self.spacing}
+        return {} if self.network is None else counts | {"data_spacing": self._spacing}
 
     def _of_all(self, count: float) -> str:
         answers = f"{self.n_answers:,} solved answer{'s' * (self.n_answers > 1)}"

@@ -91,7 +91,7 @@ class Result:
     def tol(self) -> Floats:
         """The miss allowed on each output. Where that follows the target, this is the largest among the rows."""
         tolerance, problem = self._outcome.planner.tolerance, self._outcome.problem
-        return tolerance.largest(*problem.ends()) if tolerance.growth else tolerance.widest
+        return tolerance.largest(*problem.ends()) if tolerance.growth else tolerance.widest.copy()
 
     @property
     def layer(self) -> Any:
@@ -144,7 +144,7 @@ class Result:
         if not has_rows(network):
             return self._shaped(np.full(len(self), np.nan))
         if self._distances is None:
-            self._distances = data_distance(network, self._outcome.answers.x)
+            self._distances = data_distance(network, self._outcome.answers.x, self._outcome.planner.count_threads())
         return self._shaped(self._distances)
 
     @property
@@ -263,13 +263,13 @@ class Result:
         return (wanted.logits_from if isinstance(wanted, Ranges) else None) or self._outcome.planner.asked
 
     def _spreads(self) -> Floats:
-        return member_spread(self._asked(), self._outcome.answers.x)
+        return member_spread(self._asked(), self._outcome.answers.x, self._outcome.planner.count_threads())
 
     def _outputs(self) -> Floats:
         if self._outcome.simulated is not None:
             return self._outcome.simulated
         if self._reached is None:
-            self._reached = outputs_at(self._asked(), self._outcome.answers.x)
+            self._reached = outputs_at(self._asked(), self._outcome.answers.x, self._outcome.planner.count_threads())
         return self._reached
 
     def _shaped(self, rows: Array, kind: Any = None, name: str = "") -> Any:

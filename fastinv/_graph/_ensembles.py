@@ -76,14 +76,14 @@ def ensemble_of(networks: Sequence[Network]) -> Network:
     return with_members(replace(with_outputs(members[0], graph, shared), **columns), members)
 
 
-def member_spread(net: Network, x: Array) -> Floats:
+def member_spread(net: Network, x: Array, threads: int | None = None) -> Floats:
     """The standard deviation of the members' outputs, in float64. NaN for a network that has no members."""
     x = x.astype(np.float64, copy=False)
     mean, squares = np.zeros((2, len(x), net.n_outputs))
     with np.errstate(all="ignore"):
         # Welford's method holds one member's outputs at a time.
         for count, member in enumerate(members_of(net), 1):
-            miss = member(x) - mean
+            miss = member(x, threads=threads) - mean
             mean += miss / count
             squares += miss**2 * (1 - 1 / count)
         return np.asarray(np.sqrt(squares / len(members_of(net))))

@@ -53,6 +53,12 @@ def _rows_at_once(network: Network) -> int:
     return max(1, VALUES_AT_ONCE // _width(network))
 
 
+def _tree_of(rows: Floats) -> Any:
+    from scipy.spatial import KDTree
+
+    return KDTree(rows, leafsize=32, compact_nodes=False, balanced_tree=False)
+
+
 class _Neighbours:
     def __init__(self, network: Network) -> None:
         self._network, self.kept = network, distinct_rows(network)
@@ -63,16 +69,18 @@ class _Neighbours:
     def rows(self, chosen: Array | slice) -> Floats:
         return standard_points(self._network, np.asarray(self._network.data)[self.kept[chosen]])
 
-    def distances(self, points: Floats, own: Array | None = None) -> Floats:
+    def distances(self, points: Floats, threads: int | None, own: Array | None = None) -> Floats:
         """With `own`, the points are these of the rows, and do not count as their own neighbours."""
         self._scanned += _SCAN_COST + len(points)
         if not self._suits_tree or self._scanned < _TREE_COST:
             return self._scan(points, own)
         if self._tree is None:
-            from scipy.spatial import KDTree
-
-            self._tree = KDTree(self.rows(slice(None)), leafsize=32, compact_nodes=False, balanced_tree=False)
-        found = self._tree.query(points, [1 if own is None else 2], workers=usable_cpus())[1][:, 0]
+            rows = self.rows(slice(None))
+            self._tree = _tree_of(rows[_tree_of(rows).indices])
+        # With rows and points both in a tree's order, one search finds in the cache what the last has read.
+        order, found = _tree_of(points).indices, np.empty(len(points), np.intp)
+        workers = min(threads or len(points), usable_cpus())
+        found[order] = self._tree.query(points[order], [1 if own is None else 2], workers=workers)[1][:, 0]
         # Measured as a scan measures it. Where the distance overflows, the tree names a row past the last.
         return np.asarray(np.linalg.norm(points - self._tree.data.take(found, axis=0, mode="clip"), axis=1))
 
@@ -109,7 +117,7 @@ def has_rows(network: Network) -> bool:
     return network.data is not None
 
 
-def data_distance(network: Network, x: Array) -> Floats:
+def data_distance(network: Network, x: Array, threads: int | None = None) -> Floats:
     """To the nearest training row, in standardised inputs. NaN without data, or where x is not finite."""
     distances = np.full(len(x), np.nan)
     if network.data is None:
@@ -119,7 +127,7 @@ def data_distance(network: Network, x: Array) -> Floats:
         with np.errstate(all="ignore"):
             points = standard_points(network, x[start : start + step])
             if (finite := np.isfinite(points).all(axis=1)).any():
-                distances[start : start + step][finite] = neighbours.distances(points[finite])
+                distances[start : start + step][finite] = neighbours.distances(points[finite], threads)
     return distances
 
 
@@ -135,12 +143,25 @@ def row_spacings(network: Network) -> Floats:
 
     Copies of a row count once: repeating a measurement does not make the data denser.
     """
+    return _spacings(network, sample_of(network, len(distinct_rows(network))))
+
+
+def _spacings(network: Network, sample: Array) -> Floats:
     neighbours, step = _neighbours(network), _rows_at_once(network)
     if len(neighbours.kept) == 1:
         return frozen(np.zeros(1))
-    sample = sample_of(network, len(neighbours.kept))
     parts = (sample[k : k + step] for k in range(0, len(sample), step))
-    return frozen(np.sort(np.concatenate([neighbours.distances(neighbours.rows(part), part) for part in parts])))
+    return frozen(np.sort(np.concatenate([neighbours.distances(neighbours.rows(part), None, part) for part in parts])))
+
+
+@per_network
+def ordinary_spacing(network: Network) -> float:
+    """A quick lower bound on `data_spacing` for shares from 95% on: the upper quartile of a few of the same rows.
+
+    That a quarter of them lie in the top twentieth has a chance below 1e-13.
+    """
+    sample = np.random.default_rng(0).permutation(sample_of(network, len(distinct_rows(network))))
+    return float(np.quantile(_spacings(network, sample[:_FEWEST_SAMPLED]), 0.75))
 
 
 def data_spacing(network: Network, share: float) -> float:

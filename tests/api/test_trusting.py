@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from commands import folder, run  # noqa: F401
 from reference import Model, each_dtype
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
 import fastinv as fi
@@ -115,3 +116,21 @@ def test_inverses_far_from_the_data_come_last():
     net = Model([[[1], [-1]], [[1, 1]]], [[0, 0], [0]], ["relu", "identity"]).net.with_data(BAND[:, :1])
     result = fi.several(net, [0.5], 3, bounds=(-2, 2))
     np.testing.assert_allclose(result.x[:, 0], [0.5, -0.5, np.nan], atol=1e-6)
+
+
+def test_a_glance_at_the_data_says_what_a_full_look_does(monkeypatch):
+    net = MODEL.net.with_data(data := MODEL.inputs(3000))
+    results = [fi.invert(net, MODEL(x), x0=x, bounds=(-9, 9)) for x in data[:30] * np.linspace(1, 3, 30)[:, None]]
+    texts = list(map(repr, results))
+    monkeypatch.setattr(_extrapolation, "ordinary_spacing", lambda _: 0)
+    monkeypatch.setattr(_extrapolation, "_GLANCE", 1)
+    assert texts == list(map(repr, results)) and 0 < sum("further from the data" in text for text in texts) < 30
+
+
+def test_distances_heed_threads(monkeypatch):
+    net, workers, query = MODEL.net.with_data(data := MODEL.inputs(2000)), [], KDTree.query
+    monkeypatch.setattr(
+        KDTree, "query", lambda *given, **more: workers.append(more["workers"]) or query(*given, **more)
+    )
+    fi.invert(net, MODEL(data), threads=1).to_frame()
+    assert workers == [1]
