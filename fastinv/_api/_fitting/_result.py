@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,13 @@ def interval_of(rows: Fits, box: Box, level: float) -> tuple[Floats, Floats]:
     # A fixed input may lie beyond the data's range.
     low, high = np.minimum(box.low, rows.x), np.maximum(box.high, rows.x)
     return np.maximum(rows.x - rows.below - reach, low), np.minimum(rows.x + rows.above + reach, high)
+
+
+def _listed(flags: Array, names: list[str]) -> Array:
+    """For each row, the names that it flags. NumPy sorts rows of bytes far faster as strings."""
+    packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+    _, firsts, places = np.unique(packed.view(f"S{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return np.array([" ".join(compress(names, flags[row])) for row in firsts], object)[places]
 
 
 class Fit(Fitted):
@@ -114,8 +122,7 @@ class Fit(Fitted):
         rows, inputs = self._rows, input_labels(self._network)
         more = {f"{name}_std": errors for name, errors in zip(inputs, rows.x_std.T, strict=True)} | self._test_columns()
         for name, flags in (("on_bound", rows.on_bound), ("not_identifiable", unidentified(rows))):
-            patterns, places = np.unique(flags, axis=0, return_inverse=True)
-            more[name] = np.array([" ".join(np.array(inputs)[pattern]) for pattern in patterns], object)[places.ravel()]
+            more[name] = _listed(flags, inputs)
         more |= self._spike_column()
         # Otherwise it is chi-square.
         if self._measurement.prior or self._measurement.noise.law != Law.NORMAL:
