@@ -9,7 +9,7 @@ import numpy as np
 from .._graph._network import Network, input_labels
 from .._support._containers import in_memory, is_pandas, is_plain, is_series
 from .._support._frame_kinds import frame_of
-from .._support._frames import frame_rows, has_columns_for_rows, is_row, is_unlabelled
+from .._support._frames import has_columns_for_rows, is_row, is_unlabelled
 from .._support._pairing import is_default, paired
 from ._target_table import targets_in_memory
 from ._targets import Probability, Range
@@ -142,4 +142,4 @@ def in_row_order(index: Any, values: Any, what: str) -> Any:
 def own_targets(network: Network, targets: Any, what: str = "targets") -> Any:
     """For a result to keep: a frame is computed once, and copied, so that the caller is free to edit it."""
     targets = targets_in_memory(targets, network, what)
-    return frame_rows(targets, np.arange(len(targets))) if frame_of(targets) else targets
+    return frame.copy() if (frame := frame_of(targets)) else targets

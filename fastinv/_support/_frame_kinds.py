@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from .._support._lazy import cached_property
 
+_FEW_ROWS = 1000
+
 
 @lru_cache(maxsize=1024)
 def _is_subclass(kind: type, module: str, classes: tuple[str, ...]) -> bool:
@@ -75,6 +77,13 @@ class Frame(ABC):
     def columns(self, places: list[int]) -> Any:
         """Of the same library."""
 
+    def copy(self) -> Any:
+        return self.rows(np.arange(len(self.data)))
+
+    def lone_row(self) -> tuple[NDArray[Any], Any] | None:
+        """Of a frame with one row, its values and a copy; if those are float64, and only its columns have names."""
+        return None
+
     def as_pandas(self) -> Any:
         return self.data
 
@@ -105,6 +114,9 @@ def _letter(dtype: Any) -> str:
 class _Pandas(Frame):
     @cached_property
     def _columns(self) -> list[Any]:
+        # A Series takes as long to make as thousands of values take to copy.
+        if len(self.data) <= _FEW_ROWS and set(self.data.dtypes) == {np.dtype(np.float64)}:
+            return list(self.data.to_numpy().T)
         return [column for _, column in self.data.items()]
 
     def kind(self, place: int) -> str:
@@ -117,9 +129,18 @@ class _Pandas(Frame):
 
     def rows(self, chosen: NDArray[Any]) -> Any:
         # Asked for all rows in their order, pandas would share the values and the index.
-        rows = self.data.take(chosen).copy()
-        rows.index = rows.index.copy(deep=True)
-        return rows
+        return _Pandas(self.data.take(chosen)).copy()
+
+    def copy(self) -> Any:
+        copied = self.data.copy()
+        # A range has no memory to share.
+        if not is_instance(copied.index, "pandas", "RangeIndex"):
+            copied.index = copied.index.copy(deep=True)
+        return copied
+
+    def lone_row(self) -> tuple[NDArray[Any], Any] | None:
+        values, index = self.data.to_numpy(), self.data.index
+        return (values, self.copy()) if values.dtype == np.float64 and index.names == [None] else None
 
     def columns(self, places: list[int]) -> Any:
         return self.data.iloc[:, places]
@@ -146,6 +167,12 @@ class _Polars(Frame):
 
     def columns(self, places: list[int]) -> Any:
         return self.data[:, places]
+
+    def lone_row(self) -> tuple[NDArray[Any], Any] | None:
+        polars, rows = sys.modules["polars"], self.data.rows()
+        if set(self.data.dtypes) != {polars.Float64} or None in rows[0]:
+            return None
+        return np.array(rows), polars.DataFrame(rows, self.labels, orient="row")
 
     def joined(self, labels: list[Any], columns: dict[str, NDArray[Any]]) -> Any:
         typed = {name: column.tolist() if column.dtype == object else column for name, column in columns.items()}
