@@ -16,7 +16,8 @@ PEOPLE, SECONDS = 20, 6
 
 def explained(applicants, net, people, most=2):
     wanted, steps = fi.probability("1", at_least=0.5), dict.fromkeys(applicants.whole, 1)
-    return fi.several(net, wanted, WANTED, near=people, metric="l1", max_changes=most, step=steps)
+    # A new network has no plan.
+    return fi.several(net.with_names(), wanted, WANTED, near=people, metric="l1", max_changes=most, step=steps)
 
 
 def own_measures(applicants, people, result):

@@ -107,7 +107,7 @@ def test_targets_past_an_extreme(benchmark, report, quick, name):
         targets = [np.array([[least], [most]]) + share * (most - least) * np.array([[-1], [1]]) for least, most in ends]
         budget = {"proof_budget": 100} if quick else {}
         return np.concatenate(
-            [fi.invert(net, {o: y[:, 0]}, bounds=bounds, **budget).status for o, y in enumerate(targets)]
+            [fi.invert(net.with_names(), {o: y[:, 0]}, bounds=bounds, **budget).status for o, y in enumerate(targets)]
         )
 
     timed = benchmark.pedantic(lambda: {share: clocked(statuses, share) for share in (0.1, 0.01)})

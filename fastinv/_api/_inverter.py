@@ -35,6 +35,7 @@ from .._support._watch import Watch, checked_time_limit
 from ._dask import LazyResult, is_lazy, require_no_time_limit
 from ._exporting import exported
 from ._images import gathered
+from ._kept import found, kept
 from ._on_gpu import bounds_for_host, inverted_on_gpu, require_cpu
 from ._result import Result, laid_out, outcome_of, result_of
 
@@ -176,17 +177,11 @@ class Inverter:
         Each of `targets`, `x0`, `bounds`, `near` and `fixed` may hold one row for all, or one for each.
         """
         engine = self._engine
-        is_quick = type(targets) is np.ndarray and out is None and time_limit is None and not engine.progress
-        if is_quick and self._quick and engine.planners and targets.ndim < 3 and targets.dtype.names is None:
-            known = engine.fixed if fixed is None else fixed
-            if x0 is near is known is bounds is None:
-                outcome = self._quick.plain(targets)
-            else:
-                outcome = self._quick.with_known_inputs(targets, x0, bounds, near, known)
-            if outcome is not None:
-                return Result(outcome)
-        watch = Watch.allowing(engine.options.time_limit if time_limit is None else time_limit)
         known = engine.fixed if fixed is None else fixed
+        is_quick = out is None and time_limit is None and not engine.progress and engine.planners
+        if is_quick and self._quick and (outcome := self._quick.outcome(targets, x0, bounds, near, known)) is not None:
+            return Result(outcome)
+        watch = Watch.allowing(engine.options.time_limit if time_limit is None else time_limit)
         if pixels := gathered(engine.network, targets=targets, near=near, x0=x0, fixed=known, bounds=bounds):
             return _inverted_pixels(self, pixels, watch, out)
         return _inverted(self, targets, watch, out, x0=x0, bounds=bounds, near=near, fixed=fixed)
@@ -304,15 +299,23 @@ def _for_workers(inverter: Inverter) -> Inverter:
     return worker
 
 
+def _for_any_rows(net: Network, options: dict[str, Any], bounds: Bounds | None) -> Inverter | None:
+    """None, if the bounds may be by row."""
+    if bounds is not None and (has_one_row(bounds, net) or not parse_bounds(bounds, net, None).is_shared):
+        return None
+    return Inverter(net, bounds=bounds, **options)
+
+
 def for_one_call(
     net: Network, bounds: Bounds | None, options: dict[str, Any], count_rows: Callable[[], int | None]
 ) -> tuple[Inverter, Bounds | None]:
     """An inverter that has the bounds if all rows share them, and the bounds that are left for its call."""
     require_network(net)
-    if bounds is None:
-        return Inverter(net, **options), None
+    # Planning takes a hundred times as long as a row, and a loop asks the same again and again.
+    if inverter := kept(net, _for_any_rows, options, bounds):
+        return inverter, None
     if (has_one_row(bounds, net) and count_rows() == 1) or not parse_bounds(bounds, net, None).is_shared:
-        return Inverter(net, **options), bounds
+        return for_one_call(net, None, options, count_rows)[0], bounds
     return Inverter(net, bounds=bounds, **options), None
 
 
@@ -334,13 +337,15 @@ def invert(
 ) -> Result:
     """Finds, for each target, an input for which `net` gives it, or says why there is none.
 
-    The arguments are those of `Inverter` and of its call.
+    The arguments are those of `Inverter` and of its call. The network keeps the plans of its last few calls.
 
     >>> net = fi.Network.from_arrays([[[1, 2]]], activations="identity")  # y = x0 + 2 x1
     >>> result = fi.invert(net, [[1.0], [9.0]], bounds=(0, 1))
     >>> [fi.Status(status).name for status in result.status]
     ['SOLVED', 'UNREACHABLE']
     """
+    if time_limit is None and isinstance(net, Network) and (last := found(net, _for_any_rows, options, bounds)):
+        return last(targets, x0=x0, near=near, fixed=fixed, out=out)
     watch = Watch.allowing(time_limit)
     require_network(net)
     if pixels := gathered(net, targets=targets, near=near, x0=x0, fixed=fixed, bounds=bounds):
