@@ -19,9 +19,11 @@ from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measure
 from ..._problem._pose import pose
 from ..._problem._prior import Prior, values_of, within_supports
 from ..._problem._problem import Problem
+from ..._problem._status import Verdict
 from ..._problem._target_table import output_rows
 from ..._runtime._engine import Engine
 from ..._runtime._groups import group_numbers, run_groups
+from ..._runtime._plain import PlainReader
 from ..._support._arrays import FLOAT32, FLOAT64, Array, whole_number
 from ..._support._names import listing
 from ..._support._watch import Watch
@@ -72,7 +74,7 @@ class FitEngine:
         how = {name: options.pop(name) for name in MEASUREMENT_ARGUMENTS if name in options}
         fitted, self.measurement = parse_measurement(net, n_rows, index=index, **how)
         inverter, self.bounds = for_one_call(fitted, bounds, options, lambda: n_rows)
-        self.engine = engine_of(inverter)
+        self.engine, self._reader, self._vector = engine_of(inverter), PlainReader(net), ((net.n_outputs,), FLOAT64)
         self._plan_for(self.measurement.without_rows())
 
     def _plan_for(self, how: Measurement) -> None:
@@ -141,13 +143,29 @@ class FitEngine:
         foreign = foreign or Foreign(self.engine.device, net, ())
         return fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape)
 
-    def fit_one(self, measurement: Array) -> Fit:
-        """A vector that needs no conversion, with no other argument. Here every microsecond shows."""
-        planner, keep, rows = self.planner, self.keep, measurement[None].copy()
+    def fit_one(self, measurement: Any, x0: Any, fixed: Any) -> Fit | None:
+        """Here every microsecond shows. None leaves the call to the general path, which also words any error."""
+        planner, keep, reader = self.planner, self.keep, self._reader
+        if type(measurement) is np.ndarray and (measurement.shape, measurement.dtype) == self._vector:
+            rows = measurement[None].copy()
+        elif (measurement := reader.outputs(measurement)) is not None:
+            rows = measurement[None]
+        else:
+            return None
         call = Call(planner, planner.plan, 1, None)
+        problem = Problem(1, rows, self._box, deviations=self._planned.noise.deviations)
+        if x0 is not None:
+            if (x0 := reader.point(x0, FLOAT64)) is None:
+                return None
+            call.set_starts(x0, None)
+        if fixed is not None:
+            if not (held := reader.fixed(fixed, x0 is not None, FLOAT64)):
+                return None
+            call.set_fixed(*held)
         call.set_points(rows)
         call.fit(fits := self.empty(1), 0, keep or 0)
-        problem = Problem(1, rows, self._box, deviations=self._planned.noise.deviations)
+        if fixed is not None and fits.verdict[0] == Verdict.INVALID.value:
+            return None
         return Fit(self.network, None, problem, True, fits, self._planned, keep)
 
     def empty(self, n_rows: int) -> Fits:

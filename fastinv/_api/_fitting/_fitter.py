@@ -20,10 +20,11 @@ from ..._problem._box import Bounds
 from ..._problem._noise import Measurement, measurement_noise
 from ..._problem._prior import differs_by_row, parse_prior
 from ..._problem._target_table import output_rows
-from ..._support._arrays import FLOAT64, whole_number
+from ..._support._arrays import whole_number
 from ..._support._lazy import cached_property
 from ..._support._watch import Watch, checked_time_limit
 from .._images import gathered
+from .._kept import kept
 from ._engine import FitEngine
 from ._images import fit_pixels
 from ._posterior import Posterior
@@ -136,8 +137,8 @@ class Fitter:
         defaults = {name: self._options[name] for name, differs in by_row.items() if differs}
         defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
         self._defaults = {name: value for name, value in defaults.items() if value is not None}
-        is_quick = not (self._defaults or progress or engine.engine.device or net.categories or constraints)
-        self._quick = ((net.n_outputs,), FLOAT64) if is_quick else None
+        is_slow = self._defaults.keys() - {"fixed"} or progress or engine.engine.device or net.categories or constraints
+        self._is_quick = not is_slow
 
     def __call__(
         self,
@@ -158,9 +159,10 @@ class Fitter:
             bounds, fixed, noise, prior, time_limit: They replace the fitter's for this call. The noise is deviations.
             groups: A label for each row, for the shared inputs. By default, all rows are one group.
         """
-        is_alone = x0 is fixed is noise is prior is groups is None and bounds is None and time_limit is None
-        if is_alone and type(measurements) is np.ndarray and (measurements.shape, measurements.dtype) == self._quick:
-            return self._engine.fit_one(measurements)
+        if self._is_quick and noise is prior is groups is None and bounds is None and time_limit is None:
+            known = self._defaults.get("fixed") if fixed is None else fixed
+            if (one := self._engine.fit_one(measurements, x0, known)) is not None:
+                return one
         given = {"x0": x0, "fixed": fixed, "bounds": bounds, "noise": noise, "prior": prior, "groups": groups}
         return cast(Fit, self._answer(measurements, None, time_limit=time_limit, **given))
 
@@ -293,6 +295,10 @@ def posterior(net: Network, measurements: ArrayLike, *, draws: int = 200, **opti
     return cast(Posterior, _answer_once(draws=_checked_draws(draws), **given.arguments))
 
 
+def _engine_for(net: Network, options: dict[str, Any], n_rows: int, index: Any) -> FitEngine:
+    return FitEngine(net, n_rows, index, **options)
+
+
 def _answer_once(
     net: Network, measurements: Any, *, draws: int | None, time_limit: float | None, **options: Any
 ) -> Any:
@@ -305,7 +311,7 @@ def _answer_once(
         return fit_pixels(call, net, pixels, in_one_block=options["shared"] is not None, for_workers=for_workers)
 
     def choose(n_rows: int, index: Any, **given: Any) -> tuple[FitEngine, Measurement, None]:
-        engine = FitEngine(net, n_rows, index, **given, **options)
+        engine = kept(net, _engine_for, given | options, n_rows, index)
         return engine, engine.measurement, None
 
     return _fitted(net, options["device"], choose, measurements, watch, draws, **per_row)
