@@ -40,6 +40,7 @@ class _Planner(Protocol):
     def section(self, section: int, index: int, watch: Watch | None) -> list[Floats | float] | None: ...
 
 QUANTILES: tuple[float, ...]
+FIT_ARRAYS: tuple[str, ...]
 MOST_SAMPLED: int
 MOST_DRAWS: int
 

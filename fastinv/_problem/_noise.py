@@ -203,14 +203,17 @@ def _leading_patterns(errors: Floats, sizes: Floats) -> Floats:
     return np.asarray(sizes[:, None] * directions / len(errors) ** 0.5)
 
 
+def _takes_a_layer(network: Network) -> bool:
+    """In a chain, none can follow a softmax."""
+    return not is_chain(network) or link_of(network, 0) != SOFTMAX
+
+
 def parse_noise(
     noise: Any, validation: Any, network: Network, n_rows: int | None, may_whiten: bool
 ) -> tuple[Noise, bool]:
     """Also tells whether one whitening serves every row, which is much faster than fitting the shared errors."""
     own = measurement_noise(noise, network, n_rows)
-    is_shared = may_whiten and own.shared_deviations is not None
-    # In a chain, no layer can follow a softmax.
-    is_shared &= not is_chain(network) or link_of(network, 0) != SOFTMAX
+    is_shared = may_whiten and own.shared_deviations is not None and _takes_a_layer(network)
     if validation is None:
         return own, is_shared and own.factors.size > 0
     # Second moments, so a bias counts too.
@@ -266,8 +269,16 @@ def parse_measurement(
     inputs = parse_shared(shared, network)
     terms = parse_prior(prior, network, inputs, n_rows, index)
     own, whitens = parse_noise(noise, validation, network, n_rows, not (skip_nan or robust))
-    whitening = frozen(own.whitening()) if whitens else None
-    if whitening is not None:
-        network = followed_by(network, whitening)
-        own = measurement_noise(1.0, network, None)
-    return network, Measurement(own, whitening, validation is not None, bool(skip_nan), bool(robust), terms, inputs)
+    how = Measurement(own, None, validation is not None, bool(skip_nan), bool(robust), terms, inputs)
+    return whitened(network, how) if whitens else (network, how)
+
+
+def whitened(network: Network, how: Measurement) -> tuple[Network, Measurement]:
+    network = followed_by(network, whitening := frozen(how.noise.whitening()))
+    return network, replace(how, noise=measurement_noise(1.0, network, None), whitening=whitening, skips_nan=False)
+
+
+def whitens_whole_rows(network: Network, how: Measurement) -> bool:
+    """Whether only the gaps of other rows keep a given covariance from being whitened."""
+    is_plain = not (how.has_validation or how.is_robust or how.shared)
+    return how.skips_nan and is_plain and how.noise.factors.size > 0 and _takes_a_layer(network)

@@ -92,3 +92,15 @@ def test_a_cube_with_a_prior_for_each_pixel_stays_lazy():
 def test_a_call_takes_no_other_law():
     with pytest.raises(ValueError, match="a call takes deviations only"):
         fi.Fitter(MODEL.net)(Y, noise="poisson")
+
+
+@pytest.mark.parametrize("keep", [None, 2])
+def test_only_rows_with_gaps_pay_for_skipping_them(keep):
+    options, y = {"noise": 4e-4 * (np.eye(20) + 0.3), "bounds": (-1, 1), "keep": keep}, Y.copy()
+    y[::3, 4] = np.nan
+    fitter, is_whole = fi.Fitter(MODEL.net, skip_nan=True, **options), ~np.isnan(y).any(axis=1)
+    fits = fitter(y)
+    assert_same(fits[is_whole], fi.fit(MODEL.net, y[is_whole], **options))
+    assert np.all(fits.dof.reshape(12, -1)[:, 0] == 16 + is_whole)
+    for k in range(3):
+        assert_same(fitter(y[k]), fits[k])

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..._cuda._foreign import Foreign
 from ..._graph._network import Network, input_labels, levels_of, pass_cost
-from ..._kernels import MOST_SAMPLED, Call, Fits
+from ..._kernels import FIT_ARRAYS, MOST_SAMPLED, Call, Fits
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
 from ..._problem._box import Bounds, Box, require_room
-from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement
+from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement, whitened, whitens_whole_rows
 from ..._problem._pose import pose
 from ..._problem._prior import Prior, values_of, within_supports
 from ..._problem._problem import Problem
@@ -81,8 +81,13 @@ class FitEngine:
         """Planning takes many times as long as a row does, so the last plan is kept with its network."""
         engine = self.engine
         key = pickle.dumps((engine.bounds, engine.options, how))
-        make = partial(Planner, engine.network, engine.bounds, engine.options, FLOAT64, FLOAT64)
-        self.planner = reused(self.network, "fit", key, lambda: make(copy.deepcopy(how)))
+
+        def make(network: Network, own: Measurement) -> Planner:
+            return Planner(network, engine.bounds, engine.options, FLOAT64, FLOAT64, copy.deepcopy(own))
+
+        self.planner, self._for_whole_rows = reused(self.network, "fit", key, lambda: make(engine.network, how)), None
+        if whitens_whole_rows(self.network, how):
+            self._for_whole_rows = reused(self.network, "whole rows", key, lambda: make(*whitened(self.network, how)))
         self._planned, self._box = how, within_supports(self.planner.box, how.prior)
         self._n_channels = self.network.n_outputs * how.is_robust
         if self.bounds is None:
@@ -152,6 +157,8 @@ class FitEngine:
             rows = measurement[None]
         else:
             return None
+        if self._for_whole_rows and not np.isnan(rows).any():
+            planner = self._for_whole_rows
         call = Call(planner, planner.plan, 1, None)
         problem = Problem(1, rows, self._box, deviations=self._planned.noise.deviations)
         if x0 is not None:
@@ -196,9 +203,24 @@ class FitEngine:
         return fits
 
     def _on_cpu(self, watch: Watch, groups: Array | None, engine: Engine, problem: Problem) -> Fits:
-        net, fits, keep = self.network, self.empty(problem.n_rows), self.keep or 1
+        n_rows, keep = problem.n_rows, self.keep or 1
         if groups is not None:
-            return run_groups(engine, self.planner, problem, groups, watch, fits, keep)
+            return run_groups(engine, self.planner, problem, groups, watch, self.empty(n_rows), keep)
+        if not self._for_whole_rows:
+            return self._fitted_by(self.planner, watch, engine, problem)
+        # Each row picks its plan by itself, so its bits do not depend on its batch.
+        has_gaps, fits = np.isnan(problem.ends()[0]).any(axis=1), self.empty(n_rows)
+        with engine.bar(n_rows) as bar:
+            (sharing := copy.copy(engine)).progress = bar or False
+            for planner, is_own in ((self._for_whole_rows, ~has_gaps), (self.planner, has_gaps)):
+                part = self._fitted_by(planner, watch, sharing, problem[np.flatnonzero(is_own)])
+                for name in FIT_ARRAYS:
+                    if (array := getattr(fits, name)) is not None:
+                        array[np.repeat(is_own, keep)] = getattr(part, name)
+        return fits
+
+    def _fitted_by(self, planner: Planner, watch: Watch, engine: Engine, problem: Problem) -> Fits:
+        net, fits, keep = self.network, self.empty(problem.n_rows), self.keep or 1
         repeats = (2 + net.n_inputs**2 // (net.n_inputs + net.n_outputs)) * (1 + (engine.options.restarts or 0)) * keep
-        engine.run(self.planner, problem, watch, fits, repeats, lambda call, at: call.fit(fits, keep * at.start, keep))
+        engine.run(planner, problem, watch, fits, repeats, lambda call, at: call.fit(fits, keep * at.start, keep))
         return fits
