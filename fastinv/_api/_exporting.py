@@ -14,7 +14,7 @@ from .._planning._sections import Tagged
 from .._problem._constraints import parse_constraints
 from .._problem._cost import parse_metric
 from .._problem._grid import parse_grid
-from .._problem._noise import MEASUREMENT_ARGUMENTS, parse_measurement
+from .._problem._noise import MEASUREMENT_ARGUMENTS, parse_measurement, whitened, whitens_whole_rows
 from .._problem._options import Options
 from .._problem._pose import parse_fixed
 from .._problem._prior import differs_by_row
@@ -55,7 +55,7 @@ def exported(engine: Engine, dtype: DTypeLike, fit: Mapping[str, Any] | None) ->
     plain = replace(options, cost=None, grid=parse_grid(None, network), max_changes=None, change=None, starts=None)
     plain = replace(plain, safeguards=None, gap=None)
     plain = replace(plain, constraints=parse_constraints(None, network), distance=parse_metric(None, network))
-    planner, fitter = engine.planner(kind, kind), None
+    planner, fitters = engine.planner(kind, kind), []
     if fit is not None:
         has_limits = options.change or options.max_changes is not None
         if has_limits or options.safeguards or _has_steps(options, network):
@@ -66,9 +66,12 @@ def exported(engine: Engine, dtype: DTypeLike, fit: Mapping[str, Any] | None) ->
         if measurement.noise.is_by_row or differs_by_row(measurement.prior):
             raise ValueError("a plan holds what all rows share; noise and priors that differ by row go in the request")
         own = replace(plain, method="auto", tol=None, constraints=options.constraints)
-        fitter = Planner(fitted, bounds, own, FLOAT64, FLOAT64, measurement)
+        ways = [(fitted, measurement)] + (
+            [whitened(network, measurement)] if whitens_whole_rows(network, measurement) else []
+        )
+        fitters = [Planner(net, bounds, own, FLOAT64, FLOAT64, how) for net, how in ways]
     only = replace(plain, method="closed_form")
     has_closed_form = is_chain(network) and not (levels_of(network) or options.safeguards)
     closed_form = Planner(network, bounds, only, kind, kind) if has_closed_form else None
     time_limit = np.inf if options.time_limit is None else max(options.time_limit, 1e-12)
-    return plan_bytes([planner, closed_form, fitter], {"time_limit": time_limit, **_fixed_settings(engine, planner)})
+    return plan_bytes([planner, closed_form, *fitters], {"time_limit": time_limit, **_fixed_settings(engine, planner)})

@@ -4,6 +4,7 @@
 
 #include "driver/control.hpp"
 #include "driver/driver.hpp"
+#include "driver/whole_rows.hpp"
 #include "plan/file.hpp"
 
 namespace {
@@ -38,6 +39,11 @@ const Plan *plan_for(const fastinv_plan &file, const fastinv_job &job) {
     const bool is_fit = job.request.task == FASTINV_FIT || job.request.task == FASTINV_POSTERIOR;
     const auto role = job.partial_run ? fastinv_plan::closed_form : is_fit ? fastinv_plan::fits : fastinv_plan::inverts;
     return file.plans[role].get();
+}
+
+const Plan *plan_for_whole_rows(const fastinv_plan &file, const fastinv_request &request) {
+    const bool applies = request.task == FASTINV_FIT && request.targets && !request.noise.values;
+    return applies ? file.plans[fastinv_plan::fits_whole_rows].get() : nullptr;
 }
 
 // What the functions of version 1 ask.
@@ -173,15 +179,17 @@ size_t fastinv_run_workspace_size(const fastinv_plan *file, const fastinv_reques
                                   const fastinv_answer *answer) {
     fastinv_job job = blank_job();
     if (!file || !read_job(request, answer, job)) return 0;
-    const Plan *const plan = plan_for(*file, job);
-    return plan ? fastinv::workspace_size(*plan, job) : 0;
+    const Plan *const plan = plan_for(*file, job), *const whole = plan_for_whole_rows(*file, job.request);
+    const size_t size = plan ? fastinv::workspace_size(*plan, job) : 0;
+    return size && whole ? std::max(size, fastinv::workspace_size(*whole, job)) : size;
 }
 
 fastinv_error fastinv_run(const fastinv_plan *file, const fastinv_request *request, const fastinv_answer *answer,
                           void *workspace, size_t workspace_size) {
     fastinv_job job = blank_job();
     if (!file || !workspace || !read_job(request, answer, job)) return FASTINV_BAD_ARGUMENT;
-    const Plan *const plan = plan_for(*file, job);
+    const Plan *const plan = plan_for(*file, job), *const whole = plan_for_whole_rows(*file, job.request);
+    if (plan && whole) return fastinv::fit_by_stretches(*plan, *whole, job, workspace, workspace_size);
     return plan ? fastinv::drive(*plan, job, workspace, workspace_size) : FASTINV_NOT_PLANNED;
 }
 

@@ -31,7 +31,7 @@ VERSION = 3
 _STARTS = 256
 _EARLY_RESTARTS = 3
 # The role of a controller's section.
-_CONTROLS = 3
+_CONTROLS = 4
 
 
 def _starts(most: int, are_cheap: bool = False) -> Iterator[tuple[Section, int]]:
@@ -92,7 +92,7 @@ class _Pool:
 
 
 def plan_bytes(planners: list[Planner | None], per_call: Tagged) -> bytes:
-    """The planners are those that invert, that run the closed form alone, and that fit."""
+    """The planners are those that invert, run the closed form alone, fit, and fit rows that lack no channel."""
     parts = []
     for role, planner in enumerate(planners):
         if planner is not None:

@@ -31,6 +31,7 @@ KINDS = {
     "priors": {"noise": 0.2, "prior": {2: stats.beta(2, 3, -1, 2), 0: stats.norm(0.3, 0.1), 1: stats.laplace()}},
     "joint prior": {"noise": 0.2, "prior": JOINT},
     "constraints": {"noise": 0.2, "constraints": CONSTRAINTS},
+    "a covariance, with gaps": {"noise": 0.04 * np.eye(7) + 0.01, "skip_nan": True, "prior": JOINT},
     "shared": {"noise": 0.2, "shared": [0]},
     "shared, with estimated noise": {"shared": [0]},
     "shared, with a covariance": {"noise": 0.04 * np.eye(7) + 0.01, "shared": [0], "prior": JOINT},

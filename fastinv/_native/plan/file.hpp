@@ -7,7 +7,7 @@
 #include "version_1.hpp"
 
 struct fastinv_plan {
-    enum Role { inverts, closed_form, fits, controls, n_roles };
+    enum Role { inverts, closed_form, fits, fits_whole_rows, controls, n_roles };
 
     // Whatever borrows comes after what it borrows from, and so is freed first.
     fastinv::OwnedNetwork judges[n_roles], forward;

@@ -111,7 +111,7 @@ void read_sections(Body body, size_t version, const fastinv_isa *isa, fastinv_pl
         const Settings &own = file.plans[role]->settings, &first = file.plans[fastinv_plan::inverts]->settings;
         require(own.n == first.n && own.m == first.m &&
                 (role == fastinv_plan::inverts || !(own.safeguards.any() || first.safeguards.any())) &&
-                own.dtype == (role == fastinv_plan::fits ? FASTINV_FLOAT64 : first.dtype));
+                own.dtype == (role >= fastinv_plan::fits ? FASTINV_FLOAT64 : first.dtype));
         roles[role].build_all(*file.plans[role]);
     }
     const Settings &settings = file.plans[fastinv_plan::inverts]->settings;
