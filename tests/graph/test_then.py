@@ -287,7 +287,7 @@ def stored(y):
     [
         (np.floor, "it uses floor"),
         (np.sort, "it uses sort"),
-        (np.fft.rfft, "it uses rfft"),
+        (np.fft.rfft, "outputs are complex"),
         (lambda y: y if y[0] > 0 else -y, "branches on the input's values"),
         (lambda y: np.where(y > 1, y, 0), "branches on the input's values"),
         (lambda y: y[y > 0], "picks elements by values that vary"),

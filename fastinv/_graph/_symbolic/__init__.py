@@ -10,12 +10,26 @@ alike, with NumPy's broadcasting, and gives a constant if all its operands are. 
 # ruff: noqa: F401
 
 from ._branches import gated, greater, is_condition, jump, where
+from ._complex import (
+    NOT_ON_COMPLEX,
+    ON_COMPLEX,
+    Complex,
+    as_complex,
+    bilinear,
+    by_parts,
+    complex_of,
+    is_complex,
+    is_symbolic,
+    polar,
+)
 from ._elementwise import activate, add, clip, divide, leak, maximum, minimum, multiply, power, scale, subtract
 from ._finish import inputs_read, named_inputs, names_of, network_of
+from ._fourier import fourier
 from ._functions import FUNCTIONS, batch_norm, celu, elu, hypot, unit_length
 from ._input_units import keep_input_exact, suggest_input_units
 from ._linear import banded, cumsum, dense, einsum, matmul
-from ._lookups import lookup, pick, truncated
+from ._lookups import is_category, lookup, pick, truncated
+from ._mending import mended
 from ._nonfinite import (
     COMPARISONS,
     conjunction,
@@ -47,7 +61,8 @@ from ._reductions import (
     softmax,
 )
 from ._scatter import accumulate, overwrite
-from ._signals import OVERLAP, ROUNDED_JUMP, piecewise_linear, ramps
+from ._signals import OVERLAP, ROUNDED_JUMP, interp, interpolated, piecewise_linear, ramps
+from ._stairs import ON_SEVERAL_AXES, QUANTISER, ROUNDINGS, gathered_by, remainder, searchsorted
 from ._tensor import Tensor, Value, broadcast_to, concatenate, inputs, pad, rearrange, stack
 from ._trace import require_width
 from ._windows import Window, average_pool, convolve, convolve_transposed, interpolate, max_pool, same_padding

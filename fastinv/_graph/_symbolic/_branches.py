@@ -1,11 +1,13 @@
 """Comparisons, and the choices made by them. A choice is accepted only if its two sides meet where it switches."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._nodes import Map
+from . import _pieces
 from ._elementwise import activate, add, clip, flattened, maximum, minimum, multiply, scale, step, subtract
 from ._formulas import GRID, TOLERANCE, Formula, in_common, known_activation, value_at
 from ._guards import completed, guarded
@@ -13,6 +15,8 @@ from ._ranges import may_be_nan
 from ._tensor import Tensor, Value, broadcast_to, elements_of, rearrange, trace_of
 from ._trace import Elements, Jump, Trace
 from ._zero_rules import signed_like
+
+Rule = Callable[..., _pieces.Pieces]
 
 _BRANCHES = "it branches on the input's values, so the outputs jump"
 _COMPARES_NAN = (
@@ -23,28 +27,36 @@ _COMPARES_NAN = (
 _SHORT = 2.0**-100
 
 
-def _jumping(reason: str, compared: tuple[Value, Value] | None = None) -> Callable[..., Elements]:
-    def emit(trace: Trace, first: Elements, *_: Elements) -> Elements:
-        return trace.emit(Jump(trace.refusal(reason), compared), first.node.size)
+def _jumping(reason: str, rule: Rule | None = None, compared: Any = None) -> Callable[..., Elements]:
+    def emit(trace: Trace, *flat: Elements) -> Elements:
+        # A step that was refused for good is the one to name.
+        read = (trace.nodes[x.only_node or 0] for x in flat if rule)
+        if cause := next(
+            (node for node in read if isinstance(node, Jump) and not node.rule and node.tested is None), None
+        ):
+            return trace.emit(Jump(cause.reason, compared), flat[0].node.size)
+        return trace.emit(Jump(trace.refusal(reason), compared, rule=rule, operands=flat), flat[0].node.size)
 
     return emit
 
 
-def jump(x: Tensor, reason: str) -> Tensor:
-    """A tensor of x's shape that is refused, for this reason, if an output depends on it."""
-    return Tensor(x.trace, _jumping(reason)(x.trace, x.elements)).reshape(x.shape)
+def jump(x: Tensor, reason: str, rule: Rule | None = None) -> Tensor:
+    """A tensor of x's shape that is refused, for this reason, if an output depends on it. With a rule it may mend."""
+    return Tensor(x.trace, _jumping(reason, rule)(x.trace, x.elements.flat())).reshape(x.shape)
 
 
 def greater(left: Value, right: Value, or_equal: bool = False) -> Value:
     """1 where it holds, else 0. So `1 - c` is "not c", and a product is "and"."""
     if trace_of(left, right) is None:
         return np.greater_equal(left, right) if or_equal else np.greater(left, right)
-    emit = _jumping(_BRANCHES, (left, right))
+    holds = partial(_pieces.stairs, np.zeros(1), lambda lead: greater(lead, 0.0, or_equal))
+    emit = _jumping(_BRANCHES, lambda a, b: holds(_pieces.difference(a, b)), (left, right))
     return step(lambda a, b: 1.0 * greater(a, b, or_equal), [left, right], emit, lambda a, b: [a - b], spells=True)
 
 
 def sign(x: Value) -> Value:
-    return step(sign, [x], _jumping(_BRANCHES), lambda a: [a], spells=True) if isinstance(x, Tensor) else np.sign(x)
+    emit = _jumping(_BRANCHES, partial(_pieces.stairs, np.zeros(1), np.sign))
+    return step(sign, [x], emit, lambda a: [a], spells=True) if isinstance(x, Tensor) else np.sign(x)
 
 
 def _own_jump(condition: Tensor) -> tuple[Jump, bool] | None:
@@ -154,7 +166,7 @@ def where(condition: Value, chosen: Value, other: Value) -> Value:
         return chosen
     found = _chosen_by(condition, chosen, other)
     if found is None:
-        return step(where, [condition, chosen, other], _jumping(_BRANCHES))
+        return step(where, [condition, chosen, other], _jumping(_BRANCHES, _pieces.chosen))
     return signed_like(found, chosen, other)
 
 

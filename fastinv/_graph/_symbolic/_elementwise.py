@@ -91,6 +91,8 @@ def _mapped(trace: Trace, x: Elements, function: Activation) -> Elements:
         trace.note_divisor(emitted, chosen)
         return emitted
 
+    if function.name == "square" and (found := _patterns.squared_root(trace, x)) is not None:
+        return found
     base = x if x.varies.all() else Elements.constant(activation_values(function, x.shift))
     return _filled(trace, base, x.varies, emit, x)
 
@@ -99,11 +101,14 @@ def _either(first: Array, left: Elements, right: Elements) -> Elements:
     return Elements(*(np.where(first, *pair) for pair in zip(left, right, strict=True)))
 
 
-def _scaled(_: Trace, x: Elements, gain: Elements, shift: Elements) -> Elements:
+def _scaled(trace: Trace, x: Elements, gain: Elements, shift: Elements) -> Elements:
     if not np.isfinite(gain.shift[x.varies]).all() or np.isnan(shift.shift).any():
         raise ValueError("its constants are not finite")
     # A mask of -inf is added to attention's scores.
-    return _either(np.isinf(shift.shift), shift, x.scaled(gain.shift, shift.shift + 0.0))
+    y = _either(np.isinf(shift.shift), shift, x.scaled(gain.shift, shift.shift + 0.0))
+    number, offsets = int(y.node.max(initial=0)), np.abs(y.shift / y.gain)
+    trace.offsets[number] = offsets.max(initial=trace.offsets.get(number, 0.0), where=y.gain != 0)
+    return y
 
 
 def _added(trace: Trace, left: Elements, right: Elements) -> Elements:

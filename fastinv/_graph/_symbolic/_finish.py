@@ -18,6 +18,7 @@ from .._nodes import Affine, Block, Dense, Diagonal, Graph, Head, Map, Node, Spa
 from .._schema import Schema
 from .._simplify import folded, tidied
 from .._structure import frozen_positions
+from ._complex import is_complex
 from ._guards import require_harmless_guards
 from ._input_units import InputUnits
 from ._poles import pass_poles
@@ -172,6 +173,8 @@ def _network(trace: Trace, outputs: Elements, may_chain: bool) -> Network:
 
 def network_of(outputs: Sequence[Value], may_chain: bool = True) -> Network:
     """The network whose outputs are these tensors, flattened and joined."""
+    if is_complex(list(outputs)):
+        raise ValueError("its outputs are complex; return their real and imaginary parts, or their absolute values")
     if (trace := trace_of(*outputs)) is None:
         raise ValueError("its outputs do not depend on its input")
     joined = concatenate(

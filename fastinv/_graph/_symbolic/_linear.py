@@ -99,7 +99,10 @@ def sum_rows(rows: Tensor) -> Tensor:
     if rows.shape[1] == 1:
         return rows.reshape(-1)
     totals = _by_rows(rows[None], [np.ones((1, rows.shape[1]))]).reshape(-1)
-    rows.trace.summed[int(totals.elements.node[0])] = rows.elements
+    trace, number = rows.trace, int(totals.elements.node[0])
+    trace.summed[number] = rows.elements
+    if trace.jumping and not trace.jumping.isdisjoint(np.unique(rows.elements.node)):
+        trace.jumping.add(number)
     return totals
 
 

@@ -6,6 +6,7 @@ from ..._support._arrays import Array
 from .._levels import MAX_LEVELS
 from ._elementwise import clip, scale, subtract
 from ._linear import dense
+from ._stairs import rounding
 from ._tensor import Tensor, Value, concatenate, stack
 from ._trace import Elements, Jump
 
@@ -26,10 +27,17 @@ def _uncast(x: Tensor) -> Elements:
     return flat
 
 
-def truncated(x: Tensor, reason: str) -> Tensor:
-    """A cast to integers. It is refused, for this reason, unless all that it does is pick rows of tables."""
-    jump = Jump(x.trace.refusal(reason), truncated=_uncast(x))
+def truncated(x: Tensor, reason: str, is_whole: bool = False) -> Tensor:
+    """A cast to integers. It is refused, for this reason, unless it only picks rows of tables or its jumps mend."""
+    rule = (lambda own: own) if is_whole else rounding(x.trace, np.trunc)
+    jump = Jump(x.trace.refusal(reason), truncated=_uncast(x), rule=rule, operands=(x.elements.flat(),))
     return Tensor(x.trace, x.trace.emit(jump, x.size)).reshape(x.shape)
+
+
+def is_category(indices: Tensor) -> bool:
+    """Whether all that vary are inputs, perhaps offset by whole numbers."""
+    flat = _uncast(indices)
+    return bool(np.all(((flat.node == 0) & (flat.gain == 1) & (flat.shift % 1 == 0)) | ~flat.varies))
 
 
 def _one_hot(position: Tensor, n_levels: int) -> Value:
@@ -56,8 +64,7 @@ def lookup(indices: Tensor, table: Value) -> Value:
     """`table[indices]`. Inputs that are offset into one table each have the rows up to the next offset."""
     flat, rows = _uncast(indices), np.asarray(table, np.float64)
     starts = np.unique(flat.shift[flat.varies])
-    is_input = (flat.node == 0) & (flat.gain == 1) & (flat.shift % 1 == 0)
-    if not np.all(is_input | ~flat.varies) or not np.all((starts >= 0) & (starts < len(rows))):
+    if not is_category(indices) or not np.all((starts >= 0) & (starts < len(rows))):
         raise ValueError("it picks rows by a computed value, so the outputs jump; only an input itself may pick")
     ends, matrix = dict(zip(starts, [*starts[1:], len(rows)], strict=False)), rows.reshape(len(rows), -1)
     inputs = Tensor(indices.trace, flat._replace(shift=0 * flat.shift))

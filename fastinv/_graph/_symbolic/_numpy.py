@@ -9,13 +9,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..._support._arrays import Array, numbers
-from ._numpy_rules import ARRAY_FUNCTIONS, ARRAY_KEYWORDS, JOINS, N_ARRAYS, Rule, ufunc_rule
+from ._complex import as_complex, by_parts, is_complex, is_symbolic
+from ._mending import mended
+from ._numpy_rules import ARRAY_FUNCTIONS, ARRAY_KEYWORDS, JOINS, N_ARRAYS, Rule, on_complex, ufunc_rule
 from ._scatter import overwrite
-from ._tensor import Tensor, Value, stack
+from ._tensor import Value, stack
 
 # They change no value. A cast that does is caught when the network is compared with the function.
 _CONVERSIONS = ("toarray", "todense", "to_numpy", "to_frame", "astype")
 _METHODS = "sum mean prod max min var std cumsum cumprod dot copy ravel squeeze swapaxes repeat take diagonal trace"
+_METHODS += " conj conjugate"
 _OF_THE_SHAPE = (np.shape, np.ndim, np.size)
 # In an array of objects each element takes its own nodes, so a product with a matrix would make a vast graph.
 _MOST_OBJECTS = 64
@@ -26,9 +29,13 @@ def traced_value(item: Any) -> Value:
     if isinstance(item, TracedArray):
         return item.traced
     if not _holds_stand_in(item):
+        if np.iscomplexobj(item):
+            return np.asarray(item, np.complex128)
         return np.asarray(numbers(item, "a constant of the function"), np.float64)
-    is_lone = isinstance(item, np.ndarray) and not item.ndim
-    return traced_value(item[()]) if is_lone else stack([traced_value(each) for each in item])
+    if isinstance(item, np.ndarray) and not item.ndim:
+        return traced_value(item[()])
+    parts = list(map(traced_value, item))
+    return by_parts(stack, as_complex(parts)) if is_complex(parts) else stack(parts)
 
 
 def _holds_stand_in(item: Any) -> bool:
@@ -44,7 +51,9 @@ def _applied(name: str, rule: Rule | None, arguments: Sequence[Any], settings: d
         inspect.signature(rule).bind(*arguments, **settings)
     except TypeError as error:
         raise ValueError(f"it uses {name} with arguments that are not supported ({error})") from None
-    return _wrapped(rule(*arguments, **settings))
+    if is_complex([*arguments, *settings.values()]):
+        return _wrapped(on_complex(name, rule, *arguments, **settings))
+    return _wrapped(mended(rule(*arguments, **settings)))
 
 
 def _wrapped(result: Any) -> Any:
@@ -58,7 +67,7 @@ def _argument(item: Any) -> Any:
 
 def _constant_index(index: Any) -> Any:
     parts = tuple(map(_argument, index if isinstance(index, tuple) else (index,)))
-    if any(isinstance(part, Tensor) for part in parts):
+    if any(map(is_symbolic, parts)):
         raise ValueError("it picks elements by values that vary; use np.maximum, np.clip or np.interp")
     return parts
 
@@ -67,17 +76,19 @@ class TracedArray(NDArrayOperatorsMixin):
     """An array whose values are a tensor's, or one row of a frame whose columns have these names."""
 
     def __init__(self, value: Value, names: Sequence[str] = ()) -> None:
-        self.traced = value if isinstance(value, Tensor) else np.asarray(value)
+        self.traced = value if is_symbolic(value) else np.asarray(value)
         self.shape, self.ndim, self.size = self.traced.shape, self.traced.ndim, self.traced.size
-        self.dtype, self._names = np.dtype(np.float64), list(names)
+        self.dtype, self._names = np.dtype(complex if is_complex(value) else float), list(names)
 
     def __getattr__(self, name: str) -> Any:
         if name in _CONVERSIONS or (name == "copy" and self._names):
             return lambda *_, **__: TracedArray(self.traced, self._names)
         if name in self._names:
             return self[name]
-        if name in ("values", "iloc", "real"):
+        if name in ("values", "iloc"):
             return self
+        if name in ("real", "imag"):
+            return getattr(np, name)(self)
         if name in _METHODS.split():
             return partial(getattr(np, name), self)
         # A ufunc calls its namesake on each element of an array of objects.
@@ -88,7 +99,7 @@ class TracedArray(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **settings: Any) -> Any:
         name = ufunc.__name__ + f".{method}" * (method != "__call__")
         values = list(map(traced_value, inputs))
-        if any(isinstance(value, Tensor) for value in values):
+        if any(map(is_symbolic, values)):
             result = _applied(name, ufunc_rule(ufunc.__name__, method), values, settings)
         else:
             result = _wrapped(getattr(ufunc, method)(*values, **settings))
@@ -109,15 +120,15 @@ class TracedArray(NDArrayOperatorsMixin):
             arguments = [each if isinstance(each, str | None) else traced_value(each) for each in args[:count]]
             arguments += map(_argument, args[count:])
         settings = {key: (traced_value if key in ARRAY_KEYWORDS else _argument)(item) for key, item in kwargs.items()}
-        is_constant = not any(isinstance(each, Tensor) for each in (*arguments, *settings.values()))
+        is_constant = not any(map(is_symbolic, (*arguments, *settings.values())))
         if is_constant and function not in JOINS:
             return _wrapped(function(*arguments, **settings))
         return _applied(function.__name__, ARRAY_FUNCTIONS.get(function), arguments, settings)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        if not isinstance(self.traced, Tensor):
+        if not is_symbolic(self.traced):
             return np.array(self.traced, dtype)
-        if dtype not in (None, object) or self.size > _MOST_OBJECTS:
+        if dtype not in (None, object) or is_complex(self.traced) or self.size > _MOST_OBJECTS:
             raise ValueError(
                 "it makes a plain array of values that vary, as np.asarray and most of SciPy do; leave np.asarray out, "
                 "join arrays with np.stack, and write a linear step as a product with its matrix"
@@ -131,7 +142,7 @@ class TracedArray(NDArrayOperatorsMixin):
         return bool(self.traced)
 
     def __float__(self) -> float:
-        if isinstance(self.traced, Tensor):
+        if is_symbolic(self.traced):
             raise ValueError(
                 "it makes plain numbers of values that vary, as math.exp and np.asarray(y, float) do; use NumPy's "
                 "functions, and fill an array from np.zeros_like(y) or join its parts with np.stack"
@@ -158,7 +169,11 @@ class TracedArray(NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, values: Any) -> None:
         at = np.arange(self.size).reshape(self.shape)[_constant_index(index)]
-        self.traced = overwrite(self.traced, np.asarray(at), traced_value(values))
+        old, new = self.traced, traced_value(values)
+        if is_complex([old, new]):
+            self.traced = by_parts(overwrite, as_complex(old), np.asarray(at), as_complex(new))
+        else:
+            self.traced = overwrite(old, np.asarray(at), new)
 
     @property
     def T(self) -> "TracedArray":

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._branches import gated, where
+from ._complex import NOT_ON_COMPLEX, ON_COMPLEX, as_complex, bilinear, by_parts
 from ._elementwise import add, clip, divide, maximum, minimum, multiply, power, scale, subtract
+from ._fourier import NUMPY_TRANSFORMS
 from ._functions import FUNCTIONS, hypot
 from ._linear import cumsum, einsum, matmul
 from ._nonfinite import COMPARISONS, conjunction, disjunction, fmax, fmin, negation
@@ -143,8 +145,10 @@ _MOVES = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims atleas
 tile repeat take delete split array_split hsplit vsplit broadcast_to diagonal copy real"""
 # Their first argument is a list of arrays, which may differ in shape.
 JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
+_MOVING = (*(getattr(np, name) for name in _MOVES.split()), np.fft.fftshift, np.fft.ifftshift)
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Rule] = {
-    **{getattr(np, name): _moving(getattr(np, name)) for name in _MOVES.split()},
+    **{function: _moving(function) for function in _MOVING},
+    **NUMPY_TRANSFORMS,
     **{function: _joining(function) for function in JOINS},
     **{function: _filling(function) for function in (np.diag, np.tril, np.triu)},
     **{function: linear_along(function) for function in (np.gradient, np.trapezoid)},
@@ -179,6 +183,8 @@ ARRAY_FUNCTIONS: dict[Callable[..., Any], Rule] = {
     np.correlate: correlate,
     np.interp: interp,
     np.polyval: polyval,
+    np.angle: ON_COMPLEX["angle"],
+    np.imag: lambda val: np.zeros(val.shape),
 }
 # How many of the first arguments are arrays, which a user may give as lists or numbers, if not one; and such keywords.
 N_ARRAYS: dict[Callable[..., Any], int] = {
@@ -198,3 +204,22 @@ def ufunc_rule(name: str, method: str) -> Rule | None:
     if function := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(name):
         return partial(ARRAY_FUNCTIONS[function], axis=0)
     return UFUNCS.get(name) if method == "__call__" else None
+
+
+_LINEAR = {function.__name__ for function in (*_MOVING, *JOINS, np.sum, np.mean, np.cumsum)}
+_BILINEAR = ("matmul", "dot", "inner", "outer", "tensordot", "convolve")
+
+
+def on_complex(name: str, rule: Rule, *arguments: Any, **settings: Any) -> Value:
+    """Applies a rule to arguments of which some are complex."""
+    if name in ON_COMPLEX:
+        return ON_COMPLEX[name](*arguments)
+    if name in _LINEAR:
+        return by_parts(rule, as_complex(arguments[0]), *arguments[1:], **settings)
+    if name in _BILINEAR:
+        return bilinear(lambda a, b: rule(a, b, *arguments[2:], **settings), *arguments[:2])
+    if name == "einsum" and len(arguments) == 3:
+        return bilinear(partial(rule, arguments[0]), *arguments[1:])
+    if "fft" in name or name.endswith("_like"):
+        return rule(*arguments, **settings)
+    raise ValueError(f"it uses {name}, but {NOT_ON_COMPLEX}")

@@ -10,6 +10,7 @@ import numpy as np
 from ..._support._arrays import Array
 from .._activations import Activation
 from .._nodes import Map, Norm, Softmax, Span
+from ._ranges import range_of
 from ._trace import Elements, Sum, Trace
 
 _RECIPROCAL, _ROOT = Activation("reciprocal"), Activation("sqrt")
@@ -75,6 +76,14 @@ def _logits(trace: Trace, exponentials: Elements) -> tuple[Elements, Elements] |
 
 def log_softmax(trace: Trace, left: Elements, right: Elements) -> Elements | None:
     """`left + right`, if it is `z - log(sum(exp(z)))`."""
+    rows = trace.log_summed.get(right.only_node or 0)
+    if rows is not None and right.scaled(-1.0).is_plain:
+        at = _find(left, rows, right.feature)
+        return (
+            by_rows(trace, rows, Softmax, True).flat().at(at)
+            if at is not None and left.equals(rows.flat().at(at))
+            else None
+        )
     totals = _totals(trace, _plain(_argument(trace, right, Activation("log"))))
     if totals is None or (right.gain != -1).any() or (found := _logits(trace, totals.rows)) is None:
         return None
@@ -82,6 +91,21 @@ def log_softmax(trace: Trace, left: Elements, right: Elements) -> Elements | Non
     if at is None or not left.equals(found[0].flat().at(at)):
         return None
     return by_rows(trace, found[1], Softmax, True).flat().at(at)
+
+
+def without_log_sum(trace: Trace, rows: Elements) -> Elements:
+    """Rows with the same softmax: the logits, if these are their log-softmax."""
+    node = trace.nodes[rows.only_node or 0]
+    if not (isinstance(node, Softmax) and node.is_logarithm and rows.is_plain and rows.node.shape[1] == node.group):
+        return rows
+    groups = rows.feature // node.group
+    return trace.read(node.source).at(rows.feature) if (groups == groups[:, :1]).all() else rows
+
+
+def squared_root(trace: Trace, x: Elements) -> Elements | None:
+    """`x * x`, if x is a multiple of a root that always has a value. The root would have no slope at zero."""
+    radicand = _argument(trace, x, _ROOT)
+    return radicand.scaled(x.gain**2) if radicand and (range_of(trace, radicand).low >= 0).all() else None
 
 
 def _uncentred(trace: Trace, x: Elements) -> tuple[Elements, Array] | None:

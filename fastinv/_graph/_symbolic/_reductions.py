@@ -10,7 +10,7 @@ from .._nodes import Norm, Softmax
 from ._elementwise import activate, add, clip, maximum, multiply, power, scale, subtract
 from ._guards import guarded
 from ._linear import sum_rows
-from ._patterns import by_rows
+from ._patterns import by_rows, without_log_sum
 from ._ranges import may_be_infinite, may_be_nan
 from ._tensor import Tensor, Value, broadcast_to, concatenate, rearrange, stack
 
@@ -85,7 +85,12 @@ def log_sum_exp(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     # An infinity less itself would be NaN.
     largest = clip(largest, _MASKED, -_MASKED) if isinstance(x, Tensor) and may_be_infinite(largest).any() else largest
     total = reduce_sum(activate(subtract(x, largest), "exp"), axes, keepdims)
-    return add(activate(total, "log"), largest.reshape(total.shape))
+    result = add(activate(total, "log"), largest.reshape(total.shape))
+    if isinstance(x, Tensor) and x.size > result.size and x.elements.varies.all() and not may_be_infinite(x).any():
+        # In the order of the node's features.
+        rows = _rows(x, axes)[np.argsort(result.elements.feature, axis=None)]
+        x.trace.log_summed[result.elements.only_node] = rows.elements
+    return result
 
 
 def log_add_exp(left: Value, right: Value) -> Value:
@@ -103,7 +108,7 @@ def _softmax_rows(rows: Tensor, log: bool) -> Tensor:
     result = rows.elements.constant(np.full(rows.shape, -np.inf if log else 0.0))
     for count in np.unique(counts):
         chosen = live & (counts == count)[:, None]
-        alike = rows[chosen].reshape(-1, count).elements
+        alike = without_log_sum(rows.trace, rows[chosen].reshape(-1, count).elements)
         for array, values in zip(result, by_rows(rows.trace, alike, Softmax, log).flat(), strict=True):
             array[chosen] = values
     return Tensor(rows.trace, result)

@@ -1,5 +1,6 @@
 """NumPy's functions of sampled curves: convolutions, interpolation, differences and polynomials."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 
 from ..._support._arrays import Array, Floats
 from .._layers import require_weight_count
-from ._elementwise import add, clip, multiply, scale, subtract
+from ._elementwise import add, clip, divide, multiply, scale, subtract
 from ._linear import apply_matrices, dense, matmul, weighted
-from ._tensor import Tensor, Value, broadcast_to, concatenate, rearrange
+from ._ranges import range_of
+from ._reductions import reduce_sum
+from ._tensor import Tensor, Value, broadcast_to, concatenate, rearrange, trace_of
 from ._trace import require_width
 
 # Of its width: a ramp starts this early, so that a value on a knot has a slope.
@@ -34,14 +37,53 @@ def piecewise_linear(x: Value, knots: Floats, values: Value) -> Value:
     return dense(climbed, rises[None, kept], values[0])
 
 
+def interpolated(x: Value, knots: Floats, values: Value) -> Value:
+    """As `numpy.interp` along the last axis of `values`, whose other axes broadcast with x.
+
+    Each point gets ramps only for the pieces that its range lets it reach.
+    """
+    own = range_of(x.trace, x.elements) if isinstance(x, Tensor) else (np.ravel(x),) * 2
+    first = np.clip(np.searchsorted(knots, own[0], "right") - 1, 0, len(knots) - 2).reshape(np.shape(x))
+    last = np.clip(np.searchsorted(knots, own[1]) - 1, 0, len(knots) - 2).reshape(np.shape(x))
+    count = max((last - first).max(), 0) + 1
+    shape = np.broadcast_shapes(np.shape(x), values.shape[:-1])
+    require_width((*shape, count))
+    pieces = np.minimum(first, len(knots) - 1 - count)[..., None] + np.arange(count)
+    widths = np.diff(knots)[pieces]
+    if trace := trace_of(x, values):
+        trace.note_interpolation(np.abs(knots[pieces]), widths)
+    climbed = ramps(x[..., None], knots[pieces] - OVERLAP * widths * isinstance(x, Tensor), widths)
+    rows = np.arange(math.prod(values.shape[:-1])).reshape(*values.shape[:-1], 1)
+    table = values.reshape(-1, len(knots))
+    rises = subtract(table[:, 1:], table[:, :-1])[rows, pieces]
+    return add(table[rows[..., 0], pieces[..., 0]], reduce_sum(multiply(climbed, rises), -1))
+
+
+def _between_moving_knots(x: Value, xp: Tensor, fp: Value) -> Value:
+    widths = subtract(xp[1:], xp[:-1])
+    if not (range_of(xp.trace, widths.elements).low > 0).all():
+        raise ValueError(
+            "it interpolates between abscissae that vary and may not rise; "
+            "move the points x the other way instead, or keep the abscissae's factor positive with a clip"
+        )
+    sizes = (np.abs(each.elements.gain) + np.abs(each.elements.shift) for each in (xp[1:], widths))
+    xp.trace.note_interpolation(*sizes)
+    climbed = clip(add(divide(subtract(x[..., None], xp[:-1]), widths), OVERLAP), 0.0, 1.0)
+    return matmul(climbed, subtract(fp[1:], fp[:-1]), fp[0])
+
+
 def interp(x: Value, xp: Value, fp: Value) -> Value:
-    if isinstance(xp, Tensor):
-        raise ValueError("it interpolates between abscissae that vary; move the points x the other way instead")
-    if xp.ndim != 1 or np.shape(fp) != xp.shape or not (np.diff(xp) > 0).all():
+    if xp.ndim != 1 or np.shape(fp) != xp.shape or not (isinstance(xp, Tensor) or (np.diff(xp) > 0).all()):
         raise ValueError("it interpolates, which needs abscissae that rise and one value for each")
+    if len(xp) == 1:
+        return broadcast_to(fp[0], x.shape)
+    if isinstance(xp, Tensor):
+        return _between_moving_knots(x, xp, fp)
+    if isinstance(x, Tensor) and isinstance(fp, Tensor):
+        return interpolated(x, xp, fp)
     if isinstance(x, Tensor):
         # Each ramp also ends early, or rounding could give a point on a knot the slopes of both sides.
-        early = OVERLAP / 2 * np.diff(xp).min(initial=np.ptp(xp))
+        early = OVERLAP / 2 * np.diff(xp).min()
         return piecewise_linear(x, xp - early, fp).reshape(x.shape)
     places = np.interp(x, xp, np.arange(len(xp)))
     below, above = np.floor(places).astype(int), np.ceil(places).astype(int)

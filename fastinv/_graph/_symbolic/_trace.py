@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from ..._support._arrays import Array, Floats
 from .._layers import require_weight_count
-from .._nodes import Map, Node, Span
+from .._nodes import Map, Maximum, Node, Product, Span
 from .._structure import sources_of
 
 MAX_WIDTH = 2**22
 MAX_NODES = 100_000
 MAX_VALUES = 2**26  # features and stencils' positions, in all
 CONSTANT = -1
+_COARSEST = 2.0**13
 # The sign that the model gives a value where that is zero. Larger numbers name a rule in the trace: see `_zeros`.
 PLUS, MINUS, UNKNOWN = 1, -1, 0
 _SIGNED_ZERO = (
@@ -126,6 +127,8 @@ class Jump:
     compared: tuple[Any, Any] | None = None
     truncated: Elements | None = None
     tested: Any = None  # the tensor, if this is 1 where that is NaN or infinite
+    rule: Callable[..., Any] | None = None  # gives its `Pieces` from the operands', for `_mending`
+    operands: tuple[Elements, ...] = ()
 
 
 def sources(node: Any, with_tests: bool = False) -> list[int]:
@@ -151,6 +154,7 @@ class Trace:
         self.sizes = [n_inputs]
         self.place = ""  # the importer's name for the step that it is following
         self.summed: dict[int, Elements] = {}  # for a node of sums, the (features, terms) elements
+        self.log_summed: dict[int, Elements] = {}  # the same for a node of logsumexps
         self.has_stencils = False
         self.has_limited_domain = False  # whether any function so far is NaN or infinite somewhere
         self.maxima_skip_nan = False  # whether the model's maxima along axes may pass over NaN
@@ -158,6 +162,12 @@ class Trace:
         self.zero_rules: list[tuple[str, list[Elements]]] = []  # see `_zeros`
         self.divisors: dict[int, tuple[Elements, str]] = {}  # by node: the zero that signs its infinity, and a refusal
         self.ranges: dict[int, Any] = {}  # see `_ranges`
+        self.jumping: set[int] = set()  # the jumps that have rules, and what follows from them element by element
+        self.pieces: dict[int, Any] = {}  # see `_mending`
+        self.mended: dict[int, Any] = {}  # the same, for the nodes that it made
+        self.offsets: dict[int, float] = {}  # by node: the largest number that was added to it, in its own units
+        self.coarseness = 1.0  # how many rounding errors the model's coarsest step may make
+        self.longest_table = 0  # of those that are read at a computed index
         self.n_levels: dict[int, int] = {}  # of the inputs that pick rows of tables
         self.input_units: dict[int, tuple[float, float]] = {}  # the offsets and scales that some inputs must have
         self._known: dict[Hashable, int] = {}
@@ -176,10 +186,21 @@ class Trace:
                 raise ValueError(f"the graph has more nodes than the limit of {MAX_NODES:,}")
             self.reserve(size)
             self._known[key] = len(self.nodes)
+            if self._jumps(node):
+                self.jumping.add(len(self.nodes))
             self.nodes.append(node)
             self.sizes.append(size)
             self.has_limited_domain |= isinstance(node, Map) and node.function.shape.has_limited_domain
         return Elements.of(self._known[key], size)
+
+    def _jumps(self, node: Node | Sum | Guard | Jump) -> bool:
+        if isinstance(node, Jump):
+            return node.rule is not None
+        return (
+            bool(self.jumping)
+            and isinstance(node, Sum | Map | Product | Maximum)
+            and not self.jumping.isdisjoint(sources(node))
+        )
 
     def refusal(self, reason: str) -> str:
         return f"{self.place} is not supported: {reason}" if self.place else reason
@@ -222,6 +243,10 @@ class Trace:
     def note_divisor(self, result: Elements, divisor: Elements) -> None:
         """Where the divisor is zero, the result's infinity takes that zero's sign."""
         self.divisors[int(result.node.max())] = divisor, self.refusal(_SIGNED_ZERO)
+
+    def note_interpolation(self, sizes: ArrayLike, widths: ArrayLike) -> None:
+        """The model rounds a position of this size, such as a wavelength, and divides that error by a piece's width."""
+        self.coarseness = float(np.clip(np.max(np.divide(sizes, widths), initial=0) / 8, self.coarseness, _COARSEST))
 
     def zero_signs(self, rule: str, size: int, *operands: Elements) -> Array:
         """For the flat result of a step. Few are ever needed, so the rule is only noted."""

@@ -122,5 +122,5 @@ def from_function(model: Any, data: Any, example: Any) -> Network:
     network = sym.network_of(outputs).with_names(outputs=sym.names_of(flat.output_names, outputs))
     named = {slot.name: value for slot, value in zip(flat.slots, inputs, strict=True)}
     network = sym.named_inputs(network, named, as_table(function, data, flat.slots))
-    require_agreement(network, flat.predict, interpreter.precision, "its own result")
+    require_agreement(network, flat.predict, interpreter.precision * inputs[0].trace.coarseness, "its own result")
     return network

@@ -1,6 +1,7 @@
 """Runs a jaxpr on symbolic tensors. Loops are unrolled, and JAX itself computes what does not depend on the input."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,24 @@ from jax.extend.core import Literal
 
 from ..._graph import _symbolic as sym
 from ..._graph._symbolic import Value
-from ._rules import COMPARISONS, PLAIN_MOVES, RULES, why_refused
+from ._rules import COMPARISONS, COMPLEX_RULES, ON_INTEGERS, PLAIN_MOVES, RULES, why_refused
 
 # Each runs one inner jaxpr, which has this name among its parameters. Custom derivatives do not change values.
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "custom_vjp_call_jaxpr": "fun_jaxpr"}
 _CALLS |= {"eval_jaxpr": "call_jaxpr"}
-# JAX spells these with branches.
-_WHOLE = {"hypot": sym.hypot, "fmax": sym.fmax, "fmin": sym.fmin}
+_WHOLE: dict[str, Any] = {"hypot": sym.hypot, "fmax": sym.fmax, "fmin": sym.fmin, "remainder": sym.remainder}
+_COMPLEX = (np.complex64, np.complex128)
 _MOST_STEPS = 200_000
 _BRANCHES = "it branches on the input's values"
 
 
 def _plain(value: Any, dtype: Any) -> Value:
     """A NumPy array, unless it depends on the input or is a random key."""
+    if isinstance(value, sym.Complex):
+        return value if dtype in _COMPLEX else _plain(value.real, dtype)
     if isinstance(value, sym.Tensor) and value.elements.varies.any():
-        return value
+        return sym.as_complex(value) if dtype in _COMPLEX else value
     return value if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) else np.asarray(np.asarray(value), dtype)
 
 
@@ -76,15 +79,30 @@ class Interpreter:
         if self._n_steps + n_steps > _MOST_STEPS:
             raise ValueError(f"it takes more steps than the limit of {_MOST_STEPS:,}")
 
+    def _whole(self, name: str, closed: Any, values: list[Value]) -> Any:
+        """The rule for a function that JAX spells with branches, if this is one."""
+        if sym.is_complex(values) or not any(map(sym.is_symbolic, values)) or not _is_jax_s_own(closed):
+            return None
+        if name == "_interp":
+            return sym.interp if len(values) == 3 and sym.is_symbolic(values[1]) else None
+        if name == "searchsorted" and len(values) == 2:
+            # The side is not among the operands. It shows in the place of a tie.
+            (tie,) = self.run(closed, [np.zeros(np.shape(value)) for value in values])
+            return partial(sym.searchsorted, side="right" if tie.any() else "left")
+        return _WHOLE.get(name) if len(values) == 2 else None
+
     def _step(self, equation: Any, values: list[Value], place: str) -> Sequence[Value]:
         name, settings = equation.primitive.name, equation.params
-        varies = any(isinstance(value, sym.Tensor) for value in values)
+        varies = any(map(sym.is_symbolic, values))
         if name in _CALLS:
             inner = settings.get("name", "_")
-            if varies and inner in _WHOLE and len(values) == 2 and _is_jax_s_own(settings[_CALLS[name]]):
-                self._any_value.trace.place = f"{inner} in {place}"
-                return [_WHOLE[inner](*values)]
-            return self.run(settings[_CALLS[name]], values, place if inner.startswith(("_", "<")) else inner)
+            if (whole := self._whole(inner, settings[_CALLS[name]], values)) is None:
+                return self.run(settings[_CALLS[name]], values, place if inner.startswith(("_", "<")) else inner)
+            self._any_value.trace.place = f"{inner.lstrip('_')} in {place}"
+            try:
+                return [whole(*values)]
+            except ValueError as error:
+                return self._refused(equation, error)
         if name == "scan":
             return self._scan(values, place, **settings)
         try:
@@ -100,35 +118,34 @@ class Interpreter:
         except ValueError as error:
             if self._n_steps > _MOST_STEPS:
                 raise
-            # The refusal waits until an output is known to need it.
             self._any_value.trace.place = f"{name} in {place}"
-            refusal = sym.jump(self._any_value, str(error))
-            return [sym.broadcast_to(refusal, output.aval.shape) for output in equation.outvars]
+            return self._refused(equation, error)
         return self.run(chosen, values[1:], place)
+
+    def _refused(self, equation: Any, error: ValueError) -> list[Value]:
+        """The refusal waits until an output is known to need it."""
+        refusal = sym.jump(self._any_value, str(error))
+        parts = [(sym.broadcast_to(refusal, output.aval.shape), output.aval.dtype) for output in equation.outvars]
+        return [sym.complex_of(part, part) if dtype in _COMPLEX else part for part, dtype in parts]
 
     def _follow(self, equation: Any, values: list[Value], place: str) -> Sequence[Value]:
         name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
         self._any_value.trace.place = place
-        if name not in RULES:
-            raise ValueError(why_refused(name))
-        varying = [
-            each.aval.dtype
-            for each, value in zip(equation.invars, values, strict=True)
-            if isinstance(value, sym.Tensor)
-        ]
-        if any(each.kind in "iu" for each in varying):
-            # Whole numbers that depend on the input come of a step that was refused, and that one is named.
-            cause = next(
-                value
-                for value, each in zip(values, equation.invars, strict=True)
-                if isinstance(value, sym.Tensor) and each.aval.dtype.kind in "iu"
-            )
-            return [sym.broadcast_to(cause.reshape(-1)[0], output.aval.shape) for output in equation.outvars]
-        if dtype in (np.float32, np.float64):
-            self.precision = max(self.precision, float(np.finfo(dtype).eps) * bool(varying))
-        elif name not in COMPARISONS and any(each != np.bool for each in varying):
+        is_complex = sym.is_complex(values) and any(map(sym.is_symbolic, values))
+        if name not in (rules := COMPLEX_RULES if is_complex else RULES):
+            raise ValueError(sym.NOT_ON_COMPLEX if is_complex else why_refused(name))
+        kinds = {
+            each.aval.dtype.kind for each, value in zip(equation.invars, values, strict=True) if sym.is_symbolic(value)
+        }
+        if kinds & {"i", "u"} and name not in ON_INTEGERS:
+            raise ValueError("it computes with whole numbers that depend on the input, so the outputs jump")
+        if dtype in (np.float32, np.float64, *_COMPLEX):
+            self.precision = max(self.precision, float(np.finfo(dtype).eps) * bool(kinds))
+        elif dtype in (np.int32, np.int64) and name == "convert_element_type" and kinds == {"f"}:
+            return [sym.truncated(values[0], f"it rounds to {dtype}")]
+        elif name not in COMPARISONS and kinds - {"b"} and (dtype not in (np.int32, np.int64) or kinds & {"f", "c"}):
             raise ValueError(f"it rounds to {dtype}")
-        result = RULES[name](*values, **equation.params)
+        result = sym.mended(rules[name](*values, **equation.params))
         return result if equation.primitive.multiple_results else [result]
 
     def _scan(self, values: list[Value], place: str, **settings: Any) -> list[Value]:

@@ -18,8 +18,8 @@ Rule = Callable[..., Value]
 
 
 def why_refused(name: str) -> str:
-    if name in ("round", "floor", "ceil", "rem", "reduce_precision"):
-        return "it is a quantiser, so the outputs jump"
+    if name == "reduce_precision":
+        return sym.QUANTISER
     return "it is custom code" if name.endswith(("callback", "_call")) else "fastinv has no such operation"
 
 
@@ -59,7 +59,42 @@ def _run_on_positions(function: Callable[..., Any], *parts: Value) -> Value:
     return sym.rearrange(parts, lambda *at: np.asarray(function(*(each.astype(np.int32) for each in at))))
 
 
+def _at_computed_index(
+    x: Value, starts: Sequence[Value], axes: Sequence[int], sizes: Sequence[int], read: Rule, clamps: bool
+) -> Value:
+    """As an interpolation reads its table. `read` takes a table, and its starts along these axes."""
+    k, *others = [k for k, each in enumerate(starts) if isinstance(each, sym.Tensor) and each.elements.varies.any()]
+    if others:
+        raise ValueError(sym.ON_SEVERAL_AXES)
+    last = x.shape[axes[k]] - sizes[axes[k]]
+
+    def at(places: Array, own: Array) -> Any:
+        return read(
+            places.astype(np.int32),
+            [np.asarray(own if j == k else each).astype(np.int32) for j, each in enumerate(starts)],
+        )
+
+    return sym.gathered_by(starts[k], x, axes[k], at, range(last + 1), clamps)
+
+
+def _dynamic_slice(x: Value, *starts: Value, slice_sizes: Sequence[int]) -> Value:
+    def read(table: Value, known: Sequence[Value]) -> Value:
+        return table[_window_at(x.shape, known, slice_sizes)]
+
+    is_known = not any(map(sym.is_symbolic, starts))
+    return read(x, starts) if is_known else _at_computed_index(x, starts, range(x.ndim), slice_sizes, read, True)
+
+
 def _gather(x: Value, indices: Value, *, fill_value: Any, **settings: Any) -> Value:
+    def read(table: Array, starts: Sequence[Array]) -> Any:
+        return lax.gather_p.bind(table, np.stack(starts, -1), fill_value=-1, **settings)
+
+    if isinstance(indices, sym.Tensor):
+        axes, clamps = settings["dimension_numbers"].start_index_map, settings["mode"].name != "FILL_OR_DROP"
+        return _at_computed_index(
+            x, [indices[..., k] for k in range(len(axes))], axes, settings["slice_sizes"], read, clamps
+        )
+
     def gather(at: Array, filler: Array) -> Any:
         return lax.gather_p.bind(at, np.asarray(indices), fill_value=int(filler), **settings)
 
@@ -136,6 +171,17 @@ def _polynomial(x: Value, *factors: Value) -> Value:
     return sym.broadcast_to(total, np.broadcast_shapes(np.shape(x), np.shape(total)))
 
 
+def _round(x: Value, *, rounding_method: Any) -> Value:
+    if rounding_method != lax.RoundingMethod.TO_NEAREST_EVEN:
+        raise ValueError(sym.QUANTISER)
+    return sym.ROUNDINGS["round"](x)
+
+
+def _fft(x: Value, *, fft_type: Any, fft_lengths: Sequence[int]) -> Value:
+    kind = lax.FftType(fft_type).name.lower()
+    return sym.fourier(kind, x, range(-len(fft_lengths), 0), fft_lengths, float(kind.startswith("i")))
+
+
 _UNARY = """tanh exp exp2 expm1 log log1p sin cos tan sinh cosh asin acos atan asinh acosh atanh sqrt rsqrt square abs
 erf erfc neg log2"""
 _ELEMENTWISE: dict[str, Rule] = {
@@ -145,6 +191,9 @@ _ELEMENTWISE: dict[str, Rule] = {
     "sub": sym.subtract,
     "mul": sym.gated,
     "div": sym.divide,
+    **{name: sym.ROUNDINGS[name] for name in ("floor", "ceil")},
+    "rem": partial(sym.remainder, rounding="trunc"),
+    "complex": sym.complex_of,
     "pow": sym.power,
     "max": sym.maximum,
     "min": sym.minimum,
@@ -178,7 +227,7 @@ PLAIN_MOVES: dict[str, Rule] = {
     "unstack": lambda x, axis: _moved(x, lambda at: list(np.moveaxis(at, axis, 0))),
     "split": lambda x, sizes, axis: _moved(x, lambda at: np.split(at, np.cumsum(sizes)[:-1], axis)),
     "tile": lambda x, reps: _moved(x, lambda at: np.tile(at, reps)),
-    "dynamic_slice": lambda x, *starts, slice_sizes: x[_window_at(x.shape, starts, slice_sizes)],
+    "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _update_slice,
 }
 _COMBINED = {"add": sym.add, "sub": sym.subtract, "mul": sym.multiply, "min": sym.minimum, "max": sym.maximum}
@@ -193,6 +242,8 @@ RULES: dict[str, Rule] = {
     **{f"scatter-{name}": partial(_scatter, rule) for name, rule in _COMBINED.items()},
     "scatter": partial(_scatter, None),
     "gather": _gather,
+    "round": _round,
+    "fft": _fft,
     "pad": lambda *pair, padding_config: _run_on_positions(partial(lax.pad, padding_config=padding_config), *pair),
     "convert_element_type": lambda x, **_: x,
     "integer_pow": lambda x, y: sym.power(x, y),
@@ -204,4 +255,20 @@ RULES: dict[str, Rule] = {
     "reduce_window_sum": partial(
         _pool, lambda x, taps, window: sym.average_pool(x, taps, window, True) * math.prod(taps)
     ),
+}
+# These compute the same on whole numbers as on real ones.
+ON_INTEGERS = {*PLAIN_MOVES, *COMPARISONS, "convert_element_type", "gather", "select_n", "reduce_sum", "pad", "copy"}
+ON_INTEGERS |= {"add", "sub", "mul", "neg", "abs", "max", "min", "clamp", "stop_gradient"}
+
+_RENAMED = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "abs": "absolute"}
+_RENAMED |= {"conj": "conjugate", "pow": "power", "add_any": "add"}
+_RENAMED |= {name: name for name in ("add", "exp", "square", "real", "imag")}
+_LINEAR = [*PLAIN_MOVES, "gather", "pad", "select_n", "reduce_sum", "cumsum", "copy", "stop_gradient"]
+_LINEAR += ["scatter", "scatter-add", "convert_element_type"]
+COMPLEX_RULES: dict[str, Rule] = {
+    **{name: _operands_only(sym.ON_COMPLEX[own]) for name, own in _RENAMED.items()},
+    **{name: partial(sym.by_parts, RULES[name]) for name in _LINEAR},
+    **{name: partial(sym.bilinear, RULES[name]) for name in ("dot_general", "conv_general_dilated")},
+    "integer_pow": lambda x, y: sym.ON_COMPLEX["power"](x, y),
+    "fft": _fft,
 }

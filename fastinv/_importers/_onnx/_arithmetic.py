@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from ..._graph import _symbolic as sym
+from .._unread import TREES
 from ._node import Node, Operator
 
 F = sym.FUNCTIONS
@@ -19,6 +20,7 @@ _QUANTISERS = "QuantizeLinear DynamicQuantizeLinear DequantizeLinear QLinearMatM
 REFUSALS = dict.fromkeys(_STEPWISE.split(), "it branches on the input's values, so the outputs jump")
 REFUSALS |= dict.fromkeys(_QUANTISERS.split(), "it is part of a quantiser; load the model from before quantisation")
 REFUSALS |= dict.fromkeys(("Loop", "Scan"), "it is a loop; export the model unrolled")
+REFUSALS |= dict.fromkeys(("TreeEnsemble", "TreeEnsembleRegressor", "TreeEnsembleClassifier"), TREES)
 
 # On constants these keep their types' rounding, so ONNX's own evaluator computes them.
 TYPED = {*_SAME_NAME.split(), "Add", "Sub", "Mul", "Div", "Sum", "Pow", "Max", "Min", "Mod", "Floor", "Ceil", "Round"}
@@ -115,6 +117,16 @@ def _cumsum(node: Node, x: sym.Value, given: Any) -> sym.Value:
     return sym.cumsum(x[flip], axis)[flip]
 
 
+def _dft(node: Node, x: sym.Value, length: Any = None, given: Any = None) -> sym.Value:
+    """The last axis holds the real part, and perhaps the imaginary one."""
+    axis = (node.either(given, "axis") or [1 if node.opset < 20 else -2])[0] % x.ndim
+    kind = "i" * bool(node.get("inverse")) + "r" * bool(node.get("onesided")) + "fft"
+    own = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
+    z = sym.complex_of(x[..., 0], x[..., 1] if x.shape[-1] == 2 else 0.0)
+    z = sym.fourier(kind, z, [axis], [own if length is None else int(np.asarray(length).item())], kind[0] == "i")
+    return z[..., None] if kind == "irfft" else sym.stack([z.real, z.imag], -1)
+
+
 def _lp_normalised(x: sym.Value, axis: int, p: int) -> sym.Value:
     """Zeros stay zeros."""
     total = sym.clip(sym.reduce_sum(F["abs" if p == 1 else "square"](x), axis, True), low=1e-300)
@@ -173,6 +185,7 @@ ARITHMETIC: dict[str, Operator] = {
     "Softmax": _softmax,
     "LogSoftmax": _softmax,
     "CumSum": _cumsum,
+    "DFT": _dft,
     "LpNormalization": lambda node, x: _lp_normalised(x, node.get("axis", -1), node.choice("p", 2, 1)),
     "Scaler": lambda node, x: sym.scale(sym.subtract(x, node.get("offset", 0.0)), node.get("scale", 1.0)),
     "Imputer": _imputer,

@@ -109,7 +109,7 @@ def _apply(node: Node, inputs: list[Any]) -> Any:
         return node.on_constants(inputs)
     if node.op not in _OPERATORS:
         raise ValueError(REFUSALS.get(node.op, "fastinv does not know this operator"))
-    result = _OPERATORS[node.op](node, *inputs)
+    result = sym.mended(_OPERATORS[node.op](node, *inputs))
     keeps_type = is_constant and node.op not in MOVES and node.op != "CastLike" and not isinstance(result, tuple)
     return np.asarray(result, inputs[0].dtype) if keeps_type else result
 

@@ -14,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._graph import _symbolic as sym
+from ._complex import COMPLEX_MAKERS, on_complex
+from ._distributions import is_validation
 from ._memory import Memory, constant
 from ._moves import MOVES, moved
 from ._rules import COMPARISONS, IN_TRAINING, RULES, why_refused
@@ -22,6 +24,8 @@ from ._windows import RESAMPLERS, resampled
 # Their results do not depend on their operands' values.
 _BLIND = {f"{name}_like" for name in ("zeros", "ones", "full", "empty")} | {"zero"}
 _BLIND |= {f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")} | {"is_same_size"}
+_SAMPLES = "; in place of a sample, return the distribution, its mean or its probs"
+_COUNTS = ("searchsorted", "bucketize")
 # Views that their schemas do not declare.
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "resize", "_assert_tensor_metadata"}
 
@@ -35,11 +39,13 @@ def _is_view(operator: Any) -> bool:
 
 
 class Follower(TorchDispatchMode):
-    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, tensors: Sequence[torch.Tensor], values: Sequence[sym.Tensor] = ()) -> None:
+        """The tensors hold these values, or else a new model's inputs."""
         super().__init__()
         self.memory, self.places = Memory(), ["the model's forward"]
-        self.inputs = sym.inputs([tuple(tensor.shape) for tensor in tensors])
-        self.coarseness = 1  # how many rounding errors the model's coarsest step may make
+        self.inputs = values or sym.inputs([tuple(tensor.shape) for tensor in tensors])
+        self.trace = self.inputs[0].trace
+        self.validates = False  # whether a distribution checked its arguments
         for tensor, value in zip(tensors, self.inputs, strict=True):
             self.memory.write(tensor, value)
 
@@ -52,20 +58,24 @@ class Follower(TorchDispatchMode):
         given = [*args, *(kwargs.get(argument.name, argument.default_value) for argument in schema[len(args) :])]
         operands = {argument.name: value for argument, value in zip(schema, given, strict=True) if not argument.is_out}
         tensors = [item for value in operands.values() for item in _items(value) if isinstance(item, torch.Tensor)]
-        self.inputs[0].trace.place = f"{name} in {self.places[-1]}"
+        self.trace.place = f"{name} in {self.places[-1]}"
         # Read before the call, since an operator may overwrite its operand.
         varying = {id(tensor): value for tensor in tensors if (value := self.memory.varying(tensor)) is not None}
         found: Any = None
         if torch.Tag.nondeterministic_seeded in func.tags and name not in RULES:
-            found = ValueError("it draws random numbers" + IN_TRAINING * (name in ("bernoulli", "native_dropout")))
+            is_dropout = name == "native_dropout" or (name == "bernoulli" and "p" in operands)
+            found = ValueError("it draws random numbers" + (IN_TRAINING if is_dropout else _SAMPLES))
         elif varying and name not in _BLIND:
             found = self._follow(func, name, operands, varying)
         result = func(*args, **kwargs)
         written = [value for argument, value in zip(schema, given, strict=True) if argument.is_write]
         targets = [item for value in (written if result is None else [result]) for item in _items(value)]
         is_read_out = result is not None and not isinstance(result, torch.Tensor | list | tuple)
-        if isinstance(found, ValueError) and (is_read_out or torch.Tag.dynamic_output_shape in func.tags):
-            raise ValueError(f"{self.inputs[0].trace.place} is not supported: it branches on the input's values")
+        # Of indices, only a mask decides the result's shape.
+        is_plain_index = name == "index" and all(each.dtype != torch.bool for each in tensors)
+        is_reshaped = torch.Tag.dynamic_output_shape in func.tags and not is_plain_index
+        if isinstance(found, ValueError) and (is_read_out or is_reshaped):
+            raise ValueError(f"{self.trace.place} is not supported: it branches on the input's values")
         for k, tensor in enumerate(targets):
             if not isinstance(tensor, torch.Tensor):
                 continue
@@ -75,7 +85,7 @@ class Follower(TorchDispatchMode):
                 self.memory.write(tensor, constant(tensor))
         return result
 
-    def _follow(self, func: Any, name: str, operands: dict[str, Any], varying: dict[int, sym.Tensor]) -> Any:
+    def _follow(self, func: Any, name: str, operands: dict[str, Any], varying: dict[int, sym.Value]) -> Any:
         """The first results, or the error that says why they cannot be followed."""
 
         def value_of(item: Any) -> Any:
@@ -84,14 +94,17 @@ class Follower(TorchDispatchMode):
             return varying[id(item)] if id(item) in varying else constant(item) if torch.is_tensor(item) else item
 
         try:
+            values = {key: value_of(value) for key, value in operands.items()}
+            if name in COMPLEX_MAKERS or sym.is_complex(list(values.values())):
+                return on_complex(func, name, values)
             if name in RULES:
-                return RULES[name](*map(value_of, operands.values()))
+                return sym.mended(RULES[name](*values.values()))
             if name in RESAMPLERS and "upsample" in name:
                 # Its weights are the fractions of rounded coordinates.
-                self.coarseness = max(self.coarseness, *operands["self"].shape[2:])
+                self.trace.coarseness = max(self.trace.coarseness, *operands["self"].shape[2:])
             if name in MOVES or name in RESAMPLERS:
                 follow = moved if name in MOVES else resampled
-                return follow(func, {key: value_of(value) for key, value in operands.items()})
+                return sym.mended(follow(func, values))
             return ValueError(why_refused(name))
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
             return ValueError(str(error))
@@ -103,10 +116,11 @@ class Follower(TorchDispatchMode):
         if k >= len(_items(found)):
             return ValueError("only its first result can be followed")
         is_mask = dtype == torch.bool and (name in COMPARISONS or all(each.dtype == dtype for each in operands))
-        if dtype not in (torch.float32, torch.float64) and not is_mask:
+        if dtype not in (torch.float32, torch.float64, torch.complex64, torch.complex128) and not is_mask:
             reason, value = f"it rounds to {dtype}", _items(found)[k]
             is_index = dtype in (torch.int32, torch.int64) and isinstance(value, sym.Tensor)
-            return sym.truncated(value, reason) if is_index else ValueError(reason)
+            is_whole = name in _COUNTS or not any(each.is_floating_point() for each in operands)
+            return sym.truncated(value, reason, is_whole) if is_index else ValueError(reason)
         return _items(found)[k]
 
     def _record(self, tensor: torch.Tensor, outcome: Any) -> None:
@@ -115,10 +129,11 @@ class Follower(TorchDispatchMode):
             self.memory.write(
                 tensor, outcome.reshape(tensor.shape) if np.size(outcome) == tensor.numel() > 1 else outcome
             )
-        elif tensor.is_quantized or tensor.is_complex() or tensor.layout != torch.strided:
-            raise ValueError(f"{self.inputs[0].trace.place} is not supported: {outcome}")
+        elif tensor.is_quantized or tensor.layout != torch.strided:
+            raise ValueError(f"{self.trace.place} is not supported: {outcome}")
         else:
-            self.memory.write(tensor, sym.jump(self.inputs[0].reshape(-1)[0], str(outcome)))
+            refusal = sym.jump(self.inputs[0].reshape(-1)[0], str(outcome))
+            self.memory.write(tensor, sym.complex_of(refusal, refusal) if tensor.is_complex() else refusal)
 
 
 class _Exits(TorchFunctionMode):
@@ -129,6 +144,9 @@ class _Exits(TorchFunctionMode):
         self._follower = follower
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_validation(func):
+            self._follower.validates = True
+            return True
         exits = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
         if any(func is each for each in exits) and self._follower.memory.varying(args[0]) is not None:
             raise ValueError(

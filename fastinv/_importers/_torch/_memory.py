@@ -1,6 +1,7 @@
 """What PyTorch's storages hold, as functions of the input.
 
 Values are kept by storage and not by tensor. So a view needs no rule, and a write through one is seen by all others.
+A complex number is two real ones, as it is in the storage.
 """
 
 from typing import Any, NamedTuple
@@ -23,12 +24,24 @@ class _Contents(NamedTuple):
 
 def _positions(tensor: torch.Tensor) -> Array:
     steps = np.ix_(*(stride * np.arange(size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)))
-    return np.asarray(sum(steps, tensor.storage_offset()))
+    positions = np.asarray(sum(steps, tensor.storage_offset()))
+    return 2 * positions[..., None] + np.arange(2) if tensor.is_complex() else positions
+
+
+def _stored_type(tensor: torch.Tensor) -> Any:
+    return tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
+
+
+def _signed(tensor: torch.Tensor, stored: sym.Value) -> sym.Value:
+    """A view may be negated or conjugated without a change to its storage."""
+    stored = sym.scale(stored, -1.0) if tensor.is_neg() else stored
+    return sym.scale(stored, [1.0, -1.0]) if tensor.is_conj() else stored
 
 
 def constant(tensor: torch.Tensor) -> Array:
     dense = tensor.detach().to_dense().cpu()
-    return np.array((dense.double() if dense.is_floating_point() else dense).numpy(force=True))
+    dense = dense.cdouble() if dense.is_complex() else dense.double() if dense.is_floating_point() else dense
+    return np.array(dense.numpy(force=True))
 
 
 class Memory:
@@ -42,16 +55,19 @@ class Memory:
     def holds(self, tensor: torch.Tensor) -> bool:
         return self._find(tensor) is not None
 
-    def varying(self, tensor: torch.Tensor) -> sym.Tensor | None:
+    def varying(self, tensor: torch.Tensor) -> sym.Value | None:
         """None if the tensor does not depend on the input."""
         if (contents := self._find(tensor)) is None:
             return None
-        if contents.dtype != tensor.dtype:
+        if contents.dtype != _stored_type(tensor):
             raise ValueError(f"it reads the bits of {contents.dtype} values as {tensor.dtype}")
         positions = _positions(tensor)
         is_last = np.array_equal(positions.ravel(), contents.positions.ravel())
         value = contents.value.reshape(positions.shape) if is_last else contents.flat[positions]
-        return value if isinstance(value, sym.Tensor) and value.elements.varies.any() else None
+        if not (isinstance(value, sym.Tensor) and value.elements.varies.any()):
+            return None
+        value = _signed(tensor, value)
+        return sym.complex_of(value[..., 0], value[..., 1]) if tensor.is_complex() else value
 
     def read(self, tensor: torch.Tensor) -> sym.Value:
         return constant(tensor) if (value := self.varying(tensor)) is None else value
@@ -62,16 +78,17 @@ class Memory:
         if tensor.layout != torch.strided or tensor.is_quantized:
             raise ValueError("it makes a sparse or quantised tensor")
         storage, positions, known = tensor.untyped_storage(), _positions(tensor), self._find(tensor)
-        value = sym.broadcast_to(
-            value if isinstance(value, sym.Tensor) else np.array(value, np.float64), positions.shape
-        )
+        if tensor.is_complex():
+            value = sym.stack([(own := sym.as_complex(value)).real, own.imag], -1)
+        value = value.real if sym.is_complex(value) else value
+        value = value if isinstance(value, sym.Tensor) else np.array(value, np.float64)
+        value = _signed(tensor, sym.broadcast_to(value, positions.shape))
         size = storage.nbytes() // tensor.element_size()
         if tensor.is_contiguous() and tensor.numel() == size:
             flat = value.reshape(-1)
-        elif known and known.dtype != tensor.dtype:
+        elif known and known.dtype != _stored_type(tensor):
             raise ValueError(f"it writes {tensor.dtype} values over the bits of {known.dtype} ones")
         else:
-            flat = sym.overwrite(
-                known.flat if known else constant(tensor.as_strided((size,), (1,), 0)), positions, value
-            )
-        self._contents[storage.data_ptr()] = _Contents(storage, tensor.dtype, flat, positions, value)
+            old = known.flat if known else constant(tensor.new_empty(0).set_(storage))
+            flat = sym.overwrite(old.view(old.real.dtype) if sym.is_complex(old) else old, positions, value)
+        self._contents[storage.data_ptr()] = _Contents(storage, _stored_type(tensor), flat, positions, value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..._support._arrays import Array, Floats
 from ..._support._lazy import cached_property
 from .._arguments import Size, Slot, named_leaves, require_categories, split_rows
 from .._input_shapes import UnfitModelError
+from ._distributions import Unvalidated, without_sampling
 from ._follower import Follower, following
 from ._memory import constant
 
@@ -53,7 +54,7 @@ class TorchModel:
         ]
 
     def outputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        outputs = dict(named_leaves(self.run(tensors)))
+        outputs = {name: without_sampling(value) for name, value in named_leaves(self.run(tensors))}
         for value in outputs.values() or [None]:
             if not isinstance(value, torch.Tensor):
                 raise UnfitModelError(
@@ -88,19 +89,18 @@ class TorchModel:
         model = replace(self, slots=[slot._replace(shape=(1, *slot.shape[1:])) for slot in self.slots], batch=n_rows)
         return model if model.keeps_rows_apart(n_rows) else self
 
-    def traced(self, data: Any = None) -> tuple[Network, float]:
-        """Also gives the precision of the model's arithmetic."""
+    def traced(self, data: Any = None) -> tuple[Network, Follower]:
         self.reset()
         follower = Follower(tensors := self.tensors(np.ones((1, self.n_inputs))))
         with following(follower, self.module):
             outputs = self.outputs(tensors)
         values = list(map(follower.memory.read, outputs.values()))
-        if not any(isinstance(value, sym.Tensor) for value in values):
+        if not any(map(sym.is_symbolic, values)):
             raise ValueError("its output is not computed from its input by PyTorch")
         network = sym.network_of(values).with_names(outputs=sym.names_of(list(outputs), values))
         require_categories(self.slots, levels_of(network))
         inputs = {slot.name: value for slot, value in zip(self.slots, follower.inputs, strict=True)}
-        return sym.named_inputs(network, inputs, data), torch.finfo(self.like.dtype).eps * follower.coarseness
+        return sym.named_inputs(network, inputs, data), follower
 
     def _predict_batch(self, rows: Floats) -> Floats:
         """An output's axis of rows is the one that grows with them."""
@@ -118,7 +118,11 @@ class TorchModel:
         chunks = np.resize(rows, (-(-len(rows) // batch), batch, rows.shape[1]))
         return np.vstack([self._predict_batch(chunk) for chunk in chunks])[: len(rows)]
 
-    def network(self, data: Any) -> Network:
-        network, precision = self.traced(data)
-        require_agreement(network, self.predict, precision, "its forward")
+    def network(self, data: Any, predict: Callable[..., Any] | None = None) -> Network:
+        """`predict` takes the input tensors. It is what the network is compared with, if that is not `run`."""
+        network, follower = self.traced(data)
+        model = replace(self, run=lambda tensors: predict(*tensors)) if predict else self
+        with Unvalidated() if follower.validates else nullcontext():
+            precision = torch.finfo(self.like.dtype).eps * follower.trace.coarseness
+            require_agreement(network, model.predict, precision, "its prediction" if predict else "its forward")
         return network

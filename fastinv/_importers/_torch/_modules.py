@@ -103,7 +103,7 @@ def _shown(module: nn.Module, reset: Reset, data: Any, example: Any) -> TorchMod
     return whole
 
 
-def from_module(module: nn.Module, data: Any, example: Any) -> Network:
+def from_module(module: nn.Module, data: Any, example: Any, predict: Callable[..., Any] | None = None) -> Network:
     module = _unwrapped(module)
     if isinstance(module, torch.fx.GraphModule) and hasattr(module, "range_constraints"):
         return from_program_module(module, data, example)
@@ -116,4 +116,4 @@ def from_module(module: nn.Module, data: Any, example: Any) -> Network:
         reset = partial(_reset, module, snapshot)
         is_shown = example is not None or is_shaped(module.forward, data)
         model = _shown(module, reset, data, example) if is_shown else _found(module, reset, n_columns(data))
-        return model.network(as_table(module.forward, data, model.slots))
+        return model.network(as_table(module.forward, data, model.slots), predict)

@@ -23,7 +23,7 @@ from ._pt2_operators import operator_named
 
 _SCHEMA = 8
 _TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
-_TYPES |= {12: "bool", 13: "bfloat16"}
+_TYPES |= {10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16"}
 _FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 
@@ -35,7 +35,7 @@ def _only(union: dict[str, Any]) -> tuple[str, Any]:
 
 def _type_name(code: int) -> str:
     if code not in _TYPES:
-        raise ValueError("it holds complex or quantised values")
+        raise ValueError("it holds quantised values")
     return _TYPES[code]
 
 
@@ -70,6 +70,8 @@ def _value(argument: dict[str, Any], known: dict[str, Any]) -> Any:
             return value
         case "as_float", value:
             return float(value)
+        case "as_complex", parts:
+            return complex(float(parts["real"]), float(parts["imag"]))
         case "as_floats", values:
             return list(map(float, values))
         case ("as_name", name) | ("as_tensor", {"name": name}):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ._complex import COMPLEX_MAKERS
 from ._moves import MOVES
 from ._rules import RULES, why_refused
 from ._windows import RESAMPLERS
@@ -26,8 +27,11 @@ adaptive_avg_pool3d adaptive_max_pool1d avg_pool1d max_pool1d max_pool2d max_poo
 batch_norm group_norm instance_norm layer_norm rms_norm softmax log_softmax scaled_dot_product_attention
 gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell log_sigmoid prelu relu6 rrelu selu
 absolute arctan clip divide multiply negative square subtract true_divide special_erf special_erfc special_expit
-column_stack concat concatenate hstack vstack diff repeat_interleave tile"""
-_ALLOWED = {*_OTHERS.split(), *RULES, *MOVES, *RESAMPLERS}
+fft_fft fft_ifft fft_rfft fft_irfft fft_hfft fft_ihfft fft_fft2 fft_ifft2 fft_rfft2 fft_irfft2 fft_fftn fft_ifftn
+fft_rfftn fft_irfftn fft_fftshift fft_ifftshift fft_fftfreq fft_rfftfreq real imag conj _conj conj_physical resolve_conj
+view_as_real view_as_complex
+grid_sampler take_along_dim column_stack concat concatenate hstack vstack diff repeat_interleave tile"""
+_ALLOWED = {*_OTHERS.split(), *RULES, *MOVES, *RESAMPLERS, *COMPLEX_MAKERS}
 _ON_SIZES = {
     f"_operator.{name}": getattr(operator, name)
     for name in ["add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge"]

@@ -9,16 +9,17 @@ import numpy as np
 
 from ..._graph import _symbolic as sym
 from ..._graph._symbolic import FUNCTIONS, Value
-from ._windows import adaptive_max_pool, average_pool, convolution, max_pool
+from ._windows import adaptive_max_pool, average_pool, convolution, grid_sample, max_pool
 
 Rule = Callable[..., Value]
 IN_TRAINING = "; call eval() on a model before it is exported or traced"
-_QUANTISERS = {"round", "floor", "ceil", "trunc", "frac", "floor_divide", "bucketize", "remainder", "fmod"}
 
 
 def why_refused(name: str) -> str:
-    if name in _QUANTISERS or "quantize" in name:
-        return "it is a quantiser, so the outputs jump"
+    if "quantize" in name:
+        return sym.QUANTISER
+    if name == "argmax":
+        return "it picks the largest, so the outputs jump; return the scores or the probabilities"
     if name.startswith(("_thnn_fused", "_cudnn", "_lstm_mps")):
         return "it is fused; move the module to the CPU"
     return "it is custom code" if "::" in name else "fastinv has no such operation"
@@ -58,9 +59,15 @@ def _multiply(left: Value, right: Value) -> Value:
 
 
 def _divide(left: Value, right: Value, rounding: str | None = None) -> Value:
-    if rounding:
-        raise ValueError(why_refused("floor"))
-    return sym.divide(left, right)
+    return sym.ROUNDINGS[rounding](sym.divide(left, right)) if rounding else sym.divide(left, right)
+
+
+def _round(x: Value, decimals: int = 0) -> Value:
+    return sym.ROUNDINGS["round"](x * 10.0**decimals) / 10.0**decimals
+
+
+def _searchsorted(knots: Value, x: Value, _: bool, right: bool, side: str | None = None, sorter: Any = None) -> Value:
+    return sym.searchsorted(knots if sorter is None else knots[sorter], x, side or ("right" if right else "left"))
 
 
 def _product_plus(bias: Value, left: Value, right: Value, beta: float, alpha: float) -> Value:
@@ -189,6 +196,14 @@ _ELEMENTWISE: dict[str, Rule] = {
     "rsub": lambda left, right, alpha: sym.subtract(right, _times(alpha, left)),
     "mul": _multiply,
     "div": _divide,
+    **{name: sym.ROUNDINGS[name] for name in ("floor", "ceil", "trunc")},
+    "round": _round,
+    "floor_divide": partial(_divide, rounding="floor"),
+    "frac": lambda x: sym.remainder(x, 1.0, "trunc"),
+    "remainder": sym.remainder,
+    "fmod": partial(sym.remainder, rounding="trunc"),
+    "searchsorted": _searchsorted,
+    "bucketize": lambda x, knots, *settings: _searchsorted(knots, x, *settings),
     "pow": sym.power,
     "addcmul": lambda x, left, right, value: sym.add(x, _times(value, sym.multiply(left, right))),
     "addcdiv": lambda x, left, right, value: sym.add(x, _times(value, sym.divide(left, right))),
@@ -240,6 +255,7 @@ _LAYERS: dict[str, Rule] = {
     **dict.fromkeys(("convolution", "_convolution"), convolution),
     **{f"max_pool{n_axes}d_with_indices": partial(max_pool, n_axes) for n_axes in (2, 3)},
     **{f"avg_pool{n_axes}d": partial(average_pool, n_axes) for n_axes in (2, 3)},
+    "grid_sampler_2d": grid_sample,
     **dict.fromkeys(("adaptive_max_pool2d", "adaptive_max_pool3d"), adaptive_max_pool),
 }
 RULES = _ELEMENTWISE | COMPARISONS | _REDUCTIONS | _LAYERS

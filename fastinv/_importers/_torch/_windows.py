@@ -77,3 +77,21 @@ def adaptive_max_pool(x: sym.Value, counts: Sequence[int]) -> sym.Value:
         taps = np.minimum(first + np.arange(np.max(last - first) + 1), last)
         x = _along(x, axis, partial(lambda taps, rows: sym.reduce_max(rows[..., taps], -1), taps))
     return x
+
+
+def grid_sample(x: sym.Value, grid: sym.Value, mode: int, padding: int, aligns_corners: bool) -> sym.Value:
+    """Along the height and then along the width. A signal is an image of one row."""
+    if mode or padding > 1:
+        raise ValueError("only the mode 'bilinear' is read, with the padding 'zeros' or 'border'")
+    values = x[:, :, None].transpose(0, 1, 2, 4, 3)
+    for axis in (1, 0):
+        size, along = values.shape[-1], grid[..., axis].reshape(len(grid), 1, -1, *[1] * axis)
+        position = sym.scale(along, (size - aligns_corners) / 2, (size - 1) / 2)
+        if isinstance(position, sym.Tensor) and not position.elements.gain.any():
+            position = position.elements.shift
+        if not isinstance(position, sym.Tensor) and np.ptp(position) == 0:
+            position = position[:, :, :1]
+        ends = [(0, 0)] * (values.ndim - 1) + [(1, 1)]
+        values = sym.pad(values, ends, "edge" if padding else "constant")
+        values = sym.interpolated(position, np.arange(-1.0, size + 1), values)
+    return sym.broadcast_to(values, (*x.shape[:2], grid[0].size // 2))
