@@ -14,6 +14,7 @@ from .._graph._storage import MAX_BYTES, read_archive
 from .._support._optional import needed
 from ._saved_tensors import folder_of, read_torch_file
 from ._state_dict import Activations, from_state_dict, read_safetensors
+from ._unread import TREE_LIBRARIES, TREES, refuse_unread_format
 
 
 def _weights_reader(path: Path) -> Callable[[Path], Any] | None:
@@ -42,6 +43,7 @@ def _from_file(path: Path, data: Any, activations: Activations | None) -> Networ
     suffix = path.suffix.lower()
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"it has {size:,} bytes, past the limit of {MAX_BYTES:,}")
+    refuse_unread_format(path)
     if _is_from_keras(path):
         needed("h5py")
         from ._keras._files import read_keras
@@ -75,12 +77,16 @@ def _is_program_file(path: Path) -> bool:
 def _takes_example(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
         return _is_program_file(Path(source))
-    return callable(source) and not _packages(source) & {"keras", "tf_keras", "fastinv"}
+    return "skorch" in _packages(source) or (
+        callable(source) and not _packages(source) & {"keras", "tf_keras", "fastinv"}
+    )
 
 
 def _from_live_model(model: Any, data: Any, example: Any) -> Network:
     """These are compared with their own predictions, at the data too."""
     packages = _packages(model)
+    if packages & TREE_LIBRARIES:
+        raise ValueError(TREES)
     # On its PyTorch backend, a Keras model is a PyTorch module as well.
     if keras := packages & {"keras", "tf_keras"}:
         from ._keras._live import from_keras
@@ -97,7 +103,7 @@ def _from_live_model(model: Any, data: Any, example: Any) -> Network:
     if "sklearn" in packages:
         from ._sklearn import from_sklearn
 
-        return from_sklearn(model, data)
+        return from_sklearn(model, data, example)
     if callable(model) and not isinstance(model, type) and "jax" in sys.modules:
         from ._jax._functions import from_function
 
@@ -118,7 +124,7 @@ def _from_list(sources: Sequence[object], data: Any, **options: Any) -> Network:
 
 
 def load(source: object, data: Any = None, *, example: Any = None, activations: Activations | None = None) -> Network:
-    """A network from a file, or from a scikit-learn, PyTorch, JAX, Keras or ONNX model. See docs/models.md.
+    """A network from a file, or from a scikit-learn, skorch, PyTorch, JAX, Keras or ONNX model. See docs/models.md.
 
     Args:
         source: A model, a state dict, or the path of a .onnx, .keras, .h5, .json, .pt2, .safetensors or .pt file, of

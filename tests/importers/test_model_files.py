@@ -129,3 +129,42 @@ def test_a_keras_2_graph_in_json_beside_weights_without_a_suffix(tmp_path):
     expected = np.tanh(2 * X @ W.T + B) - np.tanh(X @ W.T + B) + X[:, :1]
     for name in ("model.json", "weights"):
         np.testing.assert_allclose(fi.load(tmp_path / name)(X), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "message"),
+    [
+        ("acas.nnet", b"// Neural Network File Format\n2,1,1,3,\n", "Reluplex.*ONNX"),
+        ("model.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*tf2onnx"),
+        ("model.bin", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        ("frozen.PB", b"\n\x2b\n\x01x\x12\x0bPlaceholder", "TensorFlow graph.*name it .onnx"),
+        ("net.mat", b"MATLAB 5.0 MAT-file", "MATLAB.*exportONNXNetwork"),
+        ("net.h5", b"MATLAB 7.3 MAT-file", "MATLAB"),
+        ("booster.ubj", b"{L", "XGBoost.*trees are flat"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, start, message):
+    (tmp_path / name).write_bytes(start + bytes(200))
+    with pytest.raises(ValueError, match=message):
+        fi.load(tmp_path / name)
+
+
+def test_a_saved_model_folder_is_named(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(ValueError, match="TensorFlow graph"):
+        fi.load(tmp_path)
+
+
+def test_a_saved_network_may_have_any_name(tmp_path):
+    fi.Network.from_arrays([[[2.0]]], activations="tanh").save(tmp_path / "model.nnet")
+    assert fi.load(tmp_path / "model.nnet").n_inputs == 1
+
+
+def test_trees_in_onnx_and_from_other_libraries_are_named():
+    from sklearn.tree import DecisionTreeRegressor
+
+    rows = np.eye(3, dtype=np.float32)
+    exported = pytest.importorskip("skl2onnx").to_onnx(DecisionTreeRegressor().fit(rows, [1, 2, 3]), rows)
+    for model in (exported, type("Booster", (), {"__module__": "lightgbm.basic"})()):
+        with pytest.raises(ValueError, match="trees are flat"):
+            fi.load(model)

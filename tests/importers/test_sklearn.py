@@ -7,7 +7,6 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
@@ -51,8 +50,6 @@ def test_what_is_not_understood_is_refused():
         fi.load(Clipped(max_iter=5).fit(X, Y))
     with pytest.raises(ValueError, match="not fitted"):
         fi.load(MLPRegressor())
-    with pytest.raises((TypeError, ValueError), match="Ridge"):
-        fi.load(Ridge().fit(X, Y))
 
 
 def small(kind=MLPRegressor, **options):

@@ -14,4 +14,4 @@ def applied(function: Any, settings: Any, x: sym.Value, names: Sequence[str]) ->
         result = function(sym.TracedArray(x[None], names), **settings or {})
     except Exception:  # the user's own code may raise anything
         return None
-    return result.traced.reshape(-1) if isinstance(result, sym.TracedArray) else None
+    return result.traced.reshape(-1) if isinstance(result, sym.TracedArray) and result.dtype == float else None

@@ -1,6 +1,7 @@
 """The fitted steps of a model, in the order in which they run."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,24 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_is_fitted
 
 from ..._support._arrays import Floats
+from .._unread import NEIGHBOURS, SURROGATE, TREE_LIBRARIES, TREES
+
+_TREE_MODULES = {"tree", "_forest", "_iforest", "_gb", "_hist_gradient_boosting"}
 
 
-def refusal(step: Any, name: str) -> ValueError:
-    return ValueError(
-        f"{name} is a {type(step).__name__}, which fastinv does not read; "
-        "load the steps after it, and apply this one yourself"
-    )
+def refusal(step: Any, name: str, is_predictor: bool = False) -> ValueError:
+    # Boosting holds trees unless it was given something else.
+    kinds = (*type(step).__mro__, type(getattr(step, "estimator_", None)))
+    modules, start = [kind.__module__.split(".") for kind in kinds], f"{name} is a {type(step).__name__}"
+    is_trees = any(parts[0] in TREE_LIBRARIES or not _TREE_MODULES.isdisjoint(parts[1:]) for parts in modules)
+    if is_trees or ["sklearn", "neighbors"] in [parts[:2] for parts in modules if is_predictor]:
+        return ValueError(f"{start}: {TREES if is_trees else NEIGHBOURS}")
+    advice = SURROGATE if is_predictor else "load the steps after it, and apply this one yourself"
+    return ValueError(f"{start}, which fastinv does not read; {advice}")
+
+
+def is_skorch(step: Any) -> bool:
+    return any(kind.__module__.startswith("skorch.net") for kind in type(step).__mro__)
 
 
 def steps_of(model: Any, name: str) -> list[tuple[str, Any]]:
@@ -41,20 +53,26 @@ def steps_of(model: Any, name: str) -> list[tuple[str, Any]]:
     return [(name, model)]
 
 
+def fitted_parts(model: Any) -> Iterator[Any]:
+    """Its steps, and those of the models that they hold."""
+    for _, step in steps_of(model, ""):
+        yield step
+        inner = [getattr(step, name, None) for name in ("regressor_", "transformer_", "final_estimator_")]
+        for part in (*inner, *getattr(step, "estimators_", ())):
+            yield from fitted_parts(part)
+
+
 def has_float32(model: Any) -> bool:
-    parts = [step for _, step in steps_of(model, "")]
-    nested = [
-        inner for step in parts for inner in (getattr(step, "regressor_", None), getattr(step, "transformer_", None))
-    ]
-    values = [value for step in parts for value in vars(step).values()]
-    return any(getattr(value, "dtype", None) == np.float32 for value in values) or any(
-        map(has_float32, filter(None, nested))
-    )
+    values = [value for step in fitted_parts(model) for value in vars(step).values()]
+    return any(getattr(value, "dtype", None) == np.float32 for value in values)
+
+
+def dense_array(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, np.float64)
 
 
 def transformed(step: Any, rows: Any) -> Floats:
     """As a dense array, and without the warning that the rows have no names."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        result = step.transform(rows)
-    return np.asarray(result.toarray() if hasattr(result, "toarray") else result, np.float64)
+        return dense_array(step.transform(rows))

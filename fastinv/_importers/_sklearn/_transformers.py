@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
+from sklearn.decomposition import PCA, IncrementalPCA, KernelPCA, TruncatedSVD
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
-from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -30,7 +30,9 @@ from ..._support._arrays import Floats
 from ._columns import RawColumns, only_fills_gaps
 from ._curves import power_transformed, power_undone, quantile_transformed, quantile_undone, spline_transformed
 from ._functions import applied
-from ._steps import refusal, steps_of, transformed
+from ._kernel_values import normalised, pairwise
+from ._predictors import predicted
+from ._steps import is_skorch, refusal, steps_of, transformed
 
 _SCALERS = (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler)
 _FILLS_NAN = (
@@ -71,21 +73,16 @@ def _monomials(x: sym.Value, powers: Any) -> sym.Value:
     return sym.reduce_prod(sym.concatenate([x, [1.0]])[factors], -1)
 
 
-def _normalised(x: sym.Value, norm: str) -> sym.Value:
-    """scikit-learn leaves a row as it is if its norm is next to zero."""
-    least = 10 * float(np.finfo(np.float64).eps)
-    if norm == "l2":
-        # The floor keeps the root's slope finite.
-        return sym.unit_length(x, sym.clip(sym.reduce_sum(x * x), low=least**2 / 4) ** 0.5, least)
-    return sym.unit_length(x, (sym.reduce_sum if norm == "l1" else sym.reduce_max)(sym.FUNCTIONS["abs"](x)), least)
-
-
-def _mlp(x: sym.Value, model: Any) -> sym.Value:
-    activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
-    for weights, bias, activation in zip(model.coefs_, model.intercepts_, activations, strict=True):
-        x = sym.dense(x, weights.T, bias)
-        x = sym.softmax(x) if activation == "softmax" else sym.activate(x, activation)
-    return sym.concatenate([1 - x, x]) if isinstance(model, MLPClassifier) and x.size == 1 else x
+def _kernel_features(x: sym.Value, step: Any) -> sym.Value:
+    if isinstance(step, RBFSampler):
+        waves = sym.activate(sym.dense(x, step.random_weights_.T, step.random_offset_), "cos")
+        return waves * (2 / step.n_components) ** 0.5
+    if isinstance(step, Nystroem):
+        return sym.dense(pairwise(x, step.components_, step.kernel, step._get_kernel_params()), step.normalization_)
+    values = pairwise(x, step.X_fit_, step.kernel, {"gamma": step.gamma_, "degree": step.degree, "coef0": step.coef0})
+    axes = (step.eigenvectors_ / np.sqrt(np.where(step.eigenvalues_ == 0, np.inf, step.eigenvalues_))).T
+    means = step._centerer.K_fit_all_ - step._centerer.K_fit_rows_
+    return sym.dense(values, axes - axes.mean(axis=1, keepdims=True), axes @ means)
 
 
 def _scaled(x: sym.Value, scaler: Any) -> sym.Value:
@@ -130,27 +127,33 @@ def _through(x: sym.Value, step: Any, raw: RawColumns) -> sym.Value | None:
         raw.takes_gaps |= takes_gaps
         return sym.jump(y, _FILLS_NAN) if takes_gaps and sym.may_be_nan(x).any() else y
     if isinstance(step, Normalizer):
-        return _normalised(x, step.norm)
-    if isinstance(step, MLPRegressor | MLPClassifier):
-        return _mlp(x, step)
-    if isinstance(step, TransformedTargetRegressor):
-        return _backward(forward(x, step.regressor_, "the regressor", raw), step.transformer_)
+        return normalised(x, step.norm)
+    if isinstance(step, RBFSampler | Nystroem | KernelPCA):
+        return _kernel_features(x, step)
     if isinstance(step, FunctionTransformer):
         return applied(step.func, step.kw_args, x, getattr(step, "feature_names_in_", ()))
     return _imputed(x, step, raw) if only_fills_gaps(step) else None
 
 
-def forward(x: sym.Value, model: Any, label: str, raw: RawColumns) -> sym.Value:
-    for name, step in steps_of(model, label):
+def _prediction(x: sym.Value, step: Any, name: str, raw: RawColumns) -> sym.Value | None:
+    if isinstance(step, TransformedTargetRegressor):
+        return _backward(forward(x, step.regressor_, "the regressor", raw, predicts=True), step.transformer_)
+    return predicted(x, step, lambda own, member: forward(own, member, f"a member of {name}", raw, predicts=True))
+
+
+def forward(x: sym.Value, model: Any, label: str, raw: RawColumns, predicts: bool = False) -> sym.Value:
+    """If the model predicts, its last step does. Some, such as a vote, could transform too."""
+    for k, (name, step) in enumerate(steps := steps_of(model, label), 1):
         # Only a user's function may give NaN or take an infinity. The other steps raise an error instead.
-        is_strict = not isinstance(step, FunctionTransformer | ColumnTransformer | FeatureUnion)
+        is_strict = not (isinstance(step, FunctionTransformer | ColumnTransformer | FeatureUnion) or is_skorch(step))
         keeps_clear = is_strict and not sym.may_be_nan(x).any()
         if isinstance(x, sym.Tensor):
             x.trace.place = name
         if is_strict:
             sym.note_checked(x)
-        if (x := _through(x, step, raw)) is None:
-            raise refusal(step, name)
+        is_predictor = predicts and k == len(steps) and hasattr(step, "predict")
+        if (x := _prediction(x, step, name, raw) if is_predictor else _through(x, step, raw)) is None:
+            raise refusal(step, name, is_predictor)
         if keeps_clear:
             sym.note_never_nan(x)
     return x
