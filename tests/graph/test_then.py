@@ -297,7 +297,7 @@ def stored(y):
         (lambda y: np.exp(np.array([1, y[0]])), "np.stack in place of np.array"),
         (lambda y: ndimage.gaussian_filter1d(np.tile(y, 10), 2), "product with its matrix"),
         (lambda y: np.interp(0.5, y, GRID), "abscissae that vary"),
-        (lambda y: np.interp(y, GRID[::-1], GRID), "abscissae that rise"),
+        (lambda y: np.interp(y, GRID[::-1], GRID), "jumps unless they rise"),
         (lambda y: np.interp(y, GRID, GRID, left=0), "interp with arguments .*'left'"),
         (lambda y: y * 1j, "real"),
         (lambda y: y.argmax(), r"\.argmax is not supported"),

@@ -138,7 +138,6 @@ def test_a_periodic_process_on_a_line():
             [("a", CLASSIFIER), ("b", "drop"), ("c", LogisticRegression())], voting="soft", weights=[1, 2, 3]
         ),
         CalibratedClassifierCV(svm.LinearSVC(), cv=2),
-        CalibratedClassifierCV(CLASSIFIER, cv=2),
     ],
     ids=lambda model: type(model).__name__,
 )
@@ -223,6 +222,7 @@ def test_inversions_and_proofs(model, y, method):
         (ensemble.BaggingClassifier(svm.LinearSVC(), 2), TWO, "needs probabilities"),
         (linear_model.SGDClassifier("modified_huber"), THREE, "jump"),
         (CalibratedClassifierCV(svm.LinearSVC(), method="isotonic", cv=2), TWO, "'isotonic'"),
+        (CalibratedClassifierCV(CLASSIFIER, cv=2), TWO, "probabilities of its own"),
         (process(kernels.Matern(nu=1.0)), Y, "Bessel"),
         (KernelRidge(kernel=np.dot), Y, "kernel 'dot'"),
         (svm.SVR(epsilon=9), Y, "no support vectors"),

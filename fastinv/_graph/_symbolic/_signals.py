@@ -74,7 +74,7 @@ def _between_moving_knots(x: Value, xp: Tensor, fp: Value) -> Value:
 
 def interp(x: Value, xp: Value, fp: Value) -> Value:
     if xp.ndim != 1 or np.shape(fp) != xp.shape or not (isinstance(xp, Tensor) or (np.diff(xp) > 0).all()):
-        raise ValueError("it interpolates, which needs abscissae that rise and one value for each")
+        raise ValueError("it interpolates, which needs one value for each abscissa, and jumps unless they rise")
     if len(xp) == 1:
         return broadcast_to(fp[0], x.shape)
     if isinstance(xp, Tensor):

@@ -52,6 +52,15 @@ def _scan_counts(settings: dict[str, Any]) -> tuple[int, int]:
     return len(constants), len(carried)
 
 
+def _interp(extends_left: bool, extends_right: bool, x: Value, xp: Value, fp: Value) -> Value:
+    y = sym.interp(x, xp, fp)
+    for extends, end, inner, side in ((extends_left, 0, 1, "high"), (extends_right, -1, -2, "low")):
+        if extends:
+            slope = sym.divide(sym.subtract(fp[end], fp[inner]), sym.subtract(xp[end], xp[inner]))
+            y = sym.add(y, sym.multiply(slope, sym.clip(sym.subtract(x, xp[end]), **{side: 0.0})))
+    return y
+
+
 class Interpreter:
     def __init__(self, first_input: sym.Tensor, dtype: Any) -> None:
         self._any_value, self._n_steps = first_input.reshape(-1)[0], 0
@@ -83,8 +92,11 @@ class Interpreter:
         """The rule for a function that JAX spells with branches, if this is one."""
         if sym.is_complex(values) or not any(map(sym.is_symbolic, values)) or not _is_jax_s_own(closed):
             return None
-        if name == "_interp":
-            return sym.interp if len(values) == 3 and sym.is_symbolic(values[1]) else None
+        if name == "_interp" and list(map(np.ndim, values[1:])) == [1, 1]:
+            # Whether it extrapolates is not among the operands. It shows beyond the ends of a straight table.
+            line = np.arange(np.size(values[1]), dtype=float)
+            ends = (self.run(closed, [np.full(np.shape(values[0]), x), line, line])[0] == x for x in (-1.0, len(line)))
+            return partial(_interp, *(bool(np.all(end)) for end in ends))
         if name == "searchsorted" and len(values) == 2:
             # The side is not among the operands. It shows in the place of a tie.
             (tie,) = self.run(closed, [np.zeros(np.shape(value)) for value in values])

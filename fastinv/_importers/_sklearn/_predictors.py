@@ -135,12 +135,12 @@ def _chained(x: sym.Value, model: Any, follow: Follow) -> sym.Value:
 
 
 def _calibrated(x: sym.Value, fold: Any, follow: Follow) -> sym.Value:
-    """A calibrator reads the scores of a classifier that has any."""
+    """Releases of scikit-learn differ in what a calibrator reads of a classifier that has probabilities."""
     if fold.method != "sigmoid":
         raise ValueError(f"its method is {fold.method!r}; only 'sigmoid' is read")
-    y = follow(x, fold.estimator)[-len(fold.calibrators) :]
-    if hasattr(fold.estimator, "decision_function") and method_of(fold.estimator) != "decision_function":
-        raise ValueError("it calibrates a classifier that has both scores and probabilities; load that one itself")
+    if hasattr(fold.estimator, "predict_proba"):
+        raise ValueError("it calibrates a classifier that has probabilities of its own; load that one itself")
+    y = follow(x, fold.estimator)
     gains, shifts = np.array([(each.a_, each.b_) for each in fold.calibrators], np.float64).T
     return _shares(sym.activate(sym.scale(y, -gains, -shifts), "sigmoid"))
 
