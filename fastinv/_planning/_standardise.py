@@ -11,8 +11,11 @@ from .._graph._structure import Builder, pruned, rebuilt
 from .._support._arrays import Floats, frozen
 from ._recent import reused
 
+# A linear layer that a search would keep must spare it so many multiplications. Each layer has its own overhead.
+_LEAST_SPARED = 4096
 
-def standard_layers(network: Network, units: Scaling) -> list[Layer]:
+
+def standard_layers(network: Network, units: Scaling, keeps_narrow: bool = False) -> list[Layer]:
     """Layers that take inputs in `units`, with each linear layer folded into the next."""
     first = layers_of(network)[0]
     # Standardised units: a minimum norm in raw units would depend on each input's unit of measure.
@@ -20,7 +23,8 @@ def standard_layers(network: Network, units: Scaling) -> list[Layer]:
     bias = first.bias + first.weights @ input_scaling(network).inner(units.offset)
     layers = [Layer(weights, bias, first.activation, first.index)]
     for layer in layers_of(network)[1:]:
-        if layers[-1].activation == IDENTITY:
+        spared = len(layer.bias) * layers[-1].weights.shape[1] - layer.weights.size - layers[-1].weights.size
+        if layers[-1].activation == IDENTITY and not (keeps_narrow and spared >= _LEAST_SPARED):
             below = layers.pop()
             weights = np.ascontiguousarray(layer.weights @ below.weights)
             layer = Layer(weights, layer.weights @ below.bias + layer.bias, layer.activation, layer.index)
@@ -62,7 +66,7 @@ def _standard_graph(graph: Graph, gains: Floats, shifts: Floats) -> Graph:
 def standard_body(network: Network, units: Scaling) -> Body:
     """Takes inputs in `units`, and gives the outputs unscaled."""
     if is_chain(network):
-        return tuple(standard_layers(network, units))
+        return tuple(standard_layers(network, units, keeps_narrow=True))
 
     def make() -> Graph:
         own = input_scaling(network)
