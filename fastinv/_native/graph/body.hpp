@@ -1,8 +1,7 @@
 // A network without its units: a chain or a graph, and the links that turn its sums into outputs.
 #pragma once
 
-#include "chain.hpp"
-#include "graph.hpp"
+#include "waist.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -20,7 +19,8 @@ template <class T> struct Body {
           n_inputs(is_chain ? chain.n_inputs : graph.n_inputs),
           n_outputs(is_chain ? chain.n_outputs : graph.n_outputs),
           n_products(is_chain ? chain.n_weights : graph.n_products),
-          columns(is_chain ? chain.columns : graph.columns),
+          waist(spec, differentiable),
+          columns(min(is_chain ? chain.columns : graph.columns, waist.width() ? waist.columns() : SIZE_MAX)),
           links(is_chain ? 1 : spec.graph.n_heads) {
         if (is_chain) links[0] = {chain.layers.back().activation, 0, n_outputs};
         for (size_t h = 0, first = 0; !is_chain && h < links.size(); first += links[h++].size)
@@ -31,22 +31,29 @@ template <class T> struct Body {
     class Pass {
       public:
         Pass(const Body &body, Arena &arena)
-            : is_chain_(body.is_chain), chain_(body.chain, arena), graph_(body.graph, arena) {}
+            : is_chain_(body.is_chain),
+              has_waist_(body.waist.width()),
+              chain_(body.chain, arena),
+              graph_(body.graph, arena),
+              waist_(body.waist, arena) {}
 
         // Leaves `in` as it is. The result lasts until the next call of either function.
         Columns<T> evaluate(Columns<T> in, size_t n_rows) {
+            if (has_waist_) return waist_.evaluate(in, n_rows);
             return is_chain_ ? chain_.evaluate(in, n_rows) : graph_.evaluate(in, n_rows);
         }
 
         // At the points last evaluated. Entry (o, i) is feature o * n_inputs + i.
         void differentiate(size_t n_rows, Columns<T> jacobian, T for_infinity = infinity) {
+            if (has_waist_) return waist_.differentiate(n_rows, jacobian, for_infinity);
             is_chain_ ? chain_.differentiate(n_rows, jacobian) : graph_.differentiate(n_rows, jacobian, for_infinity);
         }
 
       private:
-        const bool is_chain_;
+        const bool is_chain_, has_waist_;
         typename Chain<T>::Pass chain_;
         typename Graph<T>::Pass graph_;
+        typename Waist<T>::Pass waist_;
     };
 
     // From one column's sums to its outputs.
@@ -59,6 +66,7 @@ template <class T> struct Body {
     const Chain<T> chain;  // one of the two is empty
     const Graph<T> graph;
     const size_t n_inputs, n_outputs, n_products;
+    const Waist<T> waist;
     const size_t columns;  // the most that a pass takes at once
     const Array<Link> links;
 };
