@@ -71,8 +71,9 @@ struct fastinv_span {
     size_t node, start, size;
 };
 
-enum fastinv_block_kind { FASTINV_DENSE = 0, FASTINV_DIAGONAL = 1, FASTINV_STENCIL = 2 };
+enum fastinv_block_kind { FASTINV_DENSE = 0, FASTINV_DIAGONAL = 1, FASTINV_STENCIL = 2, FASTINV_SPARSE = 3 };
 
+/* A sparse block is a stencil of one weight, which differs from place to place. */
 struct fastinv_block {
     fastinv_block_kind kind;
     fastinv_span source;   /* a stencil's is a whole node */
