@@ -10,7 +10,7 @@ from .._support._arrays import Array, Floats, frozen, numbers, require_finite, w
 from ._activations import Activation, parse_activation
 from ._fields import MAX_FEATURES, MAX_NODES, MAX_PRODUCTS
 from ._layers import require_weight_count
-from ._nodes import Affine, Block, Dense, Graph, Head, Map, Maximum, Node, Norm, Product, Softmax, Span, Stencil
+from ._nodes import Affine, Block, Dense, Graph, Head, Map, Maximum, Node, Norm, Product, Softmax, Span, Sparse, Stencil
 from ._structure import factors_of, frozen_positions, multiplications, output_count, width_of
 
 MAX_BLOCKS = 1_000_000
@@ -82,10 +82,12 @@ class _Checker:
         if isinstance(block, Stencil):
             node, weights = self.earlier(block.node), self.floats(block.weights, 2, "its weights")
             reads = self.positions(block.reads, weights.shape[1], self.widths[node], "its reads")
-            writes = self.positions(block.writes, len(weights), width, "its writes")
+            writes = self.positions(block.writes, 1 if isinstance(block, Sparse) else len(weights), width, "its writes")
             if len(reads) != len(writes):
                 raise ValueError(f"it reads at {len(reads)} places, but writes at {len(writes)}")
-            return Stencil(node, weights, reads, writes)
+            if isinstance(block, Sparse) and (weights.shape != writes.shape or min(reads.min(), writes.min()) < 0):
+                raise ValueError("each of its sparse weights needs one feature to read and one to write")
+            return type(block)(node, weights, reads, writes)
         source = self.span(block.source)
         factors = self.floats(factors_of(block), 1 + isinstance(block, Dense), "its weights")
         first = whole_number(block.first, "the first feature that it writes", 0, width - 1)

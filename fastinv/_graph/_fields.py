@@ -10,7 +10,22 @@ import numpy as np
 from .._support._arrays import Array, Floats
 from ._activations import Activation
 from ._layers import Layer, Scaling
-from ._nodes import Affine, Block, Dense, Diagonal, Graph, Map, Maximum, Nearest, Node, Norm, Product, Softmax, Stencil
+from ._nodes import (
+    Affine,
+    Block,
+    Dense,
+    Diagonal,
+    Graph,
+    Map,
+    Maximum,
+    Nearest,
+    Node,
+    Norm,
+    Product,
+    Softmax,
+    Sparse,
+    Stencil,
+)
 
 # The core's limits on a graph: features of all nodes together, and multiplications in one pass.
 MAX_NODES = 100_000
@@ -19,7 +34,7 @@ MAX_PRODUCTS = 2**32
 
 # In the order of fastinv_operation and fastinv_block_kind.
 _OPERATIONS = (Affine, Map, Product, Maximum, Norm, Softmax, Nearest)
-_BLOCKS = (Dense, Diagonal, Stencil)
+_BLOCKS = (Dense, Diagonal, Stencil, Sparse)
 
 Field = Floats | float
 
@@ -77,5 +92,5 @@ def _block_fields(block: Block, converted: dict[int, Floats]) -> Sequence[Field]
         return (*block.source, block.first, len(block.weights), block.weights)
     if isinstance(block, Diagonal):
         return (*block.source, block.first, block.gains)
-    shape = (*block.weights.shape, len(block.reads))
+    shape = (block.writes.shape[1], block.reads.shape[1], len(block.reads))
     return (block.node, *shape, block.weights, positions(block.reads), positions(block.writes))

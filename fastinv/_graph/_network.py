@@ -33,6 +33,7 @@ from ._nodes import Graph
 from ._one_hot import Group, data_with_groups, graph_with_groups, parse_groups, relabelled, scaling_with_groups
 from ._schema import Schema, Unknown
 from ._simplify import folded, tidied
+from ._sparse import densified, has_sparse_blocks, sparsified
 from ._structure import blocks_of, multiplications, operation_of, output_count, widths_of
 
 MAX_DATA_VALUES = 2**28
@@ -87,7 +88,9 @@ class Network:
         array([3.])
         """
         layers = checked_layers(weights, biases, activations)
-        body = layers if all(layer.activation.shape.fits_chain for layer in layers) else chain_graph(layers)
+        plain = chain_graph(layers)
+        graph = sparsified(plain)
+        body = layers if graph is plain and all(layer.activation.shape.fits_chain for layer in layers) else graph
         return cls(body, Scaling.identity(layers[0].weights.shape[1]), Scaling.identity(len(layers[-1].weights)))
 
     @property
@@ -366,8 +369,8 @@ def unsimplified(graph: Graph) -> Network:
 
 def from_graph(graph: Graph, may_chain: bool = True) -> Network:
     """Checks and simplifies the graph. The network is a chain if it can and may be."""
-    graph = tidied(checked_graph(graph))
-    if may_chain and (chain := as_chain(graph)):
+    graph = tidied(sparsified(checked_graph(graph)))
+    if may_chain and not has_sparse_blocks(graph) and (chain := as_chain(graph)):
         return Network(*chain)
     graph, outputs = split_output_scaling(graph)
     return Network(folded(graph), Scaling.identity(graph.n_inputs), outputs)
@@ -382,6 +385,13 @@ def with_outputs(net: Network, graph: Graph, outputs: Scaling) -> Network:
     """The same inputs and data, with the nameless outputs of a graph that takes the inputs unscaled."""
     plain = replace(net, output_names=None, _formulas=(), _members=(), _units=input_units(net))
     return replace(plain, _body=graph, _input=Scaling.identity(net.n_inputs), _output=outputs)
+
+
+def with_some_inputs(net: Network, kept: Array, graph: Graph, data: Floats | None) -> Network:
+    """Nameless, with the same outputs from a graph that takes only these inputs."""
+    schema, units = net._input_schema.rearranged(kept.tolist()), net._units and net._units.at(kept)
+    rows, schema = None if data is None else frozen(data), replace(schema, blends=net._input_schema.blends)
+    return Network(graph, net._input.at(kept), net._output, None, net.output_names, rows, net._formulas, units, schema)
 
 
 def with_members(net: Network, members: Sequence[Network]) -> Network:
@@ -547,6 +557,22 @@ def blending(net: Network) -> Network:
 def graph_of(net: Network) -> Graph:
     """What lies between the two scalings."""
     return net._body if isinstance(net._body, Graph) else chain_graph(net._body)
+
+
+@per_network
+def _as_dense_chain(net: Network) -> Network | None:
+    if not (chain := as_chain(densified(graph_of(net)))):
+        return None
+    inputs, outputs = net._input.around(chain.input), net._output.around(chain.output)
+    return replace(net, _body=chain.layers, _input=inputs, _output=outputs)
+
+
+def with_dense_layers(net: Network) -> Network:
+    """A chain again, if it is a graph only for its sparse weights."""
+    may_be_chain = (
+        isinstance(net._body, Graph) and has_sparse_blocks(net._body) and not (net._formulas or levels_of(net))
+    )
+    return (may_be_chain and _as_dense_chain(net)) or net
 
 
 @per_network

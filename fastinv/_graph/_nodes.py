@@ -51,6 +51,13 @@ class Stencil:
     writes: Array  # (places, r)
 
 
+class Sparse(Stencil):
+    """A stencil of one weight, which differs by place: adds `weights[p] * node[reads[p]]` to the feature `writes[p]`.
+
+    All three arrays have the shape (places, 1), and no position is -1.
+    """
+
+
 Block = Dense | Diagonal | Stencil
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._support._arrays import Floats
 from ._activations import Activation
-from ._nodes import Affine, Dense, Diagonal, Graph, Map, Maximum, Nearest, Node, Norm, Product, Span
+from ._nodes import Affine, Dense, Diagonal, Graph, Map, Maximum, Nearest, Node, Norm, Product, Span, Sparse
 
 
 def _sigmoid(z: Floats) -> Floats:
@@ -90,6 +90,8 @@ def _affine(node: Affine, values: Sequence[Floats]) -> Floats:
             total[:, block.first : block.first + len(block.weights)] += read(values, block.source) @ block.weights.T
         elif isinstance(block, Diagonal):
             total[:, block.first : block.first + len(block.gains)] += read(values, block.source) * block.gains
+        elif isinstance(block, Sparse):
+            np.add.at(total.T, block.writes[:, 0], block.weights * values[block.node].T[block.reads[:, 0]])
         else:
             padded = np.hstack([values[block.node], np.zeros((n_rows, 1))])
             np.add.at(total.T, block.writes, np.moveaxis(padded[:, block.reads] @ block.weights.T, 0, -1))

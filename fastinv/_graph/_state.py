@@ -28,6 +28,7 @@ from ._network import (
 )
 from ._nodes import Graph
 from ._schema import Schema
+from ._sparse import has_sparse_blocks
 from ._stored_graph import restored_graph, stored_graph
 
 _SCALING_ARRAYS = ("input_offset", "input_scale", "output_offset", "output_scale")
@@ -51,7 +52,7 @@ def state_of(net: Network, with_rows: bool) -> State:
             arrays[f"parameters_{layer.index}"] = np.array(layer.activation.parameters, np.float64)
     version = 2 if isinstance(body, Graph) or schema_of(net).levels else 1
     # An older release would pin an added input to its value in the data.
-    version = 3 if schema_of(net).added else version
+    version = 3 if schema_of(net).added or (isinstance(body, Graph) and has_sparse_blocks(body)) else version
     if with_rows and net.data is not None:
         arrays["data"] = net.data
     elif summary := summary_of(net):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._support._arrays import Array, whole_number
 from ._activations import Activation
-from ._nodes import Affine, Dense, Diagonal, Graph, Head, Map, Maximum, Norm, Product, Softmax, Span, Stencil
+from ._nodes import Affine, Dense, Diagonal, Graph, Head, Map, Maximum, Norm, Product, Softmax, Span, Sparse, Stencil
 
 _POOLS = {"numbers": np.float64, "positions": np.int32}
 # The file's name for each kind, and its fields in the order stored.
@@ -23,6 +23,7 @@ _BLOCKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "dense": (Dense, ("source", "first", "weights")),
     "diagonal": (Diagonal, ("source", "first", "gains")),
     "stencil": (Stencil, ("node", "weights", "reads", "writes")),
+    "sparse": (Sparse, ("node", "weights", "reads", "writes")),
 }
 _RECORDS = {kind: (name, fields) for name, (kind, fields) in (_NODES | _BLOCKS).items()}
 _POOL_OF = dict.fromkeys(["bias", "weights", "gains"], "numbers") | dict.fromkeys(["reads", "writes"], "positions")

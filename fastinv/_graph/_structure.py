@@ -64,7 +64,7 @@ def blocks_of(graph: Graph) -> Iterator[Block]:
 
 
 def multiplications(block: Block) -> int:
-    return factors_of(block).size * (len(block.reads) if isinstance(block, Stencil) else 1)
+    return block.reads.size * block.writes.shape[1] if isinstance(block, Stencil) else factors_of(block).size
 
 
 def weight_count(graph: Graph) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._support._arrays import Array, Floats
 from ._enclosure import Enclosure, Region
-from ._features import EPS, most_of, upper
+from ._features import EPS, is_held, most_of, upper
 from ._lattice import Lattice
 from ._levels import CostModel, InputTerms
 from ._lowering import LoweredGraph
@@ -68,7 +68,7 @@ class Checker:
 
     def rules_out(self, box: Floats) -> bool:
         graph, has_halves = self.graph, np.asarray((self.tree.halves >= 0).all(axis=1))
-        per_feature = 16 + self.tree.has_slopes * graph.n_inputs + max(graph.widths) // 4
+        per_feature = 16 + self.tree.has_slopes * int(np.count_nonzero(~is_held(*box))) + max(graph.widths) // 4
         size = max(1, _VALUES_AT_ONCE // (per_feature * sum(graph.widths)))
         limits = np.array([-np.inf, np.inf])[:, None, None].repeat(graph.n_slots, axis=1)
         waiting = [_Boxes(np.zeros(1, int), box[:, :, None], limits, np.zeros((graph.n_inputs + 1, 1)))]

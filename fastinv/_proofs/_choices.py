@@ -21,7 +21,9 @@ class ChoiceKind(IntEnum):
     LAST_ABOVE = 4
     BETA = 5
     IS_TIGHTENED = 6
-    CUT_WEIGHT = 7  # plus the cut's number
+    HAS_SYMBOL = 7
+    SYMBOLS_REACHED = 8
+    CUT_WEIGHT = 9  # plus the cut's number
 
 
 class Choices(NamedTuple):

@@ -22,7 +22,7 @@ class Cuts:
         self._levels = np.full((1 + 2 * n_slots, choices.n_boxes), np.inf)
         gains, level = given[:-1], given[-1]
         terms = times(gains, inputs.centre) + times(np.abs(gains), inputs.error + rounding * inputs.size)
-        self._slopes[0] = times(gains, np.einsum("iib->ib", inputs.slopes))
+        self._slopes[0] = times(gains[:, None], inputs.slopes).sum(axis=0)
         self._levels[0] = upper(level + terms.sum(axis=0) + rounding * np.abs(level))
 
     def __len__(self) -> int:

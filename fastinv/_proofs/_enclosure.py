@@ -41,7 +41,12 @@ class Enclosure:
         # Whether no point of a box is within its limits and within the domain of every function.
         self.is_empty = np.zeros(low.shape[1], bool)
         self._rules: list[Rule] = []
-        self._add(InputRule(low, high, not region or region.has_slopes, graph.rounding), np.inf)
+        inputs, self._symbols = InputRule(low, high, not region or region.has_slopes, graph.rounding), None
+        if region and (region.choices.entries["kind"] == ChoiceKind.SYMBOLS_REACHED).any():
+            from ._symbols import NoiseSymbols  # SciPy's sparse matrices are slow to import
+
+            self._symbols = NoiseSymbols(graph, inputs.features, region.choices)
+        self._add(inputs, None)
         self._forms, self._cuts, self._tightened, self._first_planes = None, None, None, None
         if region:
             self._forms = region.choices.table(ChoiceKind.FORM, graph.n_choices, np.nan)
@@ -52,7 +57,7 @@ class Enclosure:
         for step in graph.steps:
             if isinstance(step.operation, Map):
                 self._narrow_source(step.operation, step.slots)
-            self._add(rule := self._rule_of(step), step.ceiling)
+            self._add(rule := self._rule_of(step), step)
             if self._first_planes is not None and isinstance(rule, PlaneRule):
                 rule.tilt(*self._first_planes[:, step.choices])
 
@@ -143,13 +148,15 @@ class Enclosure:
     def _read(self, span: Span) -> Features:
         return self._rules[span.node].features.part(span)
 
-    def _add(self, rule: Rule, ceiling: float) -> None:
+    def _add(self, rule: Rule, step: Step | None) -> None:
         features, is_read = rule.features, self._graph.is_read[len(self._rules)][:, None]
-        features = features._replace(high=np.minimum(features.high, ceiling))
+        features = features._replace(high=np.minimum(features.high, step.ceiling if step else np.inf))
         if not is_read.all():
             # Such a feature need not even exist at an answer, so nothing is known of it.
             low, high, error = (np.where(is_read, known, np.nan) for known in (*features[:2], features.error))
             features = features._replace(low=low, high=high, error=error)
+        if step and self._symbols:
+            features = self._symbols.tightened(step, features, rule)
         features = features.with_forms_applied(self._rounding)
         self.is_empty |= (features.low > features.high).any(axis=0)
         rule.features = features._replace(high=np.maximum(features.low, features.high))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._graph._nodes import Span
-from .._support._arrays import Floats
+from .._support._arrays import Array, Floats
 
 EPS, LARGEST = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).max)
 
@@ -28,6 +28,10 @@ def times(factors: Floats, values: Floats) -> Floats:
 
 def most_of(factors: Floats, low: Floats, high: Floats) -> Floats:
     return times(factors, np.where(factors > 0, high, low))
+
+
+def is_held(low: Floats, high: Floats) -> Array:
+    return np.isfinite(low) & (high - low <= 16 * EPS * np.abs(low))
 
 
 class Features(NamedTuple):
@@ -89,8 +93,10 @@ class Rule(ABC):
 
 class InputRule(Rule):
     def __init__(self, low: Floats, high: Floats, has_slopes: bool, rounding: float) -> None:
-        slopes = np.eye(len(low), len(low) * has_slopes)[:, :, None] * ((high - low) / 2)[:, None]
-        error = np.full(low.shape, 0 if has_slopes else np.inf)
+        # An input that is fixed in every box has only its margins for rounding, and needs no slopes.
+        is_free = np.asarray(has_slopes & ~is_held(low, high).all(axis=1))
+        slopes = (np.arange(len(low))[:, None] == np.flatnonzero(is_free))[:, :, None] * ((high - low) / 2)[:, None]
+        error = np.where(is_free[:, None], 0, (high - low) / 2 if has_slopes else np.full(low.shape, np.inf))
         super().__init__(Features(low, high, (low + high) / 2, slopes, error), rounding)
 
     def pull_back(self, coefficients: Floats) -> Pulled:

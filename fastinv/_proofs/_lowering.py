@@ -10,10 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from .._graph._activations import Activation
-from .._graph._nodes import Affine, Block, Diagonal, Graph, Map, Maximum, Node, Norm, Product, Softmax, Span, Stencil
+from .._graph._nodes import (
+    Affine,
+    Block,
+    Diagonal,
+    Graph,
+    Map,
+    Maximum,
+    Node,
+    Norm,
+    Product,
+    Softmax,
+    Span,
+    Sparse,
+    Stencil,
+)
 from .._graph._structure import blocks_of, factors_of, part, rewired, widths_of
 from .._support._arrays import Array
-from ._affine import features_read
+from .._support._lazy import cached_property
+from ._affine import Matrices, features_read
 from ._features import EPS
 
 
@@ -58,6 +73,8 @@ class Step:
 
 def _rounding_of(graph: Graph) -> float:
     def n_terms(block: Block) -> int:
+        if isinstance(block, Sparse):
+            return len(block.reads)
         places = len(block.reads) if isinstance(block, Stencil) else 1
         return 1 if isinstance(block, Diagonal) else places * sum(factors_of(block).shape)
 
@@ -72,6 +89,7 @@ class LoweredGraph:
         # Of any sum, relative to the sum of its terms' sizes. It is more than float64 can make.
         self.rounding = _rounding_of(graph)
         self.steps: list[Step] = []
+        self.matrices: dict[Affine, Matrices] = {}
         self.widths = [graph.n_inputs]
         places = [Span(0, 0, graph.n_inputs)]
         for node in graph.nodes:
@@ -83,6 +101,18 @@ class LoweredGraph:
             self.heads.append((span, self._add_log_sum_exp(span, span.size) if link.name == "softmax" else None))
         # For each node, the features that some output depends on. Only these must be within their domains.
         self.is_read = self._read_features()
+
+    @cached_property
+    def forward_rounding(self) -> float:
+        """As `rounding`, of the sums that give one feature."""
+
+        def n_terms(block: Block) -> int:
+            if isinstance(block, Stencil):
+                return int(block.reads.shape[1] * np.bincount(block.writes[block.writes >= 0]).max(initial=1))
+            return 1 if isinstance(block, Diagonal) else block.source.size
+
+        nodes = [step.operation for step in self.steps if isinstance(step.operation, Affine)]
+        return 2 * EPS * (max((sum(map(n_terms, node.blocks)) for node in nodes), default=0) + 16)
 
     def _add(self, operation: Operation, size: int, n_choices: int = 0, has_slots: bool = False) -> Span:
         slots = slice(self.n_slots, self.n_slots + size) if has_slots else None

@@ -77,6 +77,13 @@ class PlaneRule(Rule):
             of_inputs += gain[:, None] * source.slopes
         super().__init__(Features(surface.low, surface.high, centre, of_inputs, error), rounding)
 
+    def form_slopes(self) -> list[tuple[Span, Floats]]:
+        return list(zip(self._spans, self._form, strict=True))
+
+    def gaps(self, rounding: float) -> Floats:
+        """Half the distance between the form's planes, with this margin in place of the one for the way back."""
+        return np.asarray(sum(self._form_heights) / 2 - (self.rounding - rounding) * self._terms(self._form))
+
     def tilt(self, below: Floats, above: Floats) -> None:
         """Gives the planes that `pull_back` takes other slopes. NaN stands for the form's."""
         shaped = (given.reshape(self._form.shape) for given in (below, above))
@@ -101,5 +108,7 @@ class PlaneRule(Rule):
         by_range = self._surface.high if sign > 0 else -self._surface.low
         by_range = by_range + sum(most_of(-sign * slope, source.low, source.high) for slope, source in pairs)
         height = np.minimum(upper(by_range), upper(self._surface.most(sign, slopes)))
-        terms = sum(times(np.abs(slope), source.size) for slope, source in pairs)
-        return upper(height + self.rounding * (np.abs(height) + terms))
+        return upper(height + self.rounding * (np.abs(height) + self._terms(slopes)))
+
+    def _terms(self, slopes: Floats) -> Floats:
+        return np.asarray(sum(times(np.abs(own), x.size) for own, x in zip(slopes, self._sources, strict=True)))

@@ -85,9 +85,8 @@ class _Lowering:
         weights = self._weights[id(block.weights)]
         if isinstance(block, Dense):
             return Dense(self.span(block.source), block.first, weights)
-        return Stencil(
-            self._numbers[block.node], weights, frozen_positions(block.reads), frozen_positions(block.writes)
-        )
+        kind: type[Stencil] = type(block)
+        return kind(self._numbers[block.node], weights, frozen_positions(block.reads), frozen_positions(block.writes))
 
     def _blocks(self, term: Elements) -> Iterator[Block]:
         order = np.argsort(term.node, kind="stable")[np.count_nonzero(~term.varies) :]

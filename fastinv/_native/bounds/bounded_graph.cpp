@@ -11,6 +11,20 @@ size_t count_operations(const fastinv_network_spec &network) {
     return 2 + network.n_layers + network.graph.n_nodes + network.graph.n_heads;
 }
 
+// One box may spend so many operations on backward bounds.
+constexpr double most_tightening = 1 << 24;
+
+bool can_afford_tightening(const BoundedGraph &graph) {
+    double work = 0;
+    for (size_t k = 0; k < graph.n_maps(); ++k)
+        if (graph.map(k).depth) work += 2 * double(graph.map(k).rule->size) * double(graph.map(k).work_before);
+    return work <= most_tightening;
+}
+
+bool is_constant(const fastinv_graph &graph, size_t node) {
+    return node && graph.nodes[node - 1].operation == FASTINV_AFFINE && !graph.nodes[node - 1].n_blocks;
+}
+
 }  // namespace
 
 BoundedGraph::BoundedGraph(const fastinv_network_spec &network, size_t n_constraints, const double *constraints)
@@ -20,7 +34,7 @@ BoundedGraph::BoundedGraph(const fastinv_network_spec &network, size_t n_constra
       lowering_(n, count_operations(network),
                 count_blocks(network.graph, FASTINV_DENSE) + count_blocks(network.graph, FASTINV_STENCIL)),
       affines_(count_operations(network)) {
-    zero_ = lowering_.add<AffineRule>(Array<double>(1), Array<BoundedBlock>());
+    zero_ = lowering_.add<AffineRule>(Bias(Array<double>(1)), Array<BoundedBlock>());
     network.n_layers ? add_chain(network) : add_graph(network.graph);
     if (n_constraints) {
         const size_t sums = lowering_.add_dense(0, n_constraints, n, constraints, Array<double>(n_constraints).begin());
@@ -34,6 +48,9 @@ BoundedGraph::BoundedGraph(const fastinv_network_spec &network, size_t n_constra
     for (size_t k = 0; k < n_constraints * n; ++k)
         if (constraints[k] != 0) influence[k % n] = max(influence[k % n], 1e-100);
     find_last_step();
+    has_backward_bounds = is_deep() && can_afford_tightening(*this);
+    has_symbols = is_deep() && !has_backward_bounds && n_slopes();
+    if (has_symbols) plan_symbols();
 }
 
 void BoundedGraph::add_chain(const fastinv_network_spec &network) {
@@ -50,17 +67,37 @@ void BoundedGraph::add_chain(const fastinv_network_spec &network) {
 
 void BoundedGraph::add_graph(const fastinv_graph &graph) {
     const Array<size_t> firsts(1 + graph.n_nodes), depths(1 + graph.n_nodes);
+    // A constant node gets features only if something needs them. Dense blocks do not.
+    const auto first_of = [&](const fastinv_span &span) {
+        if (!firsts[span.node] && is_constant(graph, span.node)) {
+            const fastinv_node &node = graph.nodes[span.node - 1];
+            firsts[span.node] = lowering_.add<AffineRule>(Bias({node.bias, node.size}), Array<BoundedBlock>());
+            note_affine();
+        }
+        return firsts[span.node] + span.start;
+    };
+    const auto folds = [&](const fastinv_block &block) {
+        return block.kind == FASTINV_DENSE && is_constant(graph, block.source.node);
+    };
     for (size_t k = 1; k <= graph.n_nodes; ++k) {
         const fastinv_node &node = graph.nodes[k - 1];
         const auto read = [&](const fastinv_span &span) {
             depths[k] = max(depths[k], depths[span.node]);
-            return firsts[span.node] + span.start;
+            return first_of(span);
         };
+        if (is_constant(graph, k)) continue;
         if (node.operation == FASTINV_AFFINE) {
-            Array<BoundedBlock> blocks(node.n_blocks);
-            for (size_t b = 0; b < node.n_blocks; ++b)
-                blocks[b] = lowering_.block(node.blocks[b], read(node.blocks[b].source), true);
-            firsts[k] = lowering_.add<AffineRule>(Array<double>(node.bias, node.size), std::move(blocks));
+            Bias bias({node.bias, node.size});
+            size_t count = 0;
+            for (size_t b = 0; b < node.n_blocks; ++b) count += !folds(node.blocks[b]);
+            Array<BoundedBlock> blocks(count);
+            BoundedBlock *next = blocks.begin();
+            for (const fastinv_block *block = node.blocks; block < node.blocks + node.n_blocks; ++block)
+                if (folds(*block))
+                    bias.fold(*block, graph.nodes[block->source.node - 1].bias + block->source.start);
+                else
+                    *next++ = lowering_.block(*block, read(block->source), true);
+            firsts[k] = lowering_.add<AffineRule>(std::move(bias), std::move(blocks));
             note_affine();
             continue;
         }
@@ -88,7 +125,7 @@ void BoundedGraph::add_graph(const fastinv_graph &graph) {
     }
     for (size_t k = 0, first_output = 0; k < graph.n_heads; first_output += graph.heads[k++].source.size) {
         const fastinv_span &span = graph.heads[k].source;
-        add_head(first_output, firsts[span.node] + span.start, span.size, graph.heads[k].link);
+        add_head(first_output, first_of(span), span.size, graph.heads[k].link);
     }
 }
 
@@ -98,6 +135,27 @@ void BoundedGraph::add_head(size_t first_output, size_t source, size_t size, con
 }
 
 void BoundedGraph::note_affine() { affines_[n_affines_++] = static_cast<const AffineRule *>(&lowering_.last()); }
+
+void BoundedGraph::plan_symbols() {
+    const Array<uint32_t> rule_of(layout().n_features);
+    first_read = Array<size_t>(n_rules());
+    first_needed = Array<size_t>(n_rules());
+    for (size_t k = 0; k < n_rules(); ++k) {
+        for (size_t j = 0; j < rule(k).size; ++j) rule_of[rule(k).first + j] = uint32_t(k);
+        first_read[k] = rule_of[rule(k).first_source(n)];
+    }
+    for (size_t k = n_rules(), least = k; k--;) first_needed[k] = least = min(least, first_read[k]);
+    // In operations on vectors: each gain that a matrix gives takes so many, and so many weights take one.
+    constexpr size_t per_gain = 8, weights_at_once = 8;
+    dense_cost = Array<size_t>(n_rules());
+    // The first matrix meets only one gain.
+    for (size_t k = n_rules(), cost = 0, of_next = 0; k--;) {
+        dense_cost[k] = cost;
+        if (!rule(k).dense_outputs) continue;
+        cost += per_gain * rule(k).dense_outputs + of_next;
+        of_next = rule(k).dense_weights / weights_at_once;
+    }
+}
 
 void BoundedGraph::find_last_step() {
     const size_t m = outputs.size();

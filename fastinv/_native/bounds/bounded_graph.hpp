@@ -41,6 +41,12 @@ class BoundedGraph {
     const size_t n;
     Array<Output> outputs;
     Array<double> influence;  // of each feature: the sizes of the weights that read it
+    // For each rule, the first whose noise symbols it passes on; and the first that it or any later one needs.
+    Array<size_t> first_read, first_needed;
+    Array<size_t> dense_cost;  // for each rule: about what a symbol of its own costs in the dense blocks behind it
+    // Backward bounds on hidden features save many boxes on deep networks, but their work grows with the square of the
+    // network's size. Where they would cost too much, forms get noise symbols.
+    bool has_backward_bounds, has_symbols;
 
     // The outputs are `bias + weights . features`, for the features that their own nodes read. Empty if too large.
     struct LastStep {
@@ -54,6 +60,7 @@ class BoundedGraph {
     void add_head(size_t first_output, size_t source, size_t size, const fastinv_activation &link);
     void note_affine();
     void find_last_step();
+    void plan_symbols();
 
     Lowering lowering_;
     Array<const AffineRule *> affines_;

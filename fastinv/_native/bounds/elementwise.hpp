@@ -36,6 +36,7 @@ template <size_t K> class ElementwiseRule : public Rule {
     ElementwiseRule(size_t size, const size_t (&sources)[K]) : Rule(size) {
         for (size_t k = 0; k < K; ++k) sources_[k] = sources[k];
         work = 64 * size;
+        has_gaps = true;
         n_alphas = 2 * size;
         n_choices = K * size;
         n_notes = size * (sizeof(InUse) + sizeof(Planes<K>)) / sizeof(V);
@@ -132,6 +133,32 @@ template <size_t K> class ElementwiseRule : public Rule {
                     bounds.recorder.note(Choice(size_t(kind_below) + side), first_choice + k * size + j, slope,
                                          slope != form_slope(bounds, j, k));
                 }
+    }
+
+    // Most of the planes' margins is for the way back.
+    void pass_rest(FeatureBounds &bounds) const final {
+        for (size_t j = 0; j < size; ++j) {
+            V rest{}, terms{};
+            for (size_t k = 0; k < K; ++k) {
+                rest += times(abs(form_slope(bounds, j, k)), bounds.rest[sources_[k] + j]);
+                terms += times(abs(form_slope(bounds, j, k)), bounds.size[sources_[k] + j]);
+            }
+            bounds.rest[first + j] = rest;
+            bounds.gaps[first + j] = in_use(bounds)[j].gap - (bounds.rounding - bounds.forward_rounding) * terms;
+        }
+    }
+
+    size_t list_factors(const FeatureBounds &bounds, size_t lane, size_t *sources, double *factors) const final {
+        copy(sources_, K, sources);
+        for (size_t j = 0; j < size; ++j)
+            for (size_t k = 0; k < K; ++k) factors[k * size + j] = form_slope(bounds, j, k)[lane];
+        return K;
+    }
+
+    size_t first_source(size_t least) const final {
+        size_t found = first;
+        for (const size_t source : sources_) found = source >= least ? min(found, source) : found;
+        return found;
     }
 
     void add_influence(double *influence) const final {

@@ -3,17 +3,6 @@
 namespace fastinv::FASTINV_ISA::bounds {
 namespace {
 
-// Backward bounds on hidden features save many boxes on deep networks, but their work grows with the square of the
-// network's size. One box may spend so many operations on them.
-constexpr double most_tightening = 1 << 24;
-
-bool can_afford_tightening(const BoundedGraph &graph) {
-    double work = 0;
-    for (size_t k = 0; k < graph.n_maps(); ++k)
-        if (graph.map(k).depth) work += 2 * double(graph.map(k).rule->size) * double(graph.map(k).work_before);
-    return work <= most_tightening;
-}
-
 // After its interval has changed.
 FASTINV_INLINE void measure(const FeatureBounds &bounds, size_t f) {
     const V low = bounds.low[f], high = bounds.high[f], middle = finite_or_zero((low + high) / 2);
@@ -27,11 +16,13 @@ FASTINV_INLINE void measure(const FeatureBounds &bounds, size_t f) {
 Enclosure::Enclosure(const BoundedGraph &graph, Effort effort, Arena &arena)
     : graph(graph),
       features(graph.layout(), graph.influence.begin(), effort, effort == Effort::intervals ? 0 : graph.n_slopes(),
-               arena),
+               graph.has_symbols && effort != Effort::intervals, arena),
       cuts(features.if_optimised(features.n_slopes), arena),
-      tightens(effort == Effort::optimised && graph.is_deep() && can_afford_tightening(graph)) {}
+      tightens(effort == Effort::optimised && graph.has_backward_bounds),
+      symbols_(graph, features.n_spreads > 3, features, arena) {}
 
-bool Enclosure::enclose(const V *input_low, const V *input_high) {
+bool Enclosure::enclose(const V *input_low, const V *input_high, unsigned used) {
+    symbols_.start(used);
     features.is_outside = Lanes{};
     for (size_t i = 0; i < graph.n; ++i) {
         // An input that no output depends on may be unbounded, and must not spoil the products. So the intervals of the
@@ -54,12 +45,14 @@ bool Enclosure::enclose(const V *input_low, const V *input_high) {
         }
         const Rule &rule = graph.rule(k);
         rule.enclose(features);
+        if (symbols_.are_on() && !features.poll.has_happened()) symbols_.pass(k);
         if (features.poll(rule.size * (8 + features.n_slopes)) || features.poll.has_happened()) return false;
         narrow_by_forms(rule.first, rule.size, rule.floor, rule.ceiling);
         if (!features.recorder.is_on()) continue;
         rule.record_forms(features);
         if (tightens) rule.record_planes(features, Choice::first_below);
     }
+    symbols_.record();
     return true;
 }
 
@@ -76,6 +69,7 @@ void Enclosure::narrow_by_forms(size_t first, size_t count, double floor, double
     for (size_t f = first; f < first + count; ++f) {
         V swing{};
         for (size_t i = 0; i < own.n_slopes; ++i) swing += abs(own.slopes(i)[f]);
+        if (symbols_.are_on()) own.error[f] = symbols_.tighten(f, swing);
         // This also pays for the rounding of the form's next product.
         const V centre = own.centre[f], error = own.error[f] + own.rounding * (abs(centre) + swing + own.error[f]);
         const Lanes has_form = is_finite(error);

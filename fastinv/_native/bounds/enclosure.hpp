@@ -6,6 +6,7 @@
 
 #include "bounded_graph.hpp"
 #include "cuts.hpp"
+#include "symbols.hpp"
 
 namespace fastinv::FASTINV_ISA::bounds {
 
@@ -13,8 +14,8 @@ class Enclosure {
   public:
     Enclosure(const BoundedGraph &graph, Effort effort, Arena &arena);
 
-    // With Effort::optimised, it also keeps to the limits and the cuts.
-    bool enclose(const V *input_low, const V *input_high);
+    // With Effort::optimised, it also keeps to the limits and the cuts. Only the `used` lanes get noise symbols.
+    bool enclose(const V *input_low, const V *input_high, unsigned used = 0);
     // For a proof, once the alphas and the betas are final. `enclose` records its own choices.
     void record_parameters() const;
 
@@ -44,6 +45,8 @@ class Enclosure {
     V error(size_t o) const { return features.error[output(o).feature] + shift_error(o); }
     V shift_error(size_t o) const { return features.error[output(o).shift]; }
 
+    size_t symbol_work(size_t lane) const { return symbols_.work(lane); }
+
     const BoundedGraph &graph;
     FeatureBounds features;
     Cuts cuts;
@@ -62,6 +65,8 @@ class Enclosure {
     V seed(const V *direction);
     void clear(size_t n_sums, size_t n_features);
     void pull_back(size_t n_rules, size_t n_sums, V *totals);
+
+    NoiseSymbols symbols_;
 };
 
 }  // namespace fastinv::FASTINV_ISA::bounds

@@ -46,9 +46,12 @@ class Lowering {
         rule->first_choice = layout.n_choices;
         layout.n_choices += rule->n_choices;
         layout.n_scratch = max(layout.n_scratch, rule->n_scratch);
+        layout.n_places = max(layout.n_places, rule->n_places);
         layout.work += rule->work;
         n_terms_ += rule->size + rule->n_terms;
         layout.rounding = 4 * epsilon * double(n_terms_ + 16);
+        n_forward_terms_ = max(n_forward_terms_, rule->n_forward_terms);
+        layout.forward_rounding = 4 * epsilon * double(n_forward_terms_ + 16);
         return rule->first;
     }
 
@@ -63,7 +66,7 @@ class Lowering {
 
     // `source` is the first feature of the block's span.
     BoundedBlock block(const fastinv_block &block, size_t source, bool may_be_shared = false) {
-        if (block.kind == FASTINV_DIAGONAL) return {block, source, nullptr};
+        if (block.kind == FASTINV_DIAGONAL || block.kind == FASTINV_SPARSE) return {block, source, nullptr};
         // Weights that do not last may leave their address to others.
         const size_t serial = may_be_shared ? 0 : ++n_unshared_;
         return {block, source,
@@ -100,7 +103,7 @@ class Lowering {
         Array<BoundedBlock> blocks(sizeof...(given));
         size_t k = 0;
         for (BoundedBlock *each : {&given...}) blocks[k++] = std::move(*each);
-        return add<AffineRule>(std::move(bias), std::move(blocks));
+        return add<AffineRule>(Bias(std::move(bias)), std::move(blocks));
     }
 
     static Array<double> filled(size_t size, double value) {
@@ -121,7 +124,7 @@ class Lowering {
 
     const Array<Rule *> rules_;
     PackedArrays<Matrices> store_;
-    size_t n_terms_, n_unshared_ = 0;
+    size_t n_terms_, n_forward_terms_ = 0, n_unshared_ = 0;
 };
 
 }  // namespace fastinv::FASTINV_ISA::bounds

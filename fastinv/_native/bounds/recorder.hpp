@@ -19,6 +19,10 @@ enum class Choice : size_t {
     // For each slot.
     beta,
     is_tightened,
+    // For each feature, at its first choice. And once for a box with noise symbols: the choice up to which it kept
+    // them.
+    has_symbol,
+    symbols_reached,
     // For each end of each slot, a cut's weight. This kind is for the parent's cut; the code of a split is added to the
     // next one.
     cut_weight

@@ -21,6 +21,7 @@
 
 #include "../simd/columns.hpp"
 #include "../simd/poll.hpp"
+#include "gains.hpp"
 #include "recorder.hpp"
 
 namespace fastinv::FASTINV_ISA::bounds {
@@ -32,6 +33,10 @@ constexpr double epsilon = Format<double>::epsilon;
 
 FASTINV_INLINE V lower_bound(V value) { return is_finite(value) ? value : splat(-infinity); }
 FASTINV_INLINE V upper_bound(V value) { return is_finite(value) ? value : splat(infinity); }
+
+inline Lanes lanes_in(unsigned set) {
+    return fill_lanes<double>(width, [&](size_t lane) { return set >> lane & 1; }) > 0;
+}
 
 // Zero times infinity is zero here.
 FASTINV_INLINE V times(V factor, V value) { return factor == 0 ? V{} : factor * value; }
@@ -51,30 +56,35 @@ enum class Effort {
 struct Layout {
     size_t n_parameters() const { return n_alphas + n_slots; }
 
-    size_t n_features = 0, n_notes = 0, n_alphas = 0, n_slots = 0, n_scratch = 0, n_choices = 0;
-    size_t work = 0;  // of one pass, in operations on vectors
-    double rounding;  // of any sum here, relative to the sum of its terms' sizes
+    size_t n_features = 0, n_notes = 0, n_alphas = 0, n_slots = 0, n_scratch = 0, n_choices = 0, n_places = 0;
+    size_t work = 0;              // of one pass, in operations on vectors
+    double rounding;              // of any sum here, relative to the sum of its terms' sizes
+    double forward_rounding = 0;  // the same, of the sums that give one feature
 };
 
 // The coefficients of this many sums can go backward at once.
 constexpr size_t most_sums = 6;
 
 struct FeatureBounds {
-    FeatureBounds(const Layout &layout, const double *influence, Effort effort, size_t n_slopes, Arena &arena)
+    FeatureBounds(const Layout &layout, const double *influence, Effort effort, size_t n_slopes, bool has_symbols,
+                  Arena &arena)
         : effort(effort),
           n_slopes(n_slopes),
+          n_spreads(3 + has_symbols),
           rounding(layout.rounding),
+          forward_rounding(layout.forward_rounding),
           influence(influence),
           poll(arena, (5 + n_slopes) * layout.work),
           // An odd stride spreads the columns over the cache's sets.
           linear(arena, 2 + n_slopes, layout.n_features | 1),
-          spread(arena, 3, layout.n_features | 1),
+          spread(arena, n_spreads, layout.n_features | 1),
           coefficients(arena, effort == Effort::intervals ? 1 : most_sums, layout.n_features | 1),
           middle(linear[0]),
           centre(linear[1]),
           radius(spread[0]),
           error(spread[1]),
           size(spread[2]),
+          rest(has_symbols ? spread[3] : nullptr),
           low(arena.take<V>(layout.n_features)),
           high(arena.take<V>(layout.n_features)),
           swing(arena.take<V>(layout.n_features)),
@@ -93,13 +103,15 @@ struct FeatureBounds {
 
     const Effort effort;
     const size_t n_slopes;  // of an affine form: the number of inputs, or 0 where that is too dear
-    const double rounding;
+    const size_t n_spreads;
+    const double rounding, forward_rounding;
     const double *const influence;  // positive for the features that some output depends on
     const Poll poll;
 
     // A matrix takes `linear` to the next node's, and its magnitudes take `spread`.
     const Columns<double> linear, spread, coefficients;
     V *const middle, *const centre, *const radius, *const error, *const size;
+    V *const rest;  // with noise symbols: the part of the error that they do not stand for
     V *const low, *const high;
     V *const swing;                               // the sum of the slopes' sizes
     V *const gaps;                                // of a map's feature: half the distance between its planes
@@ -150,11 +162,22 @@ class Rule {
     // Writes down the slopes of its forms; or those of the planes in use, as `below` and the kind after it.
     virtual void record_forms(const FeatureBounds &) const {}
     virtual void record_planes(const FeatureBounds &, Choice) const {}
+    // These four are for symbols.hpp. The first gives `rest`; and `gaps`, if it has them, which come on top of that.
+    virtual void pass_rest(FeatureBounds &bounds) const { copy(bounds.error + first, size, bounds.rest + first); }
+    // If each feature's form is a sum over one or two sources: their number, first features, and factors in one lane.
+    virtual size_t list_factors(const FeatureBounds &, size_t, size_t *, double *) const { return 0; }
+    // Otherwise it adds up a symbol's gains on its features.
+    virtual void pass_symbol(const FeatureBounds &, const Gains &, GainSums &) const {}
+    // The first feature from `least` on whose symbols it passes, or its own.
+    virtual size_t first_source(size_t) const { return first; }
     // Adds to its sources' influence, for each of its features that has any.
     virtual void add_influence(double *influence) const = 0;
 
     const size_t size;
-    size_t work, n_notes = 0, n_alphas = 0, n_scratch = 0, n_terms = 0, n_choices = 0;
+    size_t work, n_notes = 0, n_alphas = 0, n_scratch = 0, n_terms = 0, n_forward_terms = 0, n_choices = 0,
+                 n_places = 0;
+    size_t dense_weights = 0, dense_outputs = 0;  // of its dense blocks
+    bool has_gaps = false;
     double floor = -infinity, ceiling = infinity;  // of its features, whatever the box
     size_t first = 0, first_note = 0, first_alpha = 0, first_choice = 0;
 };

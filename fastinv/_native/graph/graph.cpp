@@ -107,14 +107,15 @@ Graph<T>::Graph(const fastinv_graph &spec, bool differentiable)
 }
 
 template <class T> void Graph<T>::choose_tile(const fastinv_graph &spec, bool differentiable) {
-    size_t by_kind[3] = {}, widest = n_inputs;
+    size_t by_kind[4] = {}, widest = n_inputs;
     for (const fastinv_node *node = spec.nodes; node < spec.nodes + spec.n_nodes; ++node) {
         widest = max(widest, node->size);
         n_products += node->size;
         for (const fastinv_block *block = node->blocks; block < node->blocks + node->n_blocks; ++block)
             by_kind[block->kind] += products_of(*block);
     }
-    n_products += n_outputs + by_kind[FASTINV_DENSE] + by_kind[FASTINV_DIAGONAL] + by_kind[FASTINV_STENCIL];
+    n_products += n_outputs;
+    for (const size_t count : by_kind) n_products += count;
     columns = capacity_ = tile_columns<T>(by_kind[FASTINV_DENSE], widest);
     // Only dense blocks gain from several columns, and then only if those stay in cache.
     const size_t bytes = capacity_ * slots_.width * vector_bytes;

@@ -45,7 +45,8 @@ template <class T> class SharedWeights {
     explicit SharedWeights(const fastinv_graph &graph)
         : matrices_(2 * count_blocks(graph, FASTINV_DENSE)),
           scalars_(count_blocks(graph, FASTINV_DIAGONAL) + 2 * count_blocks(graph, FASTINV_STENCIL)),
-          positions_(4 * count_blocks(graph, FASTINV_STENCIL)) {}
+          positions_(4 * count_blocks(graph, FASTINV_STENCIL)),
+          sparse_(2 * count_blocks(graph, FASTINV_SPARSE)) {}
 
     PackedBlock<T> pack(const fastinv_block &block, bool transposes) {
         const size_t m = block.n_out, n = block.n_in;
@@ -53,6 +54,14 @@ template <class T> class SharedWeights {
             return {transposes ? &matrix(n, m, block.weights, 1, n) : &matrix(m, n, block.weights, n, 1)};
         if (block.kind == FASTINV_DIAGONAL)
             return {nullptr, scalars_.get({block.weights, {n}}, [&] { return Array<T>(block.weights, n); }).begin()};
+        if (block.kind == FASTINV_SPARSE) {
+            const int32_t *const from = transposes ? block.writes : block.reads, *const to = transposes ? block.reads
+                                                                                                        : block.writes;
+            PackedBlock<T> packed{};
+            packed.stencil.sparse = &sparse_.get({block.weights, {block.n_places, uintptr_t(from), uintptr_t(to)}},
+                                                 [&] { return Sparse<T>(block.n_places, block.weights, from, to); });
+            return packed;
+        }
         return {nullptr, nullptr,
                 transposes ? stencil(n, m, block, 1, n, block.writes, block.reads)
                            : stencil(m, n, block, n, 1, block.reads, block.writes)};
@@ -85,6 +94,7 @@ template <class T> class SharedWeights {
     PackedArrays<Dense<T>> matrices_;
     PackedArrays<Array<T>> scalars_;
     PackedArrays<Array<int32_t>> positions_;
+    PackedArrays<Sparse<T>> sparse_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

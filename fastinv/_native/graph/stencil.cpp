@@ -69,6 +69,7 @@ Array<int32_t> Stencil<T>::pack_positions(const int32_t *positions, size_t n_pla
 }
 
 template <class T> void Stencil<T>::add(Columns<T> in, size_t n_columns, Columns<T> out) const {
+    if (sparse) return sparse->add(in, n_columns, out);
     const size_t outputs = StencilBlock(n_out).outputs;
     const auto kernel = outputs == 1   ? add_to_column<1, T>
                         : outputs == 2 ? add_to_column<2, T>

@@ -4,7 +4,7 @@
 // of the sums in a feature does not depend on the batch.
 #pragma once
 
-#include "../simd/columns.hpp"
+#include "sparse.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -27,6 +27,7 @@ template <class T> struct Stencil {
     size_t n_out, n_in, n_places;
     const T *weights;
     const int32_t *reads, *writes;
+    const Sparse<T> *sparse = nullptr;  // in place of all the above, where the weights differ by place
 };
 
 }  // namespace fastinv::FASTINV_ISA

@@ -102,12 +102,13 @@ class NetworkDescription {
 
     fastinv_block block(size_t node_size) {
         fastinv_block block{};
-        block.kind = fastinv_block_kind(fields_.count(0, FASTINV_STENCIL));
-        if (block.kind == FASTINV_STENCIL) {
+        block.kind = fastinv_block_kind(fields_.count(0, FASTINV_SPARSE));
+        const bool is_sparse = block.kind == FASTINV_SPARSE, has_places = is_sparse || block.kind == FASTINV_STENCIL;
+        if (has_places) {
             const size_t source = fields_.count(0, sizes_.size() - 1);
             block.source = {source, 0, sizes_[source]};
-            block.n_out = fields_.count(1, most_features);
-            block.n_in = fields_.count(1, most_features);
+            block.n_out = fields_.count(1, is_sparse ? 1 : most_features);
+            block.n_in = fields_.count(1, is_sparse ? 1 : most_features);
             block.n_places = fields_.count(1, most_products / (block.n_out * block.n_in));
         } else {
             block.source = span();
@@ -119,10 +120,12 @@ class NetworkDescription {
         }
         const size_t n_weights = block.kind == FASTINV_DIAGONAL ? block.n_in : block.n_out * block.n_in;
         require((n_products_ += n_weights * block.n_places) <= most_products);
-        block.weights = weights(n_weights);
-        if (block.kind == FASTINV_STENCIL) {
+        block.weights = weights(is_sparse ? block.n_places : n_weights);
+        if (has_places) {
             block.reads = positions(block.n_places * block.n_in, block.source.size);
             block.writes = positions(block.n_places * block.n_out, node_size);
+            for (size_t p = 0; is_sparse && p < block.n_places; ++p)
+                require(block.reads[p] >= 0 && block.writes[p] >= 0);
         }
         return block;
     }

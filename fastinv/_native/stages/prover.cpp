@@ -32,10 +32,7 @@ class Prover final : public fastinv_prover {
         }
     }
 
-    double work_per_box() const override {
-        const Layout &layout = plan_.graph.layout();
-        return double(layout.work) * double(min(plan_.graph.n, most_slopes) + 3 * rounds_in_box) / width;
-    }
+    double work_per_box() const override { return Bounder::work_per_box(plan_.graph); }
 
     size_t search_size(size_t budget, bool has_cost) const override {
         const fastinv_cost_function any{fastinv_cost_function::linear, 0, 1, nullptr, nullptr, nullptr};

@@ -11,6 +11,7 @@ class RectifierRule final : public Rule {
   public:
     RectifierRule(size_t size, size_t source) : Rule(size), source_(source) {
         work = 16 * size;
+        has_gaps = true;
         n_alphas = n_choices = size;
         n_notes = size * sizeof(Lines) / sizeof(V);
     }
@@ -109,6 +110,24 @@ class RectifierRule final : public Rule {
         for (size_t j = 0; j < size; ++j)
             bounds.recorder.note(kind_below, first_choice + j, own[j].under, own[j].under != own[j].chord);
     }
+
+    // A ReLU that is on or off all over the box rounds nothing.
+    void pass_rest(FeatureBounds &bounds) const override {
+        const Lines *const own = lines(bounds);
+        for (size_t j = 0, s = source_; j < size; ++j, ++s) {
+            bounds.rest[first + j] = times(own[j].chord, bounds.rest[s]);
+            bounds.gaps[first + j] =
+                (bounds.low[s] >= 0) | (bounds.high[s] <= 0) ? V{} : (own[j].above + own[j].margin) / 2;
+        }
+    }
+
+    size_t list_factors(const FeatureBounds &bounds, size_t lane, size_t *sources, double *factors) const override {
+        *sources = source_;
+        for (size_t j = 0; j < size; ++j) factors[j] = lines(bounds)[j].chord[lane];
+        return 1;
+    }
+
+    size_t first_source(size_t least) const override { return source_ >= least ? source_ : first; }
 
     void add_influence(double *influence) const override {
         for (size_t j = 0; j < size; ++j) influence[source_ + j] += influence[first + j] > 0;

@@ -1,4 +1,4 @@
-// A bias plus dense, diagonal and stencil blocks. It is its own derivative, so it needs no tape.
+// A bias plus dense, diagonal, stencil and sparse blocks. It is its own derivative, so it needs no tape.
 //
 // Few passes touch its features: a skip connection is already in the slot, and the first dense block brings the bias.
 #pragma once
@@ -22,7 +22,7 @@ template <class T> class AffineOperation final : public Operation<T> {
         Term *term = terms_.begin();
         for (const fastinv_block *block = node.blocks; block < node.blocks + node.n_blocks; ++block) {
             if (block == skip) continue;
-            const size_t size = block->kind == FASTINV_STENCIL ? node.size : block->n_out;
+            const size_t size = block->reads ? node.size : block->n_out;
             *term = {block->source,
                      {index, block->first, size},
                      shared.pack(*block, false),

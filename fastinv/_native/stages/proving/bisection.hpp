@@ -32,7 +32,7 @@ class Bisection {
             for (size_t lane = 0; lane < width; ++lane)
                 if (!(walking >> lane & 1) && next_walk(rows, lane, walking)) walking |= 1u << lane;
             enclosure_.features.recorder = Recorder(rows.batch.proof, 0, walking);
-            if (!walking || !enclosure_.enclose(boxes_.low, boxes_.high)) return;
+            if (!walking || !enclosure_.enclose(boxes_.low, boxes_.high, walking)) return;
             const Lanes refuted = separator_.separate(lanes_in(walking));
             if (walking & ~lane_bits(refuted)) choose_inputs();
             if (enclosure_.features.poll.has_happened()) return;

@@ -36,6 +36,11 @@ class Bounder {
             optimiser_.minimise_output(tree.function->index, sign_of_level(*tree.function, plan.goal));
     }
 
+    // Without noise symbols.
+    static double work_per_box(const BoundedGraph &graph) {
+        return double(graph.layout().work) * double(min(graph.n, most_slopes) + 3 * rounds_in_box) / width;
+    }
+
     static double sign_of_level(const fastinv_cost_function &cost, const Goal &goal) {
         return goal.network.output.scale[cost.index] < 0 ? -cost.sign : cost.sign;
     }
@@ -51,7 +56,7 @@ class Bounder {
         Lanes is_empty = plan_.reader.read_targets(rows, own, question_);
         is_root ? start_root(rows, own, whole) : load_boxes(halves, count);
         is_empty |= keep_to_steps();
-        if (!enclosure_.enclose(question_.low, question_.high)) return;
+        if (!enclosure_.enclose(question_.low, question_.high, (1u << count) - 1)) return;
         is_root ? start_parameters() : load_parameters(halves, count);
         enclosure_.apply_alphas();
         cost_.prepare(optimiser_.point);
@@ -101,6 +106,7 @@ class Bounder {
             for (size_t kind = 0; kind < Split::n_kinds; ++kind)
                 box.offers[kind] = is_last ? Split{Split::none, 0, 0} : splitter_.of(lane, kind);
             box.miss = miss[lane];
+            box.symbol_work = enclosure_.symbol_work(lane);
             box.has_idle_output = has_idle_output[lane];
             if (!box.is_closed || rows.batch.proof) store(&box, lane);
         }

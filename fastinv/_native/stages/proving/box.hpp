@@ -16,7 +16,7 @@ struct Box {
     Split offers[Split::n_kinds];
     SplitList splits;
     int64_t number;  // in the proof
-    size_t depth;
+    size_t depth, symbol_work;
     bool is_closed, has_cost;
     bool has_idle_output;  // which may leave its range, but has no part in the bound
 };

@@ -119,7 +119,7 @@ class TreeBounder {
     bool enclose(TreeBox *const *boxes, size_t count) {
         copy(root_.low, 2 * n_, boxes_.low);
         for (size_t lane = 0; lane < width; ++lane) narrow_to(*boxes[min(lane, count - 1)], lane);
-        return enclosure_.enclose(boxes_.low, boxes_.high);
+        return enclosure_.enclose(boxes_.low, boxes_.high, (1u << count) - 1);
     }
 
     void narrow_to(const TreeBox &box, size_t lane) const {

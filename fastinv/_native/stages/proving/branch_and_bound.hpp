@@ -97,6 +97,7 @@ class BranchAndBound {
 
     void take_in(bool solves_now) {
         const Half *const last = halves_ + n_halves_;
+        for (const Half *half = halves_; half < last; ++half) symbol_work_ += double(half->box->symbol_work);
         for (const Half *half = halves_; half < last && (solves_now || !tree_.function); ++half)
             if (Box *const box = half->box; !box->is_closed)
                 starts_.offer(arrays_.candidate(box), tree_.function ? box->floor : box->miss);
@@ -125,10 +126,15 @@ class BranchAndBound {
         frontier_.release(box);
     }
 
+    // Of the budget. Noise symbols count as the further boxes that their work would have paid for.
+    size_t spent() const {
+        return min(tree_.budget, tree_.n_boxes + size_t(symbol_work_ / Bounder::work_per_box(plan_.graph)));
+    }
+
     // Fills the next round with halves, the lower one of a box first.
     void split_boxes() {
         size_t count = clamp(tree_.n_boxes / 16, fewest_splits, most_splits);
-        count = min(min(count, frontier_.room_for_splits()), (tree_.budget - tree_.n_boxes) / 2);
+        count = min(min(count, frontier_.room_for_splits()), (tree_.budget - spent()) / 2);
         count -= count > width / 2 ? count % (width / 2) : 0;
         for (n_halves_ = 0; !frontier_.is_empty() && n_halves_ < 2 * count;) {
             Box *const box = frontier_.pop();
@@ -173,7 +179,7 @@ class BranchAndBound {
         if (!tree_.may_give_up || tree_.n_boxes < next_forecast_ || frontier_.is_diving() || frontier_.is_empty())
             return false;
         const double deficit = -frontier_.least_floor(), pace = (deficits_[0] - deficit) / 2;
-        const double doublings_left = __builtin_log2(double(tree_.budget) / double(tree_.n_boxes));
+        const double doublings_left = __builtin_log2(double(tree_.budget) / double(spent()));
         const bool has_pace = n_forecasts_++ >= 2;
         deficits_[0] = deficits_[1];
         deficits_[1] = deficit;
@@ -222,7 +228,7 @@ class BranchAndBound {
     size_t row_ = 0, n_halves_ = 0, n_kept_ = 0;
     size_t next_solve_ = fewest_between_solves, n_forecasts_ = 0;
     size_t next_forecast_ = max(quick_boxes, tree_.budget / unwatched_share);
-    double cutoff_ = 0, least_retired_ = infinity, deficits_[2] = {};
+    double symbol_work_ = 0, cutoff_ = 0, least_retired_ = infinity, deficits_[2] = {};
     bool is_stuck_ = false;  // an open box could not be split
     bool has_idled_ = false;
     bool was_misled_ = false;  // the driver asks more of an answer than the network and the constraints do

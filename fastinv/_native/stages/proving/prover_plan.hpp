@@ -39,10 +39,6 @@ struct ProverPlan {
     const Array<double> weights;  // make the outputs and constraints comparable
 };
 
-inline Lanes lanes_in(unsigned set) {
-    return fill_lanes<double>(width, [&](size_t lane) { return set >> lane & 1; }) > 0;
-}
-
 // The one place where a row earns FASTINV_UNREACHABLE.
 inline void conclude(const fastinv_batch &batch, size_t row) {
     batch.status[row] = FASTINV_UNREACHABLE;
