@@ -17,7 +17,15 @@ from numpy.typing import ArrayLike
 from .._graph._activations import IDENTITY, Activation
 from .._graph._chains import chain_graph
 from .._graph._layers import Layer, Scaling
-from .._graph._network import Network, layers_of, output_scaling, require_chain, require_numbers, with_body
+from .._graph._network import (
+    Network,
+    layers_of,
+    output_scaling,
+    require_chain,
+    require_numbers,
+    with_body,
+    with_dense_layers,
+)
 from .._planning._standardise import standard_layers
 from .._proofs._curves import slope
 from .._proofs._enclosure import Enclosure
@@ -176,7 +184,7 @@ def contraction_bound(net: Network, *, centre: ArrayLike | None = None) -> Contr
     1
     """
     require_numbers(net, "contraction_bound")
-    require_chain(net, "contraction_bound")
+    require_chain(net := with_dense_layers(net), "contraction_bound")
     layers = _about(net, *centre_and_origin(net, centre))
     with np.errstate(all="ignore"):
         beta = outer = _by_norms(layers)

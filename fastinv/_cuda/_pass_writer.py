@@ -10,6 +10,7 @@ import numpy as np
 from .._graph._activations import IDENTITY
 from .._graph._layers import Layer
 from .._graph._nodes import Affine, Dense, Diagonal, Graph, Map, Maximum, Node, Norm, Product, Softmax, Span, Stencil
+from .._graph._sparse import densified
 from .._graph._structure import sources_of, widths_of
 from .._support._arrays import DType
 from ._blocks import arena_bytes
@@ -144,6 +145,7 @@ def _with_best_driver(size: PassSize, write: Callable[[Pass], None]) -> Pass:
 
 def graph_pass(graph: Graph, dtype: DType, has_jacobian: bool) -> Pass:
     """It ends before the links."""
+    graph = densified(graph)
     return _with_best_driver(PassSize.of(graph, dtype, has_jacobian), lambda to: _GraphWriter(graph, to).write())
 
 

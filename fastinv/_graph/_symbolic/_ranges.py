@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._support._arrays import Array, Floats
 from .._activations import Activation
-from .._nodes import Affine, Dense, Map, Maximum, Norm, Product, Span
+from .._nodes import Affine, Dense, Map, Maximum, Norm, Product, Span, Sparse
 from .._structure import factors_of
 from ._formulas import activation_values
 from ._tensor import Tensor, Value
@@ -116,7 +116,8 @@ def _of_affine(known: dict[int, Interval], node: Affine) -> Floats:
     for block in node.blocks:
         (number, reads, writes), weights = _wiring(block), factors_of(block)
         taps = np.pad(np.clip(known[number][:2], -_ENDLESS, _ENDLESS), ((0, 0), (0, 1)))[:, reads]
-        sums = taps @ np.maximum(weights, 0).T + taps[::-1] @ np.minimum(weights, 0).T
+        parts = (taps, np.maximum(weights, 0)), (taps[::-1], np.minimum(weights, 0))
+        sums = np.add(*(x * w if isinstance(block, Sparse) else x @ w.T for x, w in parts))
         for end, own in zip(ends, sums, strict=True):
             np.add.at(end, writes, own)
     return _bounded(ends, np.abs(ends) > _PAST_HUGE)[:, :-1]
