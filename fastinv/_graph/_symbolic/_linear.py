@@ -10,11 +10,16 @@ import numpy as np
 from ..._support._arrays import Array
 from .._layers import require_weight_count
 from .._nodes import Affine, Block, Dense, Stencil
+from .._sparse import nonzero_places, sparse_block
 from ._elementwise import add, multiply, scale
 from ._ranges import may_be_infinite, may_be_nan
 from ._tensor import Tensor, Value, rearrange
 from ._trace import PLUS, Elements, digest, require_width
 from ._zero_rules import signed_like
+
+# A matrix with so many weights, of which at most this share is not zero, is never copied whole. That saves time and
+# memory in loading, and makes a graph of the network whatever its other layers are.
+_VAST, _VAST_DENSITY = 2**20, 1 / 32
 
 
 def apply_matrices(
@@ -28,6 +33,14 @@ def apply_matrices(
     require_width(bias.shape)
     if not np.isfinite(bias).all():
         raise ValueError("its bias is not finite")
+    is_one_product = writes is None and reads.shape[:2] == (1, 1) and not trace.has_limited_domain
+    nonzero = nonzero_places(matrices[0], _VAST_DENSITY) if is_one_product and matrices[0].size >= _VAST else None
+    if nonzero:
+        trace.reserve(2 * len(nonzero[0]))
+        source = trace.span(Elements.join([flat, Elements.constant([0.0])]).at(reads[0, 0]))
+        block = sparse_block(Dense(source, 0, matrices[0]), nonzero)
+        total = Tensor(trace, trace.emit(Affine(np.array(bias, np.float64), (block,)), bias.size))
+        return total.with_zero_signs(np.where(bias.ravel() != 0, PLUS, total.elements.zero_sign))
     weights = [trace.shared(matrix) for matrix in matrices]
     key = (x.key, *map(id, weights), reads.shape, digest(reads, bias, *([] if writes is None else [writes])))
     blocks: list[Block] = []
