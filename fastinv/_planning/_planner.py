@@ -119,6 +119,7 @@ class Planner:
         self._failures: Failures | None = None
         self._fit_starts: int | None = None
         self._steps_on_trial: list[Layer] = []
+        self.folded: Planner | None = None  # the last plan without the fixed inputs
         self.provable_distance = 0.0  # until a row has asked for the trial
 
     def __reduce__(self) -> tuple[Any, ...]:
