@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._cuda._gpu import checked_device
-from .._graph._network import Network, require_network
+from .._graph._network import Network, is_chain, require_network, with_dense_layers
+from .._kernels import Call
 from .._planning._factors import restore_factors, stored_factors
+from .._planning._folding import folded_planner
 from .._problem._alignment import own_targets
 from .._problem._box import Bounds, Box, has_one_row, parse_bounds
 from .._problem._change import parse_change
@@ -22,6 +24,7 @@ from .._problem._pose import pose
 from .._problem._safeguards import parse_safeguards
 from .._problem._targets import between
 from .._runtime._engine import Engine
+from .._runtime._folded import FoldedCalls, find_answers
 from .._runtime._outcome import Outcome
 from .._runtime._quick import QuickCalls
 from .._support._arrays import frozen
@@ -122,6 +125,7 @@ class Inverter:
         device: str = "cpu",
     ) -> None:
         require_network(net)
+        net = with_dense_layers(net) if method == "closed_form" else net
         options = Options(
             method=method,
             tol=checked_tol(by_name(tol, net.output_names, net.n_outputs, "tol", letters="yx"), net.n_outputs),
@@ -149,6 +153,7 @@ class Inverter:
         self._engine.device = checked_device(device)
         is_quick = options.is_plain and options.time_limit is None
         self._quick = QuickCalls(self._engine) if is_quick else None
+        self._folded = FoldedCalls(self._engine) if self._engine.may_fold else None
 
     def __call__(
         self,
@@ -179,7 +184,9 @@ class Inverter:
         is_quick = type(targets) is np.ndarray and out is None and time_limit is None and not engine.progress
         if is_quick and self._quick and engine.planners and targets.ndim < 3 and targets.dtype.names is None:
             known = engine.fixed if fixed is None else fixed
-            if x0 is near is known is bounds is None:
+            if self._folded and bounds is None and known is engine.fixed:
+                outcome = self._folded(targets, x0, near)
+            elif x0 is near is known is bounds is None:
                 outcome = self._quick.plain(targets)
             else:
                 outcome = self._quick.with_known_inputs(targets, x0, bounds, near, known)
@@ -216,7 +223,13 @@ class Inverter:
         require_cpu(engine, "explain")
         targets = own_targets(engine.network, targets)
         planner, problem, _ = engine.pose(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
-        stages = planner.call(problem, None).explain()
+        engine.mark_held(planner, problem, fixed)
+        if problem.held is None:
+            stages = planner.call(problem, None).explain()
+        else:
+            folded = folded_planner(planner, problem.held)
+            stages = [("fold the fixed inputs", "all", f"{len(folded.free)} stay", "_planning/_folding.py")]
+            stages += folded.call(folded.posed(problem), None).explain()
         if (seconds := engine.options.time_limit if time_limit is None else checked_time_limit(time_limit)) is not None:
             stages.insert(0, ("rounds of growing effort", "unfinished", f"{seconds:g} s", "driver/efforts.hpp"))
         return repr(Table(dict(zip(("stage", "rows", "budget", "file"), stage, strict=True)) for stage in stages))
@@ -247,7 +260,9 @@ class Inverter:
         barred = frozenset(parts.get("barred", ()))
         for low, high in reversed(parts["boxes"]):
             self._engine.bounds = Box(frozen(low), frozen(high), self._engine.bounds, barred)
-        restore_factors(parts["network"], parts.get("factors", []))
+        self._folded = FoldedCalls(self._engine) if self._engine.may_fold else None
+        # An earlier release's chain may now be a sparse graph.
+        restore_factors(parts["network"], parts.get("factors", []) if is_chain(parts["network"]) else [])
 
     def export(self, path: FilePath, dtype: DTypeLike = np.float64, *, fit: Mapping[str, Any] | None = None) -> None:
         """Writes the whole plan, for the C interface to run on arrays of `dtype`. See docs/embedding.md.
@@ -293,7 +308,8 @@ def _inverted_on_cpu(engine: Engine, targets: Any, watch: Watch, out: Result | N
     reused = None if out is None else outcome_of(out).answers
     outcome = Outcome.empty(planner, problem, targets, shape, watch.is_timed, reused)
     result = result_of(outcome, out)
-    engine.run(planner, problem, watch, outcome.answers)
+    engine.mark_held(planner, problem, per_row.get("fixed"))
+    find_answers(engine, planner, problem, watch, outcome.answers, Call.run)
     return result
 
 
@@ -346,7 +362,7 @@ def invert(
     if pixels := gathered(net, targets=targets, near=near, x0=x0, fixed=fixed, bounds=bounds):
         shared = None if pixels.varies("bounds") else pixels.take_shared("bounds")
         return _inverted_pixels(Inverter(net, bounds=shared, **options), pixels, watch, out)
-    counter = row_counter(net, targets, x0=x0, near=near, fixed=fixed)
+    counter, options = row_counter(net, targets, x0=x0, near=near, fixed=fixed), options | {"fixed": fixed}
     inverter, by_row = for_one_call(net, bounds_for_host(net, bounds, options.get("device", "cpu")), options, counter)
     bounds = None if by_row is None else bounds
     return _inverted(inverter, targets, watch, out, x0=x0, bounds=bounds, near=near, fixed=fixed)

@@ -23,6 +23,7 @@ class Problem:
     prior: Array | None = None  # the values of a fit's priors, unless the plan has them
     index: Any = None  # pandas' labels of the rows
     unknown: Counter[str] | None = None  # sentences on labels that are no level, and how many rows hold each
+    held: Floats | None = None  # the values that a plan of their own folds away, and NaN for the other inputs
 
     def __getitem__(self, chosen: slice | Array) -> "Problem":
         return Problem(
@@ -34,6 +35,7 @@ class Problem:
             {i: rows_of(values, chosen) for i, values in self.fixed.items()},
             None if self.deviations is None else rows_of(self.deviations, chosen),
             None if self.prior is None else rows_of(self.prior, chosen),
+            held=self.held,
         )
 
     def ends(self) -> tuple[Floats, Floats]:

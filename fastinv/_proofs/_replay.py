@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._graph._network import input_scaling
 from .._kernels import Answers
+from .._planning._folding import folded_planner
 from .._planning._planner import Planner
 from .._planning._rehearsal import PartialRun
 from .._problem._cost import Extreme
 from .._problem._problem import Problem
 from .._problem._status import Status
 from .._support._arrays import Array
+from ._features import EPS
 from ._hidden import HiddenOutputs
 from ._proof import Proof
 from ._question import read_question, target_and_tol
@@ -35,6 +38,18 @@ def _recorded_tree(planner: Planner, problem: Problem, least: float | None) -> T
     raise ValueError(_CHANGED)
 
 
+def _whole_tree(planner: Planner, problem: Problem, least: float | None) -> Tree:
+    """The check is of the whole network, and so trusts no folding."""
+    if problem.held is None:
+        return _recorded_tree(planner, problem, least)
+    folded, held = folded_planner(planner, problem.held), input_scaling(planner.network).inner(problem.held)
+    try:
+        tree = _recorded_tree(folded, folded.posed(problem), least)
+    except ValueError:  # the row may have been run again on the whole plan
+        return _recorded_tree(planner, problem, least)
+    return tree.with_held_inputs(held + np.outer([-4 * EPS, 4 * EPS], np.abs(held)))
+
+
 def prove(planner: Planner, problem: Problem, answer: Array, bound: float | None = None) -> Proof:
     """That the row is unreachable, or else that no answer beats `bound`. `answer` is the x that the call gave."""
     # The first row of a path has nothing to stay near.
@@ -42,6 +57,6 @@ def prove(planner: Planner, problem: Problem, answer: Array, bound: float | None
         problem = replace(problem, near=None)
     question, box = read_question(planner, problem, answer.copy(), bound is not None)
     sign = question.cost.sign if isinstance(question.cost, Extreme) else 1
-    tree = _recorded_tree(planner, problem, None if bound is None else sign * bound)
+    tree = _whole_tree(planner, problem, None if bound is None else sign * bound)
     claim = *target_and_tol(planner, problem), (box[0], box[1]), tree.directions[tree.owners], bound
     return Proof(planner.asked, *claim, tree, question, HiddenOutputs.of(planner))

@@ -49,6 +49,19 @@ class Tree:
         tree = Tree(whole, has_slopes, *(part[kept] for part in parts), choices)  # type: ignore[call-arg, arg-type]
         return replace(tree, splits=np.where((tree.halves >= 0).all(axis=1), tree.splits, -1))
 
+    def with_held_inputs(self, ends: Floats) -> "Tree":
+        """From a tree for the other inputs alone, whose `ends` are NaN. Those of the held ones are never split."""
+        free, n = np.flatnonzero(np.isnan(ends[0])), ends.shape[1]
+
+        def widened(own: Floats, held: Floats | float) -> Floats:
+            (whole := np.full((*own.shape[:-1], n), held))[..., free] = own
+            return whole
+
+        of_inputs = np.append(free, -1)[np.minimum(self.splits, len(free))]
+        splits = np.where(self.splits < len(free), of_inputs, self.splits + n - len(free))
+        boxes = replace(self, whole=widened(self.whole, ends), shrunk=widened(self.shrunk, ends), splits=splits)
+        return replace(boxes, anchors=widened(self.anchors, 0.0), cuts=widened(self.cuts, 0.0))
+
     @cached_property
     def halves(self) -> Array:
         """The numbers of each box's lower and upper half, or -1."""

@@ -1,15 +1,17 @@
 """Holds an inverter's options and planners, poses its problems, and spreads their rows over threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from enum import IntEnum
+from numbers import Real
 from typing import Any
 
 from .._graph._heads import with_probabilities
 from .._graph._network import Network, levels_of, require_numbers
 from .._kernels import TRACE, Call
 from .._planning._domain import domain_of
+from .._planning._folding import FEWEST_HELD, held_values, is_worth_folding
 from .._planning._planner import Planner
 from .._problem._box import Barred, Box
 from .._problem._options import Options
@@ -18,7 +20,9 @@ from .._problem._problem import Problem
 from .._problem._status import Stop
 from .._problem._targets import Ranges, asks_for_logits
 from .._support._arrays import FLOAT64, DType, working_dtype
+from .._support._containers import is_series
 from .._support._lazy import cached_property
+from .._support._names import column_index
 from .._support._threads import run_chunks, runs_inline
 from .._support._watch import Watch
 from ._progress import Progress
@@ -104,6 +108,30 @@ class Engine:
         if problem.fixed or not options.is_plain:
             planner.contradictions.require_none(problem)
         return planner, problem, shape
+
+    @cached_property
+    def _fixed_numbers(self) -> list[Any]:
+        """The keys of `fixed` that come with one number for all rows."""
+        is_keyed = isinstance(self.fixed, Mapping) or (is_series(self.fixed) and self.fixed.dtype.kind == "f")
+        return [key for key, value in self.fixed.items() if isinstance(value, Real)] if is_keyed else []
+
+    @cached_property
+    def _own_fixed(self) -> list[int]:
+        network = self.network
+        return [column_index(key, network.input_names, network.n_inputs, "fixed", "x") for key in self._fixed_numbers]
+
+    @property
+    def may_fold(self) -> bool:
+        network = self.network
+        if network.n_inputs <= FEWEST_HELD or self.device or not is_worth_folding(network, self.fixed is not None):
+            return False
+        box = self.bounds
+        return len(self._fixed_numbers) + (int((box.low == box.high).sum()) if box else 0) >= FEWEST_HELD
+
+    def mark_held(self, planner: Planner, problem: Problem, fixed: Any) -> None:
+        """Only the engine's own values are folded. A call's may change too often to plan for."""
+        if self.may_fold and (fixed is None or fixed is self.fixed):
+            problem.held = held_values(planner, problem, self._own_fixed)
 
     def require_method(self, needs_search: bool) -> None:
         if not self.options.searches:
