@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._graph._network import Network
-from .._kernels import Call
+from .._kernels import Answers, Call
 from .._problem._alignment import own_targets
 from .._problem._box import Bounds
 from .._runtime._engine import Engine
+from .._runtime._folded import find_answers
 from .._runtime._outcome import Outcome
 from .._support._arrays import whole_number
 from .._support._watch import Watch
@@ -29,11 +30,12 @@ def invert_several(engine: Engine, targets: Any, count: int, apart: float, watch
     planner, problem, shape = engine.pose(targets, needs_search=True, **per_row)
     outcome = Outcome.empty(planner, problem, targets, (*shape, count), watch.is_timed)
 
-    def find(call: Call, chunk: slice) -> None:
+    def find(call: Call, answers: Answers, first: int) -> None:
         call.set_several(count, apart)
-        call.run(outcome.answers, chunk.start * count)
+        call.run(answers, first)
 
-    engine.run(planner, problem, watch, outcome.answers, planner.options.starts or 16 + 8 * count, find)
+    engine.mark_held(planner, problem, per_row.get("fixed"))
+    find_answers(engine, planner, problem, watch, outcome.answers, find, planner.options.starts or 16 + 8 * count)
     return Result(outcome)
 
 
@@ -63,6 +65,7 @@ def several(
     array([-0.5,  0.5])
     """
     watch = Watch.allowing(time_limit)
+    options["fixed"] = fixed
     inverter, bounds = for_one_call(net, bounds, options, row_counter(net, targets, x0=x0, near=near, fixed=fixed))
     return invert_several(
         engine_of(inverter), targets, count, apart, watch, x0=x0, bounds=bounds, near=near, fixed=fixed

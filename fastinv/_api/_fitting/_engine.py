@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from ..._cuda._foreign import Foreign
 from ..._graph._network import Network, input_labels, levels_of, pass_cost
 from ..._kernels import MOST_SAMPLED, Call, Fits
+from ..._planning._folding import folded_planner
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
 from ..._problem._box import Bounds, Box, require_room
@@ -21,6 +23,7 @@ from ..._problem._prior import Prior, values_of, within_supports
 from ..._problem._problem import Problem
 from ..._problem._target_table import output_rows
 from ..._runtime._engine import Engine
+from ..._runtime._folded import unfolded_fits
 from ..._runtime._groups import group_numbers, run_groups
 from ..._support._arrays import FLOAT32, FLOAT64, Array, whole_number
 from ..._support._names import listing
@@ -103,6 +106,7 @@ class FitEngine:
         groups: Any = None,
         foreign: Foreign | None = None,
         draws: int | None = None,
+        fixed_as_given: Any = None,
     ) -> Any:
         """`how` has the noise and the priors that the plan leaves to requests. `foreign` knows any stand-ins.
 
@@ -123,11 +127,11 @@ class FitEngine:
         problem.deviations = _for_each_row(how.noise.deviations, problem.n_rows)
         if any(term.quantiles is None for term in self._planned.prior):
             problem.prior = _for_each_row(values_of(how.prior), problem.n_rows)
+        self.engine.mark_held(self.planner, problem, fixed if fixed_as_given is None else fixed_as_given)
 
         if draws is not None:
-            return Posterior(
-                net, measurements, problem, not shape, self._sampled(problem, groups, watch, draws), self._planned, None
-            )
+            fits = self._folding(problem, lambda own, posed: own._sampled(posed, groups, watch, draws))
+            return Posterior(net, measurements, problem, not shape, fits, self._planned, None)
 
         def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit:
             box = within_supports(problem.box or self.planner.box, how.prior)
@@ -135,11 +139,20 @@ class FitEngine:
                 net, measurements, replace(problem, box=box), not shape, fits, self._planned, self.keep, handover
             )
 
-        on_cpu = partial(self._on_cpu, watch, group_numbers(groups, problem.n_rows) if how.shared else None)
+        numbers = group_numbers(groups, problem.n_rows) if how.shared else None
         if not self.engine.device:
-            return shown(problem, on_cpu(self.engine, problem))
+            fits = self._folding(problem, lambda own, posed: own._on_cpu(watch, numbers, self.engine, posed))
+            return shown(problem, fits)
+        on_cpu = partial(self._on_cpu, watch, numbers)
         foreign = foreign or Foreign(self.engine.device, net, ())
         return fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape)
+
+    def _folding(self, problem: Problem, run: Callable[["FitEngine", Problem], Fits]) -> Fits:
+        if problem.held is None:
+            return run(self, problem)
+        own, folded = copy.copy(self), folded_planner(self.planner, problem.held)
+        own.planner, own.network = folded, folded.network
+        return unfolded_fits(folded, run(own, folded.posed(problem)))
 
     def fit_one(self, measurement: Array) -> Fit:
         """A vector that needs no conversion, with no other argument. Here every microsecond shows."""

@@ -43,6 +43,7 @@ def _fitted(
 ) -> Any:
     """Of flat rows."""
     prior, groups = per_row.pop("prior"), per_row.pop("groups")
+    as_given = per_row["fixed"]
     if foreign := Foreign(device, net, (measurements, per_row)) if checked_device(device) else None:
         measurements = foreign.with_stand_ins(measurements)
         per_row = {name: foreign.with_stand_ins(value, name == "bounds") for name, value in per_row.items()}
@@ -58,7 +59,7 @@ def _fitted(
         "bounds": bounds,
         "groups": in_row_order(index, groups, "groups"),
     }
-    return engine(measurements, watch, how, foreign=foreign, draws=draws, **known)
+    return engine(measurements, watch, how, foreign=foreign, draws=draws, fixed_as_given=as_given, **known)
 
 
 class Fitter:
@@ -125,7 +126,7 @@ class Fitter:
         options |= {"progress": progress, "device": device}
         # Later plans and pickles are made from these, whatever has become of the caller's arrays.
         self._network, self._options = net, copy.deepcopy(options)
-        engine = self._engine = FitEngine(net, None, **self._options)
+        engine = self._engine = FitEngine(net, None, fixed=fixed, **self._options)
         how, self._with_priors = engine.measurement, dict[tuple[bool, bytes], FitEngine]()
         # What differs by row is passed with each call, where it is lined up with the measurements.
         by_row = {
@@ -137,7 +138,7 @@ class Fitter:
         defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
         self._defaults = {name: value for name, value in defaults.items() if value is not None}
         is_quick = not (self._defaults or progress or engine.engine.device or net.categories or constraints)
-        self._quick = ((net.n_outputs,), FLOAT64) if is_quick else None
+        self._quick = ((net.n_outputs,), FLOAT64) if is_quick and not engine.engine.may_fold else None
 
     def __call__(
         self,
@@ -305,7 +306,7 @@ def _answer_once(
         return fit_pixels(call, net, pixels, in_one_block=options["shared"] is not None, for_workers=for_workers)
 
     def choose(n_rows: int, index: Any, **given: Any) -> tuple[FitEngine, Measurement, None]:
-        engine = FitEngine(net, n_rows, index, **given, **options)
+        engine = FitEngine(net, n_rows, index, fixed=per_row["fixed"], **given, **options)
         return engine, engine.measurement, None
 
     return _fitted(net, options["device"], choose, measurements, watch, draws, **per_row)
