@@ -178,8 +178,10 @@ class BoundedBlock {
         double found[Count * width];
 #pragma GCC unroll 8
         for (size_t k = 0; k < Count; ++k) store_lanes(found + k * width, own[k], width);
-        for (size_t o = panel * width, end = min((panel + Count) * width, dense.n_out); o < end; ++o)
-            if (!writes || writes[o] >= 0) sums.add(first + (writes ? writes[o] : o), found[o - panel * width]);
+        sums.add_many([&](SparseSums &to) {
+            for (size_t o = panel * width, end = min((panel + Count) * width, dense.n_out); o < end; ++o)
+                if (!writes || writes[o] >= 0) to.add(first + (writes ? writes[o] : o), found[o - panel * width]);
+        });
     }
 
     bool is_sparse() const { return sparse_.size(); }

@@ -8,8 +8,9 @@ namespace fastinv::FASTINV_ISA::bounds {
 struct Gains {
     // Calls visit(feature less `first`, gain) for those that lie in a span.
     template <class Visitor> FASTINV_INLINE void each_in(size_t first, size_t size, const Visitor &visit) const {
-        for (size_t k = 0; k < count; ++k)
-            if (features[k] - first < size) visit(features[k] - first, values[k]);
+        const Gains own = *this;  // which the visitor's stores cannot alias
+        for (size_t k = 0; k < own.count; ++k)
+            if (own.features[k] - first < size) visit(own.features[k] - first, own.values[k]);
     }
 
     // Without a branch, since about half of all gains meet a ReLU that is off. It needs room for one more.
@@ -45,12 +46,20 @@ class SparseSums {
         values[place] += value;
     }
 
+    // For many additions: `body` gets a copy, whose count stays in a register.
+    template <class Body> FASTINV_INLINE void add_many(const Body &body) {
+        SparseSums own = *this;
+        body(own);
+        count_ = own.count_;
+    }
+
     // Calls visit(place, sum), and leaves it empty.
     template <class Visitor> FASTINV_INLINE void drain(const Visitor &visit) {
-        for (size_t k = 0, count = count_; k < count; ++k) {
-            const size_t place = places_[k];
-            visit(place, values[place]);
-            values[place] = is_listed_[place] = 0;
+        const SparseSums own = *this;
+        for (size_t k = 0; k < own.count_; ++k) {
+            const size_t place = own.places_[k];
+            visit(place, own.values[place]);
+            own.values[place] = own.is_listed_[place] = 0;
         }
         count_ = 0;
     }

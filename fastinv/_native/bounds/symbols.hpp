@@ -114,7 +114,7 @@ class NoiseSymbols {
         return {ring.features + (ring.end & (capacity_ - 1)), ring.values + (ring.end & (capacity_ - 1)), 0};
     }
 
-    void close_run(Ring &ring, size_t symbol, const Gains &run, const Rule &rule) const {
+    void close_run(Ring &ring, size_t symbol, Gains run, const Rule &rule) const {
         if (!run.count) return;
         run.each_in(rule.first, rule.size, [&](size_t j, double gain) { lane_sizes_[j] += __builtin_fabs(gain); });
         run.features[run.count] = uint32_t(run.count);
