@@ -33,7 +33,7 @@ from ._nodes import Graph
 from ._one_hot import Group, data_with_groups, graph_with_groups, parse_groups, relabelled, scaling_with_groups
 from ._schema import Schema, Unknown
 from ._simplify import folded, tidied
-from ._sparse import densified, has_sparse_blocks, sparsified
+from ._sparse import FEWEST_MULTIPLICATIONS, densified, has_sparse_blocks, sparsified
 from ._structure import blocks_of, multiplications, operation_of, output_count, widths_of
 
 MAX_DATA_VALUES = 2**28
@@ -88,9 +88,9 @@ class Network:
         array([3.])
         """
         layers = checked_layers(weights, biases, activations)
-        plain = chain_graph(layers)
-        graph = sparsified(plain)
-        body = layers if graph is plain and all(layer.activation.shape.fits_chain for layer in layers) else graph
+        body: Body = layers if all(layer.activation.shape.fits_chain for layer in layers) else chain_graph(layers)
+        if sum(layer.weights.size for layer in layers) >= FEWEST_MULTIPLICATIONS:
+            body = graph if has_sparse_blocks(graph := sparsified(chain_graph(layers))) else body
         return cls(body, Scaling.identity(layers[0].weights.shape[1]), Scaling.identity(len(layers[-1].weights)))
 
     @property

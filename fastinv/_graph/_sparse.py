@@ -16,7 +16,7 @@ from ._structure import blocks_of, frozen_positions, multiplications
 _SPARSE_COST = 8
 # A network with fewer multiplications stays as it is, and so does one that would keep over this share of their cost.
 # A chain has quicker ways to a small answer than a graph has.
-_FEWEST_MULTIPLICATIONS, _MOST_KEPT = 2**18, 0.5
+FEWEST_MULTIPLICATIONS, _MOST_KEPT = 2**18, 0.5
 
 Places = tuple[Array, Array]  # rows and columns
 
@@ -56,7 +56,7 @@ def _with_blocks(graph: Graph, change: Callable[[Block, int], Block]) -> Graph:
 def sparsified(graph: Graph) -> Graph:
     """The graph itself, unless that pays. Zero times NaN is NaN, so zeros stay where a function may have no value."""
     before = sum(map(multiplications, blocks_of(graph)))
-    if (before < _FEWEST_MULTIPLICATIONS and not has_sparse_blocks(graph)) or has_limited_domain(graph):
+    if (before < FEWEST_MULTIPLICATIONS and not has_sparse_blocks(graph)) or has_limited_domain(graph):
         return graph
     dense = [block.weights for block in blocks_of(graph) if isinstance(block, Dense)]
     places = {key: nonzero_places(own, 1 / _SPARSE_COST) for key, own in {id(own): own for own in dense}.items()}
