@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._cuda._gpu import checked_device
-from .._graph._network import Network, require_network
+from .._graph._network import Network, is_chain, require_network, with_dense_layers
+from .._kernels import Call
 from .._planning._factors import restore_factors, stored_factors
+from .._planning._folding import folded_planner, is_worth_a_plan
 from .._problem._alignment import own_targets
 from .._problem._box import Bounds, Box, has_one_row, parse_bounds
 from .._problem._change import parse_change
@@ -22,6 +24,7 @@ from .._problem._pose import pose
 from .._problem._safeguards import parse_safeguards
 from .._problem._targets import between
 from .._runtime._engine import Engine
+from .._runtime._folded import FoldedCalls, find_answers
 from .._runtime._outcome import Outcome
 from .._runtime._quick import QuickCalls
 from .._support._arrays import frozen
@@ -123,6 +126,7 @@ class Inverter:
         device: str = "cpu",
     ) -> None:
         require_network(net)
+        net = with_dense_layers(net) if method == "closed_form" else net
         options = Options(
             method=method,
             tol=checked_tol(by_name(tol, net.output_names, net.n_outputs, "tol", letters="yx"), net.n_outputs),
@@ -150,6 +154,7 @@ class Inverter:
         self._engine.device = checked_device(device)
         is_quick = options.is_plain and options.time_limit is None
         self._quick = QuickCalls(self._engine) if is_quick else None
+        self._folded = FoldedCalls(self._engine) if self._engine.may_fold else None
 
     def __call__(
         self,
@@ -179,8 +184,10 @@ class Inverter:
         engine = self._engine
         known = engine.fixed if fixed is None else fixed
         is_quick = out is None and time_limit is None and not engine.progress and engine.planners
-        if is_quick and self._quick and (outcome := self._quick.outcome(targets, x0, bounds, near, known)) is not None:
-            return Result(outcome)
+        if is_quick and self._quick:
+            quick = self._folded if self._folded and bounds is None and known is engine.fixed else self._quick
+            if (outcome := quick.outcome(targets, x0, bounds, near, known)) is not None:
+                return Result(outcome)
         watch = Watch.allowing(engine.options.time_limit if time_limit is None else time_limit)
         if pixels := gathered(engine.network, targets=targets, near=near, x0=x0, fixed=known, bounds=bounds):
             return _inverted_pixels(self, pixels, watch, out)
@@ -211,7 +218,13 @@ class Inverter:
         require_cpu(engine, "explain")
         targets = own_targets(engine.network, targets)
         planner, problem, _ = engine.pose(targets, x0=x0, bounds=bounds, near=near, fixed=fixed)
-        stages = planner.call(problem, None).explain()
+        engine.mark_held(planner, problem, fixed)
+        if problem.held is None:
+            stages = planner.call(problem, None).explain()
+        else:
+            folded = folded_planner(planner, problem.held)
+            stages = [("fold the fixed inputs", "all", f"{len(folded.free)} stay", "_planning/_folding.py")]
+            stages += folded.call(folded.posed(problem), None).explain()
         if (seconds := engine.options.time_limit if time_limit is None else checked_time_limit(time_limit)) is not None:
             stages.insert(0, ("rounds of growing effort", "unfinished", f"{seconds:g} s", "driver/efforts.hpp"))
         return repr(Table(dict(zip(("stage", "rows", "budget", "file"), stage, strict=True)) for stage in stages))
@@ -242,7 +255,9 @@ class Inverter:
         barred = frozenset(parts.get("barred", ()))
         for low, high in reversed(parts["boxes"]):
             self._engine.bounds = Box(frozen(low), frozen(high), self._engine.bounds, barred)
-        restore_factors(parts["network"], parts.get("factors", []))
+        self._folded = FoldedCalls(self._engine) if self._engine.may_fold else None
+        # An earlier release's chain may now be a sparse graph.
+        restore_factors(parts["network"], parts.get("factors", []) if is_chain(parts["network"]) else [])
 
     def export(self, path: FilePath, dtype: DTypeLike = np.float64, *, fit: Mapping[str, Any] | None = None) -> None:
         """Writes the whole plan, for the C interface to run on arrays of `dtype`. See docs/embedding.md.
@@ -288,7 +303,8 @@ def _inverted_on_cpu(engine: Engine, targets: Any, watch: Watch, out: Result | N
     reused = None if out is None else outcome_of(out).answers
     outcome = Outcome.empty(planner, problem, targets, shape, watch.is_timed, reused)
     result = result_of(outcome, out)
-    engine.run(planner, problem, watch, outcome.answers)
+    engine.mark_held(planner, problem, per_row.get("fixed"))
+    find_answers(engine, planner, problem, watch, outcome.answers, Call.run)
     return result
 
 
@@ -304,6 +320,11 @@ def _for_any_rows(net: Network, options: dict[str, Any], bounds: Bounds | None) 
     if bounds is not None and (has_one_row(bounds, net) or not parse_bounds(bounds, net, None).is_shared):
         return None
     return Inverter(net, bounds=bounds, **options)
+
+
+def placed_fixed(net: Network, options: dict[str, Any], fixed: Any) -> tuple[dict[str, Any], Any]:
+    """An inverter's options, and the fixed inputs for its call. Only those among its options are folded away."""
+    return (options | {"fixed": fixed}, None) if is_worth_a_plan(net, fixed) else (options, fixed)
 
 
 def for_one_call(
@@ -344,14 +365,15 @@ def invert(
     >>> [fi.Status(status).name for status in result.status]
     ['SOLVED', 'UNREACHABLE']
     """
-    if time_limit is None and isinstance(net, Network) and (last := found(net, _for_any_rows, options, bounds)):
-        return last(targets, x0=x0, near=near, fixed=fixed, out=out)
-    watch = Watch.allowing(time_limit)
     require_network(net)
+    planned, left = (options, None) if fixed is None else placed_fixed(net, options, fixed)
+    if time_limit is None and (last := found(net, _for_any_rows, planned, bounds)):
+        return last(targets, x0=x0, near=near, fixed=left, out=out)
+    watch = Watch.allowing(time_limit)
     if pixels := gathered(net, targets=targets, near=near, x0=x0, fixed=fixed, bounds=bounds):
         shared = None if pixels.varies("bounds") else pixels.take_shared("bounds")
         return _inverted_pixels(Inverter(net, bounds=shared, **options), pixels, watch, out)
     counter = row_counter(net, targets, x0=x0, near=near, fixed=fixed)
-    inverter, by_row = for_one_call(net, bounds_for_host(net, bounds, options.get("device", "cpu")), options, counter)
+    inverter, by_row = for_one_call(net, bounds_for_host(net, bounds, options.get("device", "cpu")), planned, counter)
     bounds = None if by_row is None else bounds
-    return _inverted(inverter, targets, watch, out, x0=x0, bounds=bounds, near=near, fixed=fixed)
+    return _inverted(inverter, targets, watch, out, x0=x0, bounds=bounds, near=near, fixed=left)

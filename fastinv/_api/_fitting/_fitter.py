@@ -15,6 +15,7 @@ from ..._cuda._foreign import Foreign
 from ..._cuda._gpu import checked_device
 from ..._graph._network import Network, require_network
 from ..._kernels import MOST_DRAWS
+from ..._planning._folding import is_worth_a_plan
 from ..._problem._alignment import aligned, in_row_order, own_targets, row_index
 from ..._problem._box import Bounds
 from ..._problem._noise import Measurement, measurement_noise
@@ -44,6 +45,7 @@ def _fitted(
 ) -> Any:
     """Of flat rows."""
     prior, groups = per_row.pop("prior"), per_row.pop("groups")
+    as_given = per_row["fixed"]
     if foreign := Foreign(device, net, (measurements, per_row)) if checked_device(device) else None:
         measurements = foreign.with_stand_ins(measurements)
         per_row = {name: foreign.with_stand_ins(value, name == "bounds") for name, value in per_row.items()}
@@ -59,7 +61,7 @@ def _fitted(
         "bounds": bounds,
         "groups": in_row_order(index, groups, "groups"),
     }
-    return engine(measurements, watch, how, foreign=foreign, draws=draws, **known)
+    return engine(measurements, watch, how, foreign=foreign, draws=draws, fixed_as_given=as_given, **known)
 
 
 class Fitter:
@@ -126,7 +128,7 @@ class Fitter:
         options |= {"progress": progress, "device": device}
         # Later plans and pickles are made from these, whatever has become of the caller's arrays.
         self._network, self._options = net, copy.deepcopy(options)
-        engine = self._engine = FitEngine(net, None, **self._options)
+        engine = self._engine = FitEngine(net, None, fixed=fixed, **self._options)
         how, self._with_priors = engine.measurement, dict[tuple[bool, bytes], FitEngine]()
         # What differs by row is passed with each call, where it is lined up with the measurements.
         by_row = {
@@ -138,7 +140,7 @@ class Fitter:
         defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
         self._defaults = {name: value for name, value in defaults.items() if value is not None}
         is_slow = self._defaults.keys() - {"fixed"} or progress or engine.engine.device or net.categories or constraints
-        self._is_quick = not is_slow
+        self._is_quick = not (is_slow or engine.engine.may_fold)
 
     def __call__(
         self,
@@ -311,7 +313,10 @@ def _answer_once(
         return fit_pixels(call, net, pixels, in_one_block=options["shared"] is not None, for_workers=for_workers)
 
     def choose(n_rows: int, index: Any, **given: Any) -> tuple[FitEngine, Measurement, None]:
-        engine = kept(net, _engine_for, given | options, n_rows, index)
+        if is_worth_a_plan(net, per_row["fixed"]):
+            engine = FitEngine(net, n_rows, index, fixed=per_row["fixed"], **given, **options)
+        else:
+            engine = kept(net, _engine_for, given | options, n_rows, index)
         return engine, engine.measurement, None
 
     return _fitted(net, options["device"], choose, measurements, watch, draws, **per_row)
