@@ -128,7 +128,8 @@ struct fastinv_network_spec {
 };
 
 struct fastinv_network;
-enum fastinv_quantity { FASTINV_VALUES = 0, FASTINV_JACOBIANS = 1 };
+/* The last is only for a model, which then gives Jacobians and also the gradients of graph/pullback.hpp. */
+enum fastinv_quantity { FASTINV_VALUES = 0, FASTINV_JACOBIANS = 1, FASTINV_GRADIENTS = 2 };
 
 /* Packs a copy of a network for computing one quantity in one dtype, from the fields that
  * fastinv/_graph/_fields.py lists. */
@@ -332,6 +333,8 @@ struct fastinv_search {
     int predicts;          /* hands in a step that should land within tol without evaluating it */
     int in_span;           /* for the shaped solver: steps take only a patch's directions */
     int keeps_x0;          /* likewise: an x0 that meets the target need not keep the relations */
+    int takes_unfinished;  /* from a near miss: also the rows that stopped with FASTINV_MAX_ITER */
+    const double *steps;   /* for a dive: one per input in the user's units, or 0 where it has none */
     uint64_t seed;
 };
 

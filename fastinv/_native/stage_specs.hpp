@@ -55,6 +55,16 @@ struct DescentSpec {
     const fastinv_cost &cost;
 };
 
+// Searches by gradients: for roots and closest points, or with a cost as the descent does, or with a search's `steps`
+// by diving. The models are packed for that, in float32 and in float64. After an interrupt, the stage is of no use.
+struct GradientSpec {
+    const fastinv_model &model;
+    const fastinv_model *fine_model;  // may be null without a cost
+    const fastinv_cost *cost;
+    size_t most_preconditioned;  // inputs
+    fastinv_interrupt *interrupt;
+};
+
 // Fits every row from its x0, whatever its status. The model is float64, and compares outputs after their activation.
 struct FitterSpec {
     const fastinv_model &model;
@@ -64,6 +74,7 @@ struct FitterSpec {
 // Gives the search's attempts for each row: their ends in `x`, and their costs, or NaN, in `distance`. `residual` gets
 // each row's rounding, as a length of its residuals. The model is float32. After an interrupt, the stage is of no use.
 struct ExplorerSpec : FitterSpec {
+    bool by_gradients;  // for which the model is then packed
     bool is_projected;  // the model's outputs and the targets are the leading principal components of the goal's
     size_t n_points;
     const double *points;  // (n_points, n_inputs): standardised draws from the prior
@@ -98,8 +109,8 @@ template <class Spec> struct StageMaker {
     fastinv_stage *(*make)(const fastinv_goal &, const Spec &);
 };
 template <class... Specs> struct MakersOf : StageMaker<Specs>... {};
-using StageMakers =
-    MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec, DescentSpec,
-             FitterSpec, ExplorerSpec, CouplingSpec, SharedStepSpec, SamplerSpec, ProverSpec, BoxTreeSpec>;
+using StageMakers = MakersOf<ClosedFormSpec, ScreenSpec, RepairSpec, FirstGuessSpec, SolverSpec, ShapedSolverSpec,
+                             DescentSpec, GradientSpec, FitterSpec, ExplorerSpec, CouplingSpec, SharedStepSpec,
+                             SamplerSpec, ProverSpec, BoxTreeSpec>;
 
 }  // namespace fastinv

@@ -51,7 +51,7 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
         yield from ((Section.PROJECTION, 0), (Section.FIT_TRIAL, 0))
         return
     yield from ((section, 0) for section in (Section.SHORTCUT, Section.PROVER, Section.MARGIN, Section.COST))
-    yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL), (Section.TABLE, SMALL_TABLE))
+    yield from ((Section.MODEL, ROOT_MODEL), (Section.MODEL, CLOSEST_MODEL))
     yield from ((Section.INVERSE_GRID, 0), (Section.EXTREMES, 0))
     if planner.shape:
         yield from ((Section.SHAPE, 0), (Section.SHAPED_CLOSED_FORM, 0))
@@ -62,6 +62,9 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
         yield Section.SAMPLE, 0
     if holds(Section.SHORTCUT):
         yield from ((Section.CLOSED_FORM, 0), (Section.REPAIR, 0))
+    if planner.methods.avoids_jacobians:
+        return
+    yield Section.TABLE, SMALL_TABLE
     if options.restarts is None or options.restarts > _EARLY_RESTARTS:
         yield from ((Section.DIFFICULTY, 0), (Section.TABLE, LARGE_TABLE))
     rehearses_misses = not (options.safeguards or levels_of(planner.network)) and options.max_changes is None

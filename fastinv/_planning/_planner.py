@@ -5,7 +5,7 @@ depends on the rows.
 """
 
 import pickle
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from .._graph._network import (
     body_of,
     input_scaling,
     is_chain,
+    layers_of,
     output_scaling,
     packed_network,
     pass_cost,
@@ -44,6 +45,7 @@ from ._factors import layer_factors, seconds_to_factorise
 from ._fit_domain import fit_domain_of
 from ._fit_trial import FEW_STARTS, rehearsed_starts, trial_size
 from ._inverse_grid import inverse_grid_fields
+from ._jacobians import Jacobians, methods_for
 from ._linear_reach import linear_reach
 from ._misses import MissRehearsal
 from ._noise_fields import noise_fields
@@ -83,6 +85,8 @@ _TOO_MANY_DIMENSIONS, _TOO_COSTLY = 32, 1e7
 _PLAINLY_HARD, _FEW_ROWS = 0.25, 16
 # So many rows tell a twentieth from a tenth.
 _REHEARSED = 256
+# In seconds. Where SVDs would take longer, gradients solve hundreds of rows meanwhile, so there is no closed form.
+_PATIENCE = 0.5
 
 
 class Planner:
@@ -111,6 +115,7 @@ class Planner:
         self.tolerance = plan_tolerance(self.output_sizes, options.tol, options.constraints, dtype, resolution)
         # The closed form cannot steer, so the data's range would only spoil its answers.
         self.box = self.domain.box if options.searches or bounds else Box.open(network.n_inputs)
+        self.methods = methods_for(network, self.box, options)
         passes = 3 * (1 + min(network.n_inputs, network.n_outputs)) if options.searches else 1
         self.row_cost = passes * pass_cost(network, dtype) + options.verify * pass_cost(network, FLOAT64)
         self.searches, self.keeps_residuals = options.searches, options.searches or options.verify
@@ -187,6 +192,7 @@ class Planner:
             "pass_work": pass_cost(self.network, FLOAT64),
             "objective": OBJECTIVES.index(type(options.cost)),
             "is_l1": options.distance.is_l1,
+            "methods": [*astuple(self.methods)] if self.methods.jacobians else None,
             "n_constraints": len(sums),
             "constraint_matrix": sums.matrix,
             "constraint_ends": [sums.least, sums.most],
@@ -256,7 +262,7 @@ class Planner:
             case Section.MARGIN:
                 return [*float32_margin(self.output_sizes)]
             case Section.COST:
-                return cost_fields(options.cost or options.distance, network, domain.units)
+                return cost_fields(options.cost or options.distance, network, domain.units, not self.methods.dives)
             case Section.STARTS:
                 cost_of = shared_cost(options.cost if index % 2 else None, domain.network)
                 return [*_starts.spread_starts(domain, options.seed, FEWEST_STARTS << index // 2, cost_of, watch)]
@@ -265,7 +271,7 @@ class Planner:
                 return noise_fields(network, self.measurement, domain.total_variance)
             case Section.PROJECTION:
                 assert self.measurement
-                if len(options.constraints):
+                if len(options.constraints) or self.methods.descends_by_gradients:
                     return [0]
                 return projection_fields(domain, network, self.measurement, self._fit_points, watch)
             case Section.FIT_TRIAL:
@@ -303,7 +309,8 @@ class Planner:
     def shape(self) -> DataShape | None:
         """Of the data, if it can steer the search. A cost does that by itself."""
         options = self.options
-        return shape_of(self.domain) if options.searches and not (options.cost or self.measurement) else None
+        can_steer = options.searches and self.methods.jacobians < Jacobians.NEVER and not self.methods.dives
+        return shape_of(self.domain) if can_steer and not (options.cost or self.measurement) else None
 
     @cached_property
     def _sums(self) -> Layer:
@@ -363,7 +370,7 @@ class Planner:
             is_costly, none = self.row_cost > _TOO_COSTLY, Failures(np.empty((0, network.n_inputs)), np.empty(0))
             is_huge = is_costly and min(network.n_inputs, network.n_outputs) >= _TOO_MANY_DIMENSIONS
             # With constraints, the network's own outputs need not be reachable.
-            if is_huge or len(self.options.constraints) or self.options.safeguards:
+            if is_huge or self.methods.avoids_jacobians or len(self.options.constraints) or self.options.safeguards:
                 return none
             if is_costly and len((few := failures(count, _FEW_ROWS)).points) >= _PLAINLY_HARD * _FEW_ROWS:
                 return few
@@ -433,7 +440,10 @@ class Planner:
         options = self.options
         if options.method != "auto" or len(options.constraints) or options.safeguards or not is_chain(self.network):
             return False
-        return _closed_form.can_hold(standard_layers(self.network, self.domain.units))
+        layers = layers_of(self.network)
+        return _closed_form.can_hold(layers) and not (
+            self.methods.jacobians and seconds_to_factorise(layers) > _PATIENCE
+        )
 
     def _closed_form_helps(self, watch: Watch) -> bool:
         if not self._may_use_closed_form():
@@ -463,6 +473,9 @@ class Planner:
             call.fit(fits, 0, keep, n_starts=n_starts)
             return fits
 
+        # Each of a rehearsal's hundred fits would take as long as a row.
+        if self.methods.descends_by_gradients:
+            return FEW_STARTS
         if self._fit_starts is None:
             how = self.measurement
             assert how

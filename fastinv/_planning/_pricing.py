@@ -72,15 +72,16 @@ def _surface(cost: Cost, network: Network) -> _Surface:
     return _Surface.FOLDED if n_kinked >= _FOLDING_LAYERS else _Surface.FACETED
 
 
-def cost_fields(cost: Cost, network: Network, units: Scaling) -> Fields:
+def cost_fields(cost: Cost, network: Network, units: Scaling, holds_categories: bool) -> Fields:
+    if isinstance(cost, Distance) and holds_categories:
+        # What their positions add must not blunt the descent's test of convergence.
+        units = Scaling(units.offset, units.scale * np.where(category_mask(network), _HELD, 1))
     return [_surface(cost, network).value, *_fields_of_kind(cost, network, units)]
 
 
 def _fields_of_kind(cost: Cost, network: Network, units: Scaling) -> Fields:
     if isinstance(cost, Distance):
-        # A descent holds the categories, and what their positions add must not blunt its test of convergence.
-        scale = units.scale * np.where(category_mask(network), _HELD, 1)
-        return _distance_fields(cost, Scaling(units.offset, scale))
+        return _distance_fields(cost, units)
     if isinstance(cost, Extreme):
         return _extreme_fields(cost, network)
     if isinstance(cost, Linear):

@@ -91,7 +91,14 @@ void Brancher::search(const Problem &problem, const Answers &best) {
         // Inputs that cannot stay as they are use up a change from the start.
         for (size_t i = 0; i < n_; ++i) current(row).is_released[i] = view.must_change(i);
     }
+    if (settings_.dives && call_.effort >= FASTINV_EARLY) local_search_.dive(problem, root_);
     round_all_at_once(problem, best);
+    for (size_t row = 0; settings_.dives && row < n_rows; ++row) {
+        best.is_cut_short[row] |= call_.effort < FASTINV_EARLY;
+        // No dive shows that its cost is the least.
+        if (best.is_solved(row) && call_.has_cost(problem.near.values)) best.trace[row].stop = FASTINV_STALLED;
+    }
+    if (settings_.dives) return;
 
     size_t *const rows = selection_.rows;
     size_t count = 0;

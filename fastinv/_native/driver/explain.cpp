@@ -27,6 +27,7 @@ const char *file_of(Method method, const Settings &settings) {
         {Method::bisect_reach, "driver/shared_proofs.cpp"},
         {Method::solve_along_data, "stages/shaped_solver.cpp"},
         {Method::solve, "stages/solver.cpp"},
+        {Method::solve_by_gradients, "stages/gradient_search.cpp"},
         {Method::walk_box_tree, "stages/box_tree.cpp"},
         {Method::prove, "stages/prover.cpp"},
         {Method::prove_for_all_rows, "stages/prover.cpp"},
@@ -38,12 +39,14 @@ const char *file_of(Method method, const Settings &settings) {
         {Method::descend, "stages/descent.cpp"},
         {Method::back_off, "driver/backoff.cpp"},
         {Method::multistart, "driver/global_search.cpp"},
+        {Method::dive, "search/dive.hpp"},
         {Method::round_to_steps, "driver/brancher.cpp"},
         {Method::pick_several, "driver/several.hpp"},
         {Method::branch_and_bound, "driver/row_prover.cpp"},
         {Method::guarantee, "driver/input_error_prover.cpp"}};
     static_assert(std::size(files) == size_t(Method::guarantee) + 1, "each method needs its file");
     if (method == Method::descend && settings.is_l1) return "driver/orthants.hpp";
+    if (method == Method::descend && settings.descends_by_gradients) return "stages/gradient_search.cpp";
     return std::find_if(files, std::end(files), [&](const auto &each) { return each.first == method; })->second;
 }
 
@@ -60,7 +63,10 @@ Budget budget_of(const Stage &stage, uint32_t n_attempts, const Settings &settin
     switch (stage.method) {
         case Method::solve:
         case Method::solve_along_data:
+        case Method::solve_by_gradients:
             return Budget("%u attempt%s of %u steps", n_attempts, plural, stage.search.max_iter);
+        case Method::dive:
+            return Budget("%u side by side", dive_search(settings).n_attempts);
         case Method::prove:
             return Budget("%zu boxes", stage.boxes);
         case Method::walk_box_tree:
@@ -73,13 +79,14 @@ Budget budget_of(const Stage &stage, uint32_t n_attempts, const Settings &settin
             return Budget("proof_budget=%zu", settings.proof_budget);
         case Method::limit_changes:
             return Budget("max_changes=%zu", settings.max_changes);
+        case Method::round_to_steps:
+            return Budget("%s", settings.dives ? "one pass" : "by the row's progress");
         case Method::multistart:
             if (settings.starts != Settings::unset) return Budget("starts=%zu", settings.starts);
             [[fallthrough]];
         case Method::choose_levels:
         case Method::descend:
         case Method::back_off:
-        case Method::round_to_steps:
             return Budget("%s", "by the row's progress");
         default:
             return Budget("%s", "one pass");

@@ -75,6 +75,8 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
     const size_t n_given = problem.x0.values != nullptr;
     if (n_given)
         with_each_assignment(problem, count, [&](const Problem &part) {
+            if (settings_.descends_by_gradients && !is_local && call_.effort == FASTINV_FULL)
+                return explore(part, FASTINV_FROM_X0, 0, 1, 0);
             fitter.fit(part, is_scaled, found_, is_local, nullptr);
             for (size_t k = 0; k < part.n_rows; ++k) keep_found(k, part_.rows[k], 1);
         });
@@ -106,7 +108,7 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
                             : n_done < planned          ? planned - n_done
                                                         : std::max(n_done, few_starts - 1);
         with_each_assignment(problem, count, [&](const Problem &part) {
-            explore(part, n_done - n_given, std::min(size, wave), n_done);
+            explore(part, FASTINV_FROM_ANYWHERE, n_done - n_given, std::min(size, wave), n_done);
         });
         if (call_.lacked_time()) {
             for (size_t k = 0; k < count; ++k)
@@ -173,14 +175,16 @@ const Projection *FitSearch::projection() const {
     return own && own->width ? own : nullptr;
 }
 
-void FitSearch::explore(Problem part, size_t first_attempt, size_t n_attempts, size_t n_done) const {
+void FitSearch::explore(Problem part, fastinv_start start, size_t first_attempt, size_t n_attempts,
+                        size_t n_done) const {
     const Projection *const projected = projection();
     const fastinv_stage *const explorer = call_.lacked_time() ? nullptr : call_.plan.explorer(call_, projected);
     if (!explorer) return;
     fastinv_search search{};
     search.first_attempt = uint32_t(first_attempt);
     search.n_attempts = uint32_t(n_attempts);
-    search.max_iter = settings_.max_iter;
+    search.start = start;
+    search.max_iter = settings_.descends_by_gradients ? gradient_steps(settings_) : settings_.max_iter;
     search.seed = settings_.seed;
     fastinv_batch batch = fit_batch(part, is_scaled_);
     if (projected) {

@@ -43,7 +43,7 @@ class FitSearch : Part {
     template <class Work> void with_each_assignment(const Problem &problem, size_t count, const Work &work) const;
     bool next_assignment(bool is_first) const;
     // These take a part whose rows part_ lists.
-    void explore(Problem part, size_t first_attempt, size_t n_attempts, size_t n_done) const;
+    void explore(Problem part, fastinv_start start, size_t first_attempt, size_t n_attempts, size_t n_done) const;
     void polish(const Problem &part, size_t n_attempts, size_t n_done) const;
     void keep_found(size_t k, size_t row, size_t start) const;
     bool is_promising(size_t row, double rough_cost, double blur) const;

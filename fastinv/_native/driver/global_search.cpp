@@ -108,7 +108,7 @@ void GlobalSearch::search_again(const Problem &problem, size_t starts, const Ans
     // The multistart moves along the solutions, so it is of little use where each solution lies alone. It also seldom
     // lands in a far one of the balls around the data.
     const bool lie_apart = (problem.targets && m_ >= n_) || settings_.safeguards.is_within_data;
-    if (has_multistart && !is_told && !lie_apart) return;
+    if (!is_told && (settings_.descends_by_gradients || (has_multistart && !lie_apart))) return;
 
     // Two costs are the same within this share. A larger one ends sooner, and overlooks larger savings.
     constexpr double same_cost = 2e-3;

@@ -85,6 +85,8 @@ void LocalSearch::find_exact(const Problem &problem, How how, const Answers &ans
         call_.should_stop();
     }
     batch.explores = how == How::exploring || how == How::early_exploring;
+    const fastinv_search search = descent_search(settings_, batch.explores);
+    batch.search = &search;
     batch.may_leave_branch = problem.may_leave_branch;
     const Shape *const shape = descends ? schedule.steering_shape() : nullptr;
     if (shape) hold_back(*shape, n_rows, answers);
@@ -109,6 +111,20 @@ void LocalSearch::find_exact(const Problem &problem, How how, const Answers &ans
         price(problem, *pricing, answers);
     else
         std::fill_n(answers.cost, n_rows, has_cost ? not_a_number : 0);
+}
+
+const fastinv_stage *LocalSearch::diver() const {
+    if (!call_.has_cost(call_.request.near.values)) return call_.plan.solver(call_, closest_by_gradients);
+    const Pricing *const pricing = call_.plan.pricing(call_);
+    return pricing ? pricing->descent.get() : nullptr;
+}
+
+void LocalSearch::dive(const Problem &problem, const Answers &answers) const {
+    fastinv_batch batch = problem.batch();
+    answers.receive(batch);
+    const fastinv_search search = dive_search(settings_);
+    batch.search = &search;
+    call_.run(diver(), batch);
 }
 
 // A descent would shorten a path's moves by breaking the relations, so it gets only the rows that break them already.
@@ -163,10 +179,17 @@ size_t LocalSearch::stage_bytes() const {
     largest.low = largest.high = {settings_.low.data(), 0};
     size_t most = std::max(Schedule(call_, largest).workspace_size(call_.strategy()), call_.plan.judge.workspace_size);
     const Pricing *const pricing = objective_ == Objective::none ? nullptr : call_.plan.pricing(call_);
+    fastinv_search search = dive_search(settings_);
+    largest.search = &search;
+    // The short searches of a dive have the stage that comes closest, whether or not the dive does.
+    for (const fastinv_stage *stage : {settings_.dives ? diver() : nullptr,
+                                       settings_.dives ? call_.plan.solver(call_, closest_by_gradients) : nullptr})
+        if (stage) most = std::max(most, stage->workspace_size(largest));
     if (!pricing) return most;
     // Either may need more: a descent that explores has a multistart, and one that does not may have SQP as well.
     for (const bool explores : {false, true}) {
         largest.explores = explores;
+        search = descent_search(settings_, explores);
         most = std::max(most, pricing->descent->workspace_size(largest));
     }
     return most;

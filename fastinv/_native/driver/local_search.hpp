@@ -16,12 +16,15 @@ class LocalSearch : Part {
     LocalSearch(Call &call, size_t capacity, Arena &arena);
 
     void find(const Problem &problem, How how, const Answers &answers) const;
+    // Moves each answer to near a point on the steps, and leaves its verdict as it was.
+    void dive(const Problem &problem, const Answers &answers) const;
     // What its stages take.
     size_t stage_bytes() const;
 
   private:
     // Takes no heed of an input error.
     void find_exact(const Problem &problem, How how, const Answers &answers) const;
+    const fastinv_stage *diver() const;
     void hold_back(const Shape &shape, size_t n_rows, const Answers &answers) const;
     void price(const Problem &problem, const Pricing &pricing, const Answers &answers) const;
     void price_by_caller(size_t n_rows, const Answers &answers) const;

@@ -53,6 +53,7 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
             return;
         case Method::solve_along_data:
         case Method::solve:
+        case Method::solve_by_gradients:
             return run_solver(stage, n_new_attempts);
         case Method::prove_for_all_rows:
             return prove_for_all_rows();
@@ -169,6 +170,7 @@ const fastinv_stage *Schedule::kernel_of(const Stage &stage) const {
         case Method::solve_along_data:
             return plan_.shaped_solver(call_);
         case Method::solve:
+        case Method::solve_by_gradients:
             return plan_.solver(call_, stage.solver);
         case Method::walk_box_tree:
             return plan_.box_tree(call_);

@@ -39,6 +39,15 @@ class Strategy::Writer {
         double precision;
     };
     static constexpr Descent rough{{2, 3}, 1e-2}, fine{{0.25, 10}, 1e-4};
+    // A search by gradients ends once so many steps have not gained this share of its squares. A hasty one soon hands
+    // over to the preconditioner. A patient one must tell a slow way to a root from the floor of a valley.
+    struct Gains {
+        double precision;
+        uint32_t patience;
+    };
+    static constexpr Gains hasty_gradients{0.5, 4}, patient_gradients{1e-3, 10};
+    // Within this share of tol a miss costs nothing, in the last search. The rest is room for rounding.
+    static constexpr double dead_zone = 0.98;
     // A few boxes rule out the targets that are far out, before the large table is planned. More delay the others.
     static constexpr size_t few_boxes = 4;
 
@@ -77,7 +86,8 @@ class Strategy::Writer {
         const bool has_input_error = settings_.safeguards.has_input_error();
         if (settings_.max_changes != Settings::unset)
             add(Method::limit_changes, "choose the inputs to change", Rows::all);
-        if (settings_.has_categories()) add(Method::choose_levels, "choose the categories' levels", Rows::all);
+        if (settings_.has_categories() && !settings_.dives)
+            add(Method::choose_levels, "choose the categories' levels", Rows::all);
         presolve();
         whole_search();
         if (has_cost) add(Method::descend, "descent on the cost", Rows::solved);
@@ -85,15 +95,21 @@ class Strategy::Writer {
         // From the closed form, one step lands on the nearest point in the first layer's null space.
         if (objective == Objective::distance && has_points_ && settings_.starts == Settings::unset)
             add(Method::multistart, "descent from the closed form or its repair", Rows::solved).when(closed_form_helps);
-        if (has_cost && settings_.starts != 1) add(Method::multistart, "multistart on the cost", Rows::solved);
+        // The descent by gradients has further starts of its own, and only for an extreme.
+        const bool has_one_start =
+            settings_.descends_by_gradients && settings_.starts == Settings::unset && objective != Objective::extreme;
+        if (has_cost && settings_.starts != 1 && !has_one_start)
+            add(Method::multistart, "multistart on the cost", Rows::solved);
+        if (settings_.dives) add(Method::dive, "relax and round, by diving", Rows::all);
         if (settings_.has_grid()) add(Method::round_to_steps, "round to the steps", Rows::solved);
         if (call_.request.task == FASTINV_SEVERAL) add(Method::pick_several, "pick several inverses", Rows::solved);
-        branch_and_bound();
+        if (!settings_.avoids_jacobians() || settings_.has_budget || settings_.has_gap()) branch_and_bound();
         if (has_input_error) add(Method::guarantee, "prover, within the input error", Rows::solved);
     }
 
     void short_search(Search search) {
         screen();
+        if (settings_.avoids_jacobians()) return short_search_by_gradients(search);
         switch (search) {
             case Search::from_x0:
                 along_data_from_x0(false);
@@ -137,8 +153,13 @@ class Strategy::Writer {
         const bool may_set_aside = !has_restarts_ && !is_for_verdicts;
 
         has_points_ ? direct_methods() : screen();
+        if (settings_.avoids_jacobians()) return whole_search_by_gradients();
         rule_out(may_set_aside).unless(has_x0);
         along_data(true);
+        if (settings_.jacobians == Jacobians::after_gradients) {
+            first_by_gradients();
+            go_on_by_gradients();
+        }
         first_attempt();
 
         next_.effort = FASTINV_EARLY;
@@ -166,6 +187,88 @@ class Strategy::Writer {
         closest_point(Rows::unsolved_or_unreachable);
         if (may_be_hard) prove(quick_boxes).when(is_hard_network);
         if (most_attempts_ >= early_attempts && has_box_tree()) walk_box_tree();
+    }
+
+    // Among so many inputs, valleys differ little in depth, and a missed row is most likely out of reach. So it goes to
+    // its closest point at once, and a further start counts only if it soon comes closer than that.
+    void whole_search_by_gradients() {
+        // More find the roots of a rougher network, and each takes a missed row a few dozen steps.
+        constexpr uint32_t further_starts = 3;
+        // A dive needs only a rough start.
+        constexpr uint32_t steps_before_dive = 10;
+        along_data(true);
+        Stage &first = first_by_gradients();
+        if (settings_.dives) first.search.max_iter = std::min(first.search.max_iter, steps_before_dive);
+        next_.effort = FASTINV_EARLY;
+        if (!settings_.dives) go_on_by_gradients();
+        next_.effort = FASTINV_USUAL;
+        if (!settings_.dives && most_attempts_ > 1) {
+            Stage &further = by_gradients("L-BFGS, from random starts", FASTINV_FROM_ANYWHERE, Rows::unsolved);
+            further.search.first_attempt = 1;
+            further.search.n_attempts = has_restarts_ ? most_attempts_ - 1 : further_starts;
+            go_on_by_gradients();
+        }
+        next_.effort = FASTINV_FULL;
+        if (!settings_.dives) finish_by_gradients();
+        if (!affords_proofs()) return;
+        rule_out(false).effort = next_.effort;
+        prove(settings_.has_budget ? quick_boxes : 1);
+    }
+
+    void short_search_by_gradients(Search search) {
+        if (search == Search::from_x0) along_data_from_x0(false);
+        if (search == Search::early || search == Search::early_or_closest) along_data(false);
+        first_by_gradients();
+        go_on_by_gradients();
+        if (search != Search::decide) return;
+        prove(quick_boxes);
+        if (has_long_proofs()) add(Method::prove_for_all_rows, "prover, branch and bound");
+    }
+
+    // A box takes about a pass for each input.
+    bool affords_proofs() const {
+        // More rules out far targets of larger networks, and slows each of their missed rows.
+        constexpr double most_work = 2e8;
+        return settings_.has_budget || double(settings_.n) * settings_.pass_work <= most_work;
+    }
+
+    Stage &first_by_gradients() {
+        return by_gradients("L-BFGS, from x0 or the centre", FASTINV_FROM_X0, Rows::unsolved);
+    }
+
+    // For the rows that an attempt left unfinished. It finds a root if there is one in that valley.
+    Stage &go_on_by_gradients(const char *name = "L-BFGS, on to the closest point") {
+        Stage &stage = by_gradients(name, FASTINV_FROM_NEAR_MISS, Rows::near_misses);
+        stage.solver = closest_by_gradients;
+        stage.search.descends = stage.search.takes_unfinished = true;
+        stage.search.within = 0;
+        stage.search.precision = patient_gradients.precision;
+        stage.search.patience = patient_gradients.patience;
+        return stage;
+    }
+
+    void finish_by_gradients() {
+        if (settings_.jacobians == Jacobians::to_finish) {
+            Stage &squares =
+                least_squares("closest point, by least squares", FASTINV_FROM_NEAR_MISS, usual, UINT32_MAX);
+            squares.search.within = 0;
+            squares.search.takes_unfinished = true;
+        }
+        fastinv_search &largest = go_on_by_gradients("L-BFGS, into tol").search;
+        largest.takes_unfinished = false;
+        largest.within = double(settings_.tol.size());
+        largest.dead_zone = dead_zone;
+    }
+
+    Stage &by_gradients(const char *name, fastinv_start start, Rows rows) {
+        Stage &stage = add(Method::solve_by_gradients, name, rows);
+        stage.solver = root_by_gradients;
+        stage.search.start = start;
+        stage.search.max_iter = gradient_steps(settings_);
+        stage.search.most_steps = UINT32_MAX;
+        stage.search.precision = hasty_gradients.precision;
+        stage.search.patience = hasty_gradients.patience;
+        return stage;
     }
 
     // Unless the network is hard, a point that the early attempts miss is most likely out of reach. Its closest point
@@ -387,22 +490,22 @@ class Strategy::Writer {
     // Least squares in float64 from each row's best point, which also rescues rows that float32 could not resolve.
     // Without `most_steps`, a row may take those that its attempts so far have left.
     void come_closest(Rows rows, double within, Pace pace, uint32_t most_steps = 0) {
-        // Within this share of tol a miss costs nothing. The rest is room for rounding.
-        constexpr double dead_zone = 0.98;
         const fastinv_start start = rows == Rows::near_misses ? FASTINV_FROM_NEAR_MISS : FASTINV_FROM_BEST;
-        Stage &squares = add_solver("closest point, by least squares", start, pace, rows);
-        squares.solver = closest_solver;
-        squares.search.descends = true;
-        squares.search.most_steps = most_steps;
-        squares.search.within = within;
+        least_squares("closest point, by least squares", start, pace, most_steps, rows).search.within = within;
         // tol bounds the largest miss, and the least squares may exceed it where another point does not.
         if (settings_.tol.size() == 1) return;
-        Stage &largest = add_solver("closest point, into tol", FASTINV_FROM_NEAR_MISS, pace, Rows::near_misses);
-        largest.solver = closest_solver;
-        largest.search.descends = true;
-        largest.search.most_steps = most_steps;
+        Stage &largest = least_squares("closest point, into tol", FASTINV_FROM_NEAR_MISS, pace, most_steps);
         largest.search.within = double(settings_.tol.size());
         largest.search.dead_zone = dead_zone;
+    }
+
+    Stage &least_squares(const char *name, fastinv_start start, Pace pace, uint32_t most_steps,
+                         Rows rows = Rows::near_misses) {
+        Stage &stage = add_solver(name, start, pace, rows);
+        stage.solver = closest_solver;
+        stage.search.descends = true;
+        stage.search.most_steps = most_steps;
+        return stage;
     }
 
     Stage &prove(size_t boxes) {
@@ -445,6 +548,31 @@ class Strategy::Writer {
     const bool has_points_, may_follow_data_;
     Stage next_{};  // what each stage that is added begins with
 };
+
+// So many starts fill a column. More find better optima, and slow a batch in proportion.
+constexpr uint32_t starts_side_by_side = 8;
+
+fastinv_search descent_search(const Settings &settings, bool explores) {
+    // It ends once so many steps have not gained this share of the cost's scale. Among kinks, less would crawl on.
+    constexpr double precision = 1e-4;
+    constexpr uint32_t patience = 8;
+    fastinv_search search{};
+    search.n_attempts = explores && settings.objective == Objective::extreme ? starts_side_by_side : 1;
+    search.max_iter = gradient_steps(settings);
+    search.precision = precision;
+    search.patience = patience;
+    search.seed = settings.seed;
+    return search;
+}
+
+fastinv_search dive_search(const Settings &settings) {
+    fastinv_search search{};
+    search.n_attempts = settings.starts == 1 || settings.restarts == 0 ? 1 : starts_side_by_side;
+    search.max_iter = UINT32_MAX;
+    search.steps = settings.steps.data();
+    search.seed = settings.seed;
+    return search;
+}
 
 Strategy::Strategy(const Call &call) { Writer(call, *this).request(); }
 

@@ -27,6 +27,7 @@ enum class Method {
     bisect_reach,  // for a nearer proof of that kind
     solve_along_data,
     solve,
+    solve_by_gradients,
     walk_box_tree,
     prove,
     prove_for_all_rows,
@@ -39,6 +40,7 @@ enum class Method {
     descend,
     back_off,
     multistart,
+    dive,
     round_to_steps,
     pick_several,
     branch_and_bound,
@@ -105,6 +107,13 @@ inline uint32_t steps_of(const Settings &settings, uint32_t n_attempts) {
     return uint32_t(std::min<uint64_t>(uint64_t(n_attempts) * settings.max_iter, UINT32_MAX));
 }
 
+// A step by gradients costs so much less than one by a Jacobian that a start gets this many for each of `max_iter`.
+inline uint32_t gradient_steps(const Settings &settings) { return steps_of(settings, 10); }
+
+// For the descent by gradients, and for a dive. Both run their starts side by side.
+fastinv_search descent_search(const Settings &settings, bool explores);
+fastinv_search dive_search(const Settings &settings);
+
 class Strategy {
   public:
     // The short searches that the layers run, beside the request's own.
@@ -128,7 +137,7 @@ class Strategy {
   private:
     class Writer;
 
-    std::array<Stage, 56> stages_;  // room for the longest list
+    std::array<Stage, 60> stages_;  // room for the longest list
     size_t size_ = 0;
     uint32_t methods_ = 0;
 };

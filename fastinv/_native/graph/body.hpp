@@ -13,10 +13,10 @@ struct Link {
 };
 
 template <class T> struct Body {
-    Body(const fastinv_network_spec &spec, bool differentiable)
+    Body(const fastinv_network_spec &spec, bool differentiable, bool pulls_back)
         : is_chain(spec.n_layers),
-          chain(spec.n_layers, spec.layers, differentiable),
-          graph(is_chain ? fastinv_graph{} : spec.graph, differentiable),
+          chain(spec.n_layers, spec.layers, differentiable, pulls_back),
+          graph(is_chain ? fastinv_graph{} : spec.graph, differentiable, pulls_back),
           n_inputs(is_chain ? chain.n_inputs : graph.n_inputs),
           n_outputs(is_chain ? chain.n_outputs : graph.n_outputs),
           n_products(is_chain ? chain.n_weights : graph.n_products),

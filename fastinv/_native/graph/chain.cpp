@@ -6,7 +6,7 @@ namespace fastinv::FASTINV_ISA {
 constexpr size_t many_weights = 100'000;
 
 template <class T>
-Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable) : layers(n_layers) {
+Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable, bool pulls_back) : layers(n_layers) {
     if (!n_layers) return;
     n_inputs = specs[0].n_in;
     n_outputs = specs[n_layers - 1].n_out;
@@ -26,7 +26,8 @@ Chain<T>::Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable
     const size_t per_direction = n_weights + 4 * n_slopes_;
     reverse_ =
         n_outputs * (per_direction - layers.back().dense.size()) < n_inputs * (per_direction - layers[0].dense.size());
-    for (size_t k = 0; reverse_ && k < n_layers; ++k) layers[k].transposed = Dense<T>::transpose_of(specs[k]);
+    for (size_t k = 0; (reverse_ || pulls_back) && k < n_layers; ++k)
+        layers[k].transposed = Dense<T>::transpose_of(specs[k]);
     const bool is_large = n_inputs * n_outputs > large_jacobian || n_weights > many_weights;
     spreads_directions_ = is_large && (reverse_ ? n_outputs : n_inputs) >= lanes<T>;
     // Wide Jacobians fill the register block with directions instead of rows, and need the memory.

@@ -17,7 +17,7 @@ template <class T> class Chain {
     };
 
     // One with no layers is empty, and its pass takes no memory.
-    Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable);
+    Chain(size_t n_layers, const fastinv_layer *specs, bool differentiable, bool pulls_back = false);
 
     class Pass {
       public:

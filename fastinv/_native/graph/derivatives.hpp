@@ -12,6 +12,13 @@ namespace fastinv::FASTINV_ISA {
 // travel with them.
 template <class V> FASTINV_INLINE V times(V a, V b) { return (a != 0) & (b != 0) ? a * b : V{}; }
 
+// A NaN that matters shows in the outputs. One that does not must not spread through the directions that miss it.
+template <class V> void tame(V *tape, size_t width, Element<V> for_infinity) {
+    if (!any(~all_finite(tape, width))) return;
+    for (size_t k = 0; k < width; ++k)
+        tape[k] = is_finite(tape[k]) ? tape[k] : tape[k] == tape[k] ? with_sign_of(tape[k], splat(for_infinity)) : V{};
+}
+
 template <class T> class Derivatives : public NodeColumns<T> {
     using V = Vec<T>;
 

@@ -74,17 +74,10 @@ template <class V> Mask<Element<V>> has_nan(const V *column, size_t width) {
     return found;
 }
 
-// A NaN that matters shows in the outputs. One that does not must not spread through the directions that miss it.
-template <class V> void tame(V *tape, size_t width, Element<V> for_infinity) {
-    if (!any(~all_finite(tape, width))) return;
-    for (size_t k = 0; k < width; ++k)
-        tape[k] = is_finite(tape[k]) ? tape[k] : tape[k] == tape[k] ? with_sign_of(tape[k], splat(for_infinity)) : V{};
-}
-
 }  // namespace
 
 template <class T>
-Graph<T>::Graph(const fastinv_graph &spec, bool differentiable)
+Graph<T>::Graph(const fastinv_graph &spec, bool differentiable, bool pulls_back)
     : n_inputs(spec.n_inputs),
       n_outputs(count_outputs(spec)),
       has_branches_(differentiable && has_branches(spec)),
@@ -99,7 +92,7 @@ Graph<T>::Graph(const fastinv_graph &spec, bool differentiable)
     inputs_[0] = {0, 0, n_inputs};
     for (size_t h = 0; h < spec.n_heads; ++h) heads_[h] = spec.heads[h].source;
     for (size_t k = 0; k < spec.n_nodes; ++k) {
-        steps_[k].operation = make_operation(k + 1, spec.nodes[k], slots_, weights_, reverse_);
+        steps_[k].operation = make_operation(k + 1, spec.nodes[k], slots_, weights_, reverse_ || pulls_back);
         steps_[k].first_on_tape = tape_width_;
         if (differentiable) tape_width_ += steps_[k].operation->tape_width;
     }
@@ -135,17 +128,23 @@ Graph<T>::Pass::Pass(const Graph &graph, Arena &arena)
       tape_(arena, graph.columns, graph.tape_width_),
       lone_tape_(arena, 1, graph.tape_width_) {}
 
-template <class T> Columns<T> Graph<T>::Pass::evaluate(Columns<T> in, size_t n_rows) {
+template <class T>
+void Graph<T>::evaluate(Columns<T> in, size_t n_rows, const NodeColumns<T> &values, Columns<T> tape,
+                        Columns<T> out) const {
     const size_t n_columns = ceil_div(n_rows, lanes<T>);
-    for (size_t c = 0; c < n_columns; ++c) copy(in[c], graph_.n_inputs, values_[graph_.inputs_[0]][c]);
-    for (const Step &step : graph_.steps_)
-        step.operation->evaluate(values_, n_rows,
-                                 tape_.stride ? tape_.from_feature(step.first_on_tape) : Columns<T>(nullptr, 0));
+    for (size_t c = 0; c < n_columns; ++c) copy(in[c], n_inputs, values[inputs_[0]][c]);
+    for (const Step &step : steps_)
+        step.operation->evaluate(values, n_rows,
+                                 tape.stride ? tape.from_feature(step.first_on_tape) : Columns<T>(nullptr, 0));
     size_t first = 0;
-    for (const fastinv_span &head : graph_.heads_) {
-        for (size_t c = 0; c < n_columns; ++c) copy(values_[head][c], head.size, outputs_[c] + first);
+    for (const fastinv_span &head : heads_) {
+        for (size_t c = 0; c < n_columns; ++c) copy(values[head][c], head.size, out[c] + first);
         first += head.size;
     }
+}
+
+template <class T> Columns<T> Graph<T>::Pass::evaluate(Columns<T> in, size_t n_rows) {
+    graph_.evaluate(in, n_rows, values_, tape_, outputs_);
     return outputs_;
 }
 

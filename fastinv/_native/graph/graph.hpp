@@ -10,7 +10,7 @@ namespace fastinv::FASTINV_ISA {
 template <class T> class Graph {
   public:
     // One with no heads is empty, and its pass takes no memory.
-    Graph(const fastinv_graph &spec, bool differentiable);
+    Graph(const fastinv_graph &spec, bool differentiable, bool pulls_back = false);
 
     class Pass {
       public:
@@ -40,12 +40,15 @@ template <class T> class Graph {
     size_t columns = 0;     // the most that a pass takes at once
 
   private:
+    template <class> friend class Pullback;
+
     struct Step {
         Operation<T> *operation;
         size_t first_on_tape;
         ~Step() { delete operation; }
     };
 
+    void evaluate(Columns<T> in, size_t n_rows, const NodeColumns<T> &values, Columns<T> tape, Columns<T> out) const;
     void choose_tile(const fastinv_graph &spec, bool differentiable);
 
     const bool has_branches_, reverse_;

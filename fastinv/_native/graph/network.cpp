@@ -4,7 +4,7 @@ namespace fastinv::FASTINV_ISA {
 
 template <class T>
 Network<T>::Network(const fastinv_network_spec &spec, fastinv_quantity wanted)
-    : body(spec, wanted == FASTINV_JACOBIANS),
+    : body(spec, wanted != FASTINV_VALUES, wanted == FASTINV_GRADIENTS),
       input(spec.input.offset, spec.input.scale, body.n_inputs),
       output(spec.output.offset, spec.output.scale, body.n_outputs) {
     quantity = wanted;

@@ -73,6 +73,10 @@ inline bool suits(const ShapedSolverSpec &spec, const fastinv_goal &) {
 
 inline bool suits(const DescentSpec &spec, const fastinv_goal &) { return is_model(spec.model); }
 
+inline bool suits(const GradientSpec &spec, const fastinv_goal &) {
+    return is_model(spec.model) && spec.model.network->quantity == FASTINV_GRADIENTS;
+}
+
 inline bool suits(const FitterSpec &spec, const fastinv_goal &goal) {
     return goal.dtype == FASTINV_FLOAT64 && spec.model.after_activation;
 }
@@ -80,7 +84,8 @@ inline bool suits(const FitterSpec &spec, const fastinv_goal &goal) {
 inline bool suits(const ExplorerSpec &spec, const fastinv_goal &goal) {
     const bool is_plain = !spec.noise.n_factors && spec.noise.law == FASTINV_NORMAL_NOISE;
     return suits(static_cast<const FitterSpec &>(spec), goal) && spec.n_points >= 64 &&
-           (is_plain || !spec.is_projected);
+           (is_plain || !spec.is_projected) &&
+           (!spec.by_gradients || spec.model.network->quantity == FASTINV_GRADIENTS);
 }
 
 // A graph was checked as it was read.

@@ -64,7 +64,8 @@ Pricing::Pricing(Fields &fields, const Settings &settings, const fastinv_goal &g
     cost.floor = fields.number();
     cost.max_iter = settings.max_iter;
     has_multistart = (cost.rough_model = cost.n_rows ? nullptr : rough_model);
-    descent = make_stage(goal, DescentSpec{model, cost});
+    descent = settings.descends_by_gradients ? make_stage(goal, GradientSpec{*rough_model, &model, &cost})
+                                             : make_stage(goal, DescentSpec{model, cost});
     if (objective == Objective::linear) prices = fields.values(n);
     if (objective == Objective::extreme) sign = fields.number();
     if (objective == Objective::distance && fields.flag()) whitening = fields.values(n * n);

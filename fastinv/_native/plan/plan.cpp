@@ -55,9 +55,10 @@ const fastinv_stage *Plan::repair(Source &source) const {
 }
 
 const fastinv_model *Plan::model(Source &source, ModelKind kind, fastinv_dtype dtype) const {
+    const fastinv_quantity quantity = settings.jacobians == Jacobians::always ? FASTINV_JACOBIANS : FASTINV_GRADIENTS;
     const fastinv_network *const network = standard_networks_[dtype].read(
         source, Section::standard_network, 0,
-        [&](Fields &fields) { return read_network(fields, judge.isa, dtype, FASTINV_JACOBIANS); });
+        [&](Fields &fields) { return read_network(fields, judge.isa, dtype, quantity); });
     if (!network) return nullptr;
     const OwnedModel *const owned = models_[kind][dtype].construct(source, Section::model, kind, settings, *network);
     return owned ? &owned->model : nullptr;
@@ -78,8 +79,20 @@ const fastinv_stage *Plan::first_guess(Source &source) const {
     });
 }
 
+OwnedStage Plan::gradient_solver(Source &source, bool comes_closest) const {
+    // A preconditioner takes eight passes for each input, and the cube of their number. So the first attempt has one
+    // only if they are few, and the second only if they are not very many.
+    constexpr size_t few_inputs = 64, many_inputs = 1024;
+    const fastinv_model *const own = model(source, comes_closest ? closest_model : root_model, FASTINV_FLOAT32);
+    const fastinv_model *const fine = comes_closest ? model(source, closest_model, FASTINV_FLOAT64) : nullptr;
+    if (!own || (comes_closest && !fine)) return nullptr;
+    const GradientSpec spec{*own, fine, nullptr, comes_closest ? many_inputs : few_inputs, source.interrupt()};
+    return unless_interrupted(source, make_stage(goal_, spec));
+}
+
 const fastinv_stage *Plan::solver(Source &source, SolverKind kind) const {
     return solvers_[kind].get(source, [&] {
+        if (kind >= root_by_gradients) return gradient_solver(source, kind == closest_by_gradients);
         const fastinv_dtype dtypes[] = {settings.dtype, FASTINV_FLOAT64, FASTINV_FLOAT32};
         const fastinv_model *const own = model(source, kind == root_solver ? root_model : closest_model, dtypes[kind]);
         return own ? make_stage(goal_, SolverSpec{*own}) : nullptr;
@@ -146,9 +159,9 @@ const fastinv_network *Plan::slopes(Source &source) const {
 
 const Pricing *Plan::pricing(Source &source) const {
     const fastinv_model *const own = model(source, root_model, FASTINV_FLOAT64);
-    const bool allows_multistart = own && Pricing::allows_multistart(settings);
-    const fastinv_model *const rough = allows_multistart ? model(source, root_model, FASTINV_FLOAT32) : nullptr;
-    if (!own || (allows_multistart && !rough)) return nullptr;
+    const bool needs_rough = own && (settings.descends_by_gradients || Pricing::allows_multistart(settings));
+    const fastinv_model *const rough = needs_rough ? model(source, root_model, FASTINV_FLOAT32) : nullptr;
+    if (!own || (needs_rough && !rough)) return nullptr;
     return pricing_.construct(source, Section::cost, 0, settings, goal_, *own, rough);
 }
 
@@ -173,8 +186,12 @@ const fastinv_stage *Plan::explorer(Source &source, const Projection *projection
     return part.read(source, Section::table, fit_table, [&](Fields &fields) {
         fields.flag();
         const size_t count = fields.count(1, std::max<size_t>(64, most_table_values / settings.n));
-        const ExplorerSpec spec{
-            {*own, how->spec()}, bool(projection), count, fields.array(count * settings.n), source.interrupt()};
+        const ExplorerSpec spec{{*own, how->spec()},
+                                settings.descends_by_gradients,
+                                bool(projection),
+                                count,
+                                fields.array(count * settings.n),
+                                source.interrupt()};
         read_layer(fields);  // the keys by which a GPU looks the points up
         return unless_interrupted(source, make_stage(goal_, spec));
     });

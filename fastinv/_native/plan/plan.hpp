@@ -11,8 +11,8 @@
 
 namespace fastinv {
 
-// For roots, in the plan's dtype. For closest points, in float64; or roughly, in float32.
-enum SolverKind { root_solver, closest_solver, rough_solver };
+// For roots, in the plan's dtype. For closest points, in float64; or roughly, in float32. And for both by gradients.
+enum SolverKind { root_solver, closest_solver, rough_solver, root_by_gradients, closest_by_gradients };
 
 class Plan {
   public:
@@ -74,6 +74,7 @@ class Plan {
 
   private:
     const fastinv_model *model(Source &source, ModelKind kind, fastinv_dtype dtype) const;
+    OwnedStage gradient_solver(Source &source, bool comes_closest) const;
     const fastinv_table *build_table(const Lazy<fastinv_table> &part, Source &source, size_t index) const;
 
     fastinv_goal goal_{};
@@ -82,7 +83,7 @@ class Plan {
     Lazy<OwnedModel> models_[3][2];
     Lazy<fastinv_table> tables_[2], bare_table_;
     OwnedStage screens_[2];
-    Lazy<fastinv_stage> closed_form_, solvers_[3], shaped_solver_, prover_, box_tree_;
+    Lazy<fastinv_stage> closed_form_, solvers_[5], shaped_solver_, prover_, box_tree_;
     Lazy<Boundary> boundary_;
     Lazy<Shape> shape_;
     Lazy<Shortcut> shortcut_;

@@ -45,6 +45,8 @@ class Sections final : public Source {
         if (section == Section::model && index == root_model) plan.solver(*this, root_solver);
         if (section == Section::model && index == closest_model)
             for (const SolverKind kind : {closest_solver, rough_solver}) plan.solver(*this, kind);
+        if (section == Section::model && index == closest_model && plan.settings.jacobians != Jacobians::always)
+            for (const SolverKind kind : {root_by_gradients, closest_by_gradients}) plan.solver(*this, kind);
         if (section == Section::boundary) plan.boundary(*this);
         if (section == Section::proof_trial) plan.provable_distance(*this);
         if (section == Section::table && index < fit_table) plan.table(*this, index);

@@ -17,6 +17,7 @@ Settings::Settings(TaggedFields &tagged, const fastinv_network &judge) : n(judge
     require(searches || !safeguards.any());
     require(!has_gap() || objective != Objective::callback);
     require(dtype == FASTINV_FLOAT64 || !is_discrete());
+    require(!dives || (has_grid() && avoids_jacobians() && descends_by_gradients));
 }
 
 size_t Settings::n_free_inputs() const {
@@ -51,6 +52,10 @@ void Settings::read_options(TaggedFields &tagged) {
     require(time_limit > 0 && pass_work >= 1);
     objective = Objective(tagged["objective"].count(0, size_t(Objective::callback)));
     is_l1 = tagged["is_l1"].flag();
+    Fields *const methods = tagged.find("methods");
+    jacobians = methods ? Jacobians(methods->count(1, size_t(Jacobians::never))) : Jacobians::always;
+    descends_by_gradients = methods && methods->flag();
+    dives = methods && methods->flag();
 }
 
 void Settings::read_conditions(TaggedFields &tagged) {
@@ -70,6 +75,7 @@ void Settings::read_conditions(TaggedFields &tagged) {
     read_if_set("stated_box", n, {&stated_low, &stated_high});
     read("units", n, {&centre, &scale});
     read_if_set("steps", n, {&numerators, &denominators});
+    for (size_t i = 0; i < numerators.size(); ++i) steps.push_back(is_stepped(i) ? numerators[i] / denominators[i] : 0);
     read("gains", n, {&gains});
     read_if_set("change", n, {&least_change, &most_change});
 

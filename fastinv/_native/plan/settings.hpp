@@ -9,6 +9,9 @@ namespace fastinv {
 
 enum class Objective { none, distance, linear, extreme, callback };
 
+// When the search for a root or a closest point forms them. Otherwise it goes by gradients.
+enum class Jacobians { always, after_gradients, to_finish, never };
+
 struct Settings {
     static constexpr size_t unset = SIZE_MAX;
     // So many numbers are each tried as a single change. Beyond that, their slopes pick the ones to try.
@@ -33,6 +36,7 @@ struct Settings {
     bool ranks_changes() const { return max_changes != unset && n > most_scanned_inputs; }
     // Whether layers around the search ask about many boxes of their own, which are not worth much each.
     bool has_choices() const { return has_categories() || max_changes != unset; }
+    bool avoids_jacobians() const { return jacobians >= Jacobians::to_finish; }
     bool allows_box_tree() const;
     size_t n_free_inputs() const;
     size_t n_constraints() const { return least.size(); }
@@ -50,6 +54,9 @@ struct Settings {
     double pass_work;   // of one row through the network
     Objective objective;
     double gap;  // NaN for none
+    Jacobians jacobians;
+    bool descends_by_gradients;  // on a cost, or in a fit's rough search
+    bool dives;
 
     Values tol;                                // the outputs', then the constraints'
     Values tol_share, tol_origin, widest_tol;  // fastinv_growth
@@ -59,7 +66,7 @@ struct Settings {
     Values matrix, least, most;                // the constraints
     Values sum_sizes;                          // of their terms, typically
     // Each step is a fraction, so that three steps of 0.1 are 0.3. An input with none has the numerator 0.
-    Values numerators, denominators;
+    Values numerators, denominators, steps;
     Categories categories;             // each has the step 1
     Values gains;                      // of a change from `near`
     bool is_l1;                        // the distance adds up the changes' sizes, and not their squares

@@ -49,8 +49,7 @@ struct Cost {
             scratch[i] = point[i] - near[i];
             gradient[i] = is_distance() ? gradient[i] * scratch[i] : scratch[i] < 0 ? -gradient[i] : gradient[i];
         }
-        // Only the descent, in float64, takes a distance with correlations.
-        if constexpr (std::is_same_v<W, V>) add_correlations(scratch, gradient);
+        add_correlations(scratch, gradient);
         return dot(gradient, scratch, n) * T(is_distance() ? 0.5 : 1);
     }
 
@@ -61,9 +60,29 @@ struct Cost {
         for (size_t r = 0; r < n_rows; ++r) add_multiple(dot(row(r), step, n), row(r), n, product);
     }
 
+    void add_correlations(const Vec<float> *step, Vec<float> *product) const {
+        for (size_t r = 0; r < n_rows; ++r) {
+            Vec<float> along{};
+            for (size_t i = 0; i < n; ++i) along += float(row(r)[i][0]) * step[i];
+            for (size_t i = 0; i < n; ++i) product[i] += float(row(r)[i][0]) * along;
+        }
+    }
+
+    // Whether a point has run off through an open side of its box. Going further would only take more steps.
+    template <class W> auto is_far_away(const W *point, const W *low, const W *high) const {
+        constexpr Element<W> far_away = 1e6;  // in deviations
+        W furthest{};
+        for (size_t i = 0; i < n; ++i)
+            furthest = max(is_finite(point[i] > 0 ? high[i] : low[i]) ? W{} : abs(point[i]), furthest);
+        return furthest > far_away;
+    }
+
     // The norm of a step in the diagonal curvature, and the dual norm of a gradient.
     V length_of(const V *step) const { return norm(step, curvature); }
     V steepness_of(const V *slopes) const { return norm(slopes, inverse_curvature); }
+
+    // The share of the cost's typical slope that may be left at a minimum, as docs/choosing.md promises.
+    static constexpr double least_slope = 3e-3;
 
     const fastinv_cost_kind kind;
     const fastinv_surface surface;

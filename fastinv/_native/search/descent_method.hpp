@@ -91,7 +91,7 @@ class DescentMethod {
         if (cost_.kind == FASTINV_COST_OUTPUT) {
             // A candidate says little of an output's slopes elsewhere: it may lie on a cliff, or on a rounded peak.
             const V typical = 1 / (weights_[cost_.output] * progress.stride);
-            slope = is_candidate ? clip(slope, least_slope * typical, typical) : slope;
+            slope = is_candidate ? clip(slope, Cost::least_slope * typical, typical) : slope;
         }
         const V least = cost_.is_distance() ? splat(1.0) : slope / (strides * progress.stride);
         progress.factor = is_first ? (is_candidate ? max(1 / progress.step_size, least) : least) : progress.factor;
@@ -182,25 +182,19 @@ class DescentMethod {
         const DescentState::Progress &progress = state.progress;
         const Lanes is_spent = progress.predicted <= share * progress.scale;
         if (!any(is_spent)) return is_spent;
-        return is_spent & (progress.factor * cost_.length_of(program_.change) <= least_slope * progress.slope);
+        return is_spent & (progress.factor * cost_.length_of(program_.change) <= Cost::least_slope * progress.slope);
     }
 
     // Gives the `chosen` lanes the first reason to finish that holds.
     void decide_to_finish(const DescentState &state, Lanes chosen, Lanes has_step, Lanes has_converged,
                           Lanes has_stalled) const {
-        // A cost that still falls so many deviations out is called unbounded. Going further would only take more steps.
-        constexpr double far_away = 1e6;
         DescentState::Progress &progress = state.progress;
         const auto finish_if = [&](Lanes condition, fastinv_stop reason) {
             progress.finish = (progress.finish == 0) & chosen & condition ? splat(1.0 + reason) : progress.finish;
         };
-        V furthest{};
-        for (size_t i = 0; i < n_; ++i) {
-            const Lanes is_bounded = is_finite(state.base[i] > 0 ? state.high[i] : state.low[i]);
-            furthest = max(is_bounded ? V{} : abs(state.base[i]), furthest);
-        }
+        const Lanes is_far_away = cost_.is_far_away(state.base, state.low, state.high);
         finish_if(has_converged, FASTINV_CONVERGED);
-        finish_if(has_step & (furthest > far_away) & (progress.predicted > progress.scale), FASTINV_UNBOUNDED);
+        finish_if(has_step & is_far_away & (progress.predicted > progress.scale), FASTINV_UNBOUNDED);
         finish_if(has_stalled, FASTINV_STALLED);
         finish_if(progress.steps + restoration_steps >= progress.most_steps, FASTINV_MAX_ITER);
     }
@@ -222,10 +216,6 @@ class DescentMethod {
     const Poll poll_;
     Quadratic program_;
     V *const step_, *const gradient_change_;
-
-  private:
-    // The share of the cost's typical slope that may be left at a minimum, as docs/choosing.md promises.
-    static constexpr double least_slope = 3e-3;
 };
 
 }  // namespace fastinv::FASTINV_ISA

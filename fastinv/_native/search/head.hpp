@@ -29,6 +29,17 @@ template <class T> class Head {
             to_log_odds(values, jacobian, scratch);
     }
 
+    // From slopes by the values in this space to those by the sums. `slopes` is the scratch that `transform` left.
+    void pull_back(const V *values, const V *slopes, V *adjoints) const {
+        if (is<Identity>(activation_)) return;
+        if (after_activation_) {
+            const V shared = is<Softmax>(activation_) ? dot(slopes, adjoints, m_) : V{};
+            for (size_t o = 0; o < m_; ++o) adjoints[o] = (adjoints[o] - shared) * slopes[o];
+        } else if (is<Softmax>(activation_)) {
+            from_log_odds(values, slopes, adjoints);
+        }
+    }
+
     struct Aim {
         V low, high, slack;
     };
@@ -150,6 +161,25 @@ template <class T> class Head {
             for (size_t i = 0; i < n_; ++i)
                 jacobian[o * n_ + i] = own * (jacobian[o * n_ + i] - of_top[i]) - others * rest[i];
         }
+    }
+
+    // A log-odds has the slope (1 if it is its own sum, less p_j) / (1 - p) by sum j. For the top class, which has no
+    // share, p_j / (1 - p) is the other's share.
+    void from_log_odds(const V *values, const V *shares, V *adjoints) const {
+        V top = values[0], top_class{}, of_top{}, rest{};
+        for (size_t o = 1; o < m_; ++o) {
+            top_class = values[o] > top ? splat(T(o)) : top_class;
+            top = max(values[o], top);
+        }
+        for (size_t o = 0; o < m_; ++o) {
+            const Mask<T> is_top = top_class == T(o);
+            of_top = is_top ? adjoints[o] : of_top;
+            adjoints[o] *= is_top ? splat<T>(1) : 1 + exp(values[o]);
+            rest += is_top ? V{} : adjoints[o];
+        }
+        const V odds = exp(-top);
+        for (size_t o = 0; o < m_; ++o)
+            adjoints[o] -= top_class == T(o) ? rest / (1 + odds) : shares[o] * (of_top + rest * odds / (1 + odds));
     }
 
     fastinv_activation activation_;

@@ -7,18 +7,19 @@
 //   bool prepare(n_active)               before each sweep; false ends the search
 //   Mask advance(first, count, values)   steps one column, and gives each lane a fastinv_stop, or -1 to go on
 //   void retire(first, lanes, stops)     takes the answers of these lanes of one column
+//   void weigh(first, count, values, adjoints)   only with a GradientEvaluator, which asks for this
 #pragma once
 
 #include "model.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
-template <class T> class LaneLoop {
+template <class T, class Evaluation = Evaluator<T>> class LaneLoop {
   public:
     // A job's state is `width` values, which begin with its point.
     LaneLoop(const Model<T> &model, size_t capacity, size_t width, Arena &arena)
         : state(arena, capacity / lanes<T>, width),
-          tile_(min(model.tile_rows(), capacity)),
+          tile_(min(Evaluation::tile_rows(model), capacity)),
           interrupted_(arena.interrupted),
           evaluator_(model, tile_ / lanes<T>, arena),
           stopped_(arena.take<unsigned>(capacity / lanes<T>)) {}
@@ -31,7 +32,7 @@ template <class T> class LaneLoop {
         // A pool is checked without a pause. So many products take a few milliseconds, which a time limit can afford.
         constexpr size_t most_products = 100'000'000;
         most_jobs = min(most_jobs, min(most_bytes / job_bytes, most_products / model.body.n_products));
-        const size_t tile = model.tile_rows();
+        const size_t tile = Evaluation::tile_rows(model);
         return min(tile * max<size_t>(1, most_jobs / tile), ceil_div(max<size_t>(n_jobs, 1), lanes<T>) * lanes<T>);
     }
 
@@ -50,8 +51,7 @@ template <class T> class LaneLoop {
                     n_begun += count;
                 }
                 const bool goes_on = !interrupted_() && (first || policy.prepare(n_active));
-                if (goes_on && !is_evaluated)
-                    evaluator_.evaluate({state[first / lanes<T>], state.stride}, count, differentiates);
+                if (goes_on && !is_evaluated) evaluate(first, count, policy);
                 // A long evaluation gives up half-way.
                 if (!goes_on || interrupted_.has_happened()) {
                     abandon(first, min(n_active, n_begun), policy);
@@ -72,6 +72,16 @@ template <class T> class LaneLoop {
     bool differentiates = true;  // the policy may change this before each sweep
 
   private:
+    template <class Policy> void evaluate(size_t first, size_t count, Policy &policy) {
+        const Columns<T> points{state[first / lanes<T>], state.stride};
+        if constexpr (std::is_same_v<Evaluation, Evaluator<T>>)
+            evaluator_.evaluate(points, count, differentiates);
+        else
+            evaluator_.evaluate(points, count, [&](size_t at, const Vec<T> *values, Vec<T> *adjoints) {
+                policy.weigh(first + at, min(lanes<T>, count - at), values, adjoints);
+            });
+    }
+
     // Every job that still runs hands in the best that it has. This sweep has reached `next`.
     template <class Policy> void abandon(size_t next, size_t n_active, Policy &policy) const {
         for (size_t at = 0; at < n_active; at += lanes<T>) {
@@ -98,7 +108,7 @@ template <class T> class LaneLoop {
 
     const size_t tile_;
     const Interrupt interrupted_;
-    Evaluator<T> evaluator_;
+    Evaluation evaluator_;
     unsigned *const stopped_;
 };
 

@@ -122,6 +122,16 @@ template <class T> class Likelihood {
             }
     }
 
+    // The gradient of half the cost, in two parts: its slopes by the outputs, and all that bypasses the network.
+    void pull_back(const Rows &rows, V *adjoints, V *gradient) const {
+        for (size_t o = 0; o < m; ++o) adjoints[o] = output_gains(rows)[o] * residuals[o];
+        for (size_t i = 0; i < n_unknowns; ++i) {
+            gradient[i] = V{};
+            for (size_t o = i >= n && i < first_slack ? 0 : m; o < n_residuals; ++o)
+                gradient[i] = fma(slope(rows, nullptr, o, i), residuals[o], gradient[i]);
+        }
+    }
+
     // The size of the terms that cancel in residual o. Its rounding is in proportion to that.
     V size_of_terms(const Rows &rows, const V *point, const V *values, size_t o) const {
         if (o >= first_prior || (o >= m && o < m + n_factors)) return V{};

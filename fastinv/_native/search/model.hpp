@@ -56,6 +56,8 @@ template <class T> struct Model {
 
 template <class T> class Evaluator {
   public:
+    static size_t tile_rows(const Model<T> &model) { return model.tile_rows(); }
+
     // For up to `n_columns`, which are at most a tile.
     Evaluator(const Model<T> &model, size_t n_columns, Arena &arena)
         : results(arena, n_columns, model.m * (1 + model.n)),
@@ -83,10 +85,10 @@ template <class T> class Evaluator {
     // m values, then the Jacobian.
     const Columns<T> results;
 
-  private:
     // This stands for an infinite slope, as of a square root at zero. A larger one gives too short a step away from it.
     static constexpr double steepest = 1e4;
 
+  private:
     const Model<T> &model_;
     typename Body<T>::Pass pass_;
     Vec<T> *const scratch_;

@@ -5,6 +5,7 @@
 #include "../linalg/box_cholesky.hpp"
 #include "fit_iteration.hpp"
 #include "likelihood.hpp"
+#include "model.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
@@ -20,6 +21,7 @@ class RoughLeastSquares {
         V n_failures{};
     };
     using State = FitState<float, Progress>;
+    using Evaluation = Evaluator<float>;
 
     static size_t kept_width(const Likelihood<float> &likelihood) { return Equations::width(likelihood.n_unknowns); }
 

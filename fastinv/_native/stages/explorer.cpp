@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "../search/draws.hpp"
+#include "../search/gradient_fit.hpp"
 #include "../search/lane_loop.hpp"
 #include "../search/rough_least_squares.hpp"
 #include "../search/starts.hpp"
@@ -36,8 +37,11 @@ struct ExplorerPlan : FitPlan<float> {
 };
 
 // A job is one attempt of one row.
-class RoughFits {
-    using State = RoughLeastSquares::State;
+template <class Method> class RoughFits {
+    using State = typename Method::State;
+    static constexpr bool by_gradients = std::is_same_v<Method, GradientFit>;
+
+    using Loop = LaneLoop<float, typename Method::Evaluation>;
 
   public:
     RoughFits(const ExplorerPlan &plan, const fastinv_batch &batch, Arena &arena)
@@ -47,10 +51,9 @@ class RoughFits {
           likelihood_(plan.terms, batch.fit.is_bare, true, arena),
           n_(likelihood_.n),
           n_attempts_(batch.search->n_attempts),
-          descends_(likelihood_.n_unknowns <= most_unknowns),
-          state_width_(State::width(likelihood_, descends_ ? RoughLeastSquares::kept_width(likelihood_) : 0)),
-          capacity_(
-              LaneLoop<float>::capacity(plan.model, batch.n_rows * n_attempts_, 2 * state_width_ * sizeof(float))),
+          descends_(by_gradients || likelihood_.n_unknowns <= most_unknowns),
+          state_width_(State::width(likelihood_, descends_ ? Method::kept_width(likelihood_) : 0)),
+          capacity_(Loop::capacity(plan.model, batch.n_rows * n_attempts_, 2 * state_width_ * sizeof(float))),
           first_(arena.take<V>(state_width_)),
           as_normal_(arena.take<V>(2 * likelihood_.m)),
           scratch_(arena.take<Vec<double>>(2 * likelihood_.m)),
@@ -84,6 +87,9 @@ class RoughFits {
     }
 
     bool prepare(size_t) const { return true; }
+    void weigh(size_t first, size_t, const V *values, V *adjoints) const {
+        method_->weigh(column(first), values, adjoints);
+    }
     Mask<float> advance(size_t first, size_t count, const V *values) {
         return (*method_)(column(first), count, values);
     }
@@ -147,6 +153,7 @@ class RoughFits {
     // Input i of a start, in the user's units. Once every cell has had its turn, the starts scatter about the draws.
     // Those outside the row's own box scatter over it, since they would otherwise all meet in its corners.
     double place(double drawn, size_t row, size_t attempt, size_t i) const {
+        if (batch_.search->start == FASTINV_FROM_X0) return rows_.x0(row, i);
         const Scaling<double> &units = plan_.model.units;
         const double low = rows_.low(row)[i], high = rows_.high(row)[i];
         const auto share = [&] { return uniform(batch_.search->seed, attempt, i); };
@@ -168,15 +175,16 @@ class RoughFits {
     V *const first_, *const as_normal_;
     Vec<double> *const scratch_;
     const Interrupt interrupted_;
-    std::optional<LaneLoop<float>> loop_;
-    std::optional<RoughLeastSquares> method_;
+    std::optional<Loop> loop_;
+    std::optional<Method> method_;
     size_t block_ = 0;
 };
 
 }  // namespace
 
 template <> fastinv_stage *make_stage(const fastinv_goal &goal, const ExplorerSpec &spec) {
-    return new PlannedStage<ExplorerPlan, RoughFits>(goal, spec);
+    if (spec.by_gradients) return new PlannedStage<ExplorerPlan, RoughFits<GradientFit>>(goal, spec);
+    return new PlannedStage<ExplorerPlan, RoughFits<RoughLeastSquares>>(goal, spec);
 }
 
 }  // namespace fastinv::FASTINV_ISA

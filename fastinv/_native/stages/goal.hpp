@@ -73,6 +73,10 @@ void load_chosen(const Source *rows, size_t width, size_t count, const RowOf &ro
         column[f] = fill_lanes<double>(count, [&](size_t lane) { return rows[row_of(lane) * width + f]; });
 }
 
+inline bool sets_out_from_best(const fastinv_search &search) {
+    return search.start == FASTINV_FROM_NEAR_MISS || search.start == FASTINV_FROM_BEST;
+}
+
 class Rows {
   public:
     Rows(const Goal &goal, const fastinv_batch &batch)
@@ -130,6 +134,22 @@ class Rows {
             largest = max(largest, times);
         }
         return largest;
+    }
+
+    // See fastinv_start for the rows that each kind of start takes.
+    bool suits(const fastinv_search &search, size_t row) const {
+        if (search.start == FASTINV_FROM_ANYWHERE && batch.trace[row].steps > search.most_steps) return false;
+        if (search.start >= FASTINV_FROM_ANYWHERE && batch.status[row] == FASTINV_UNREACHABLE)
+            return batch.distance[row] < infinity || __builtin_isnan(x(row, 0));
+        if (!is_open(row))
+            return search.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE &&
+                   batch.distance[row] <= search.within;
+        if (batch.distance[row] <= search.within) return true;
+        const uint8_t stop = batch.trace[row].stop;
+        const double times = coarseness(row, have_margin());
+        return batch.distance[row] <= search.within * times * times ||
+               (search.start == FASTINV_FROM_NEAR_MISS &&
+                (stop == FASTINV_ROUNDING || (search.takes_unfinished && stop == FASTINV_MAX_ITER)));
     }
 
     double x(size_t row, size_t i) const { return read(batch.x, row * goal.n + i); }

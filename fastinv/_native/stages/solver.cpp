@@ -51,7 +51,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
         for (size_t row = 0; row < rows_.batch.n_rows && !rows_.interrupted();) {
             uint32_t n_open = 0;
             for (; (row = next_unsolved(row)) < rows_.batch.n_rows && n_open < most_open; ++row) {
-                if (!wants(row)) continue;
+                if (!rows_.suits(search_, row)) continue;
                 open_[n_open] = {row, 0, n_open, 0, FASTINV_STALLED, infinity};
                 ++n_open;
             }
@@ -121,7 +121,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
         return ClosestIteration<T>::suits(plan.model.m, plan.model.n) ? batch.search->precision : 0;
     }
 
-    bool resumes() const { return search_.start == FASTINV_FROM_NEAR_MISS || search_.start == FASTINV_FROM_BEST; }
+    bool resumes() const { return sets_out_from_best(search_); }
 
     bool ranks_starts() const { return search_.start == FASTINV_FROM_RANKED || search_.start == FASTINV_FROM_BOUNDARY; }
 
@@ -133,21 +133,6 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
             if (eight) break;
         }
         return row;
-    }
-
-    // See fastinv_start for the rows that each kind of start takes.
-    bool wants(size_t row) const {
-        const fastinv_batch &batch = rows_.batch;
-        if (search_.start == FASTINV_FROM_ANYWHERE && batch.trace[row].steps > search_.most_steps) return false;
-        if (search_.start >= FASTINV_FROM_ANYWHERE && batch.status[row] == FASTINV_UNREACHABLE)
-            return batch.distance[row] < infinity || __builtin_isnan(rows_.x(row, 0));
-        if (!rows_.is_open(row))
-            return search_.start == FASTINV_FROM_BEST && batch.status[row] == FASTINV_UNREACHABLE &&
-                   batch.distance[row] <= search_.within;
-        if (batch.distance[row] <= search_.within) return true;
-        const double coarseness = rows_.coarseness(row, rows_.have_margin());
-        return batch.distance[row] <= search_.within * coarseness * coarseness ||
-               (search_.start == FASTINV_FROM_NEAR_MISS && batch.trace[row].stop == FASTINV_ROUNDING);
     }
 
     bool is_decided(const Job &job) const {

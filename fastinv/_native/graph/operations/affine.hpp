@@ -83,7 +83,7 @@ template <class T> class AffineOperation final : public Operation<T> {
     static void add(Derivatives<T> &derivatives, const Term &term) {
         const auto from = derivatives.upstream(term.source, term.target),
                    to = derivatives.downstream(term.source, term.target);
-        const PackedBlock<T> &weights = term.of_derivatives;
+        const PackedBlock<T> &weights = derivatives.are_adjoints ? term.of_derivatives : term.weights;
         const fastinv_span part = derivatives.live(from);
         if (!part.size) return;
         if (weights.dense) {
