@@ -69,11 +69,11 @@ def test_small_networks_keep_their_jacobians():
 
 def test_the_workspace_grows_with_the_inputs_and_outputs_and_not_with_their_product(tmp_path):
     def size(width):
-        plan = exported(tmp_path, Model.random((width, 16, width)).net, np.float32, bounds=BOX, method="iterative")
+        plan = exported(tmp_path, Model.random((width, 16, width)).net, np.float32, bounds=BOX, starts=1)
         request, answer = Request(n_rows=1, targets=1), Answer(x=1, status=1)
         return library.fastinv_run_workspace_size(plan.handle, ctypes.byref(request), ctypes.byref(answer))
 
-    assert 0 < size(8000) < 2.2 * size(4000)
+    assert 0 < size(2400) < 2.2 * size(1200)
 
 
 @small_as_large

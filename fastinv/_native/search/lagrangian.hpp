@@ -82,8 +82,9 @@ template <class T> class Lagrangian {
     }
 
     // In the `chosen` lanes, whose next trial is their base again. Returns about how far the weighted cost there is
-    // from that of a point that meets the aims.
-    V end_round(const State &state, Mask<T> chosen) const {
+    // from that of a point that meets the aims. Only a round that reached its minimum shows that the weight is too
+    // high.
+    V end_round(const State &state, Mask<T> chosen, Mask<T> may_lighten) const {
         // The weight falls by the first factor, unless the shifts' squared change fell by the second. A lighter cost
         // needs fewer rounds, and makes each one worse conditioned.
         constexpr T lightening = 0.5, quick_fall = 0.25;
@@ -96,7 +97,7 @@ template <class T> class Lagrangian {
             error += abs(weights_[o] * next * moved);
             state.shift[o] = chosen ? next : state.shift[o];
         }
-        const V factor = chosen & (change > quick_fall * own.last_change) ? splat(lightening) : splat<T>(1);
+        const V factor = may_lighten & (change > quick_fall * own.last_change) ? splat(lightening) : splat<T>(1);
         for (size_t o = 0; o < m_; ++o) state.shift[o] *= factor;
         own.weight *= factor;
         own.slope *= factor;

@@ -189,17 +189,21 @@ template <class T> class GradientRuns {
     Lanes end_of_descent(const State &state, V slope) const {
         // A round ends after so many steps at most. Longer ones refine points that the next shifts will move anyway.
         constexpr T most_round_steps = 30;
+        // A smooth cost goes on to this share of the usual gain, where its slope mostly shows a minimum.
+        constexpr T smooth_share = 0.01;
         typename State::Progress &own = state.own;
         if (cost_->is_distance()) own.slope = own.weight * sqrt(dot(state.cost_gradient, state.cost_gradient, n_));
         const V scale =
             cost_->is_distance() ? own.weight * own.cost : own.weight * abs(own.first_cost - own.cost) + own.slope;
         const V negligible = T(search_->precision) * scale;
+        const V least_gain = cost_->surface == FASTINV_SMOOTH ? smooth_share * negligible : negligible;
         const Lanes is_level = slope <= T(Cost::least_slope) * own.slope;
-        const Lanes is_settled = Lbfgs<T>::has_stalled(state, negligible, search_->patience) | is_level;
+        const Lanes is_settled = Lbfgs<T>::has_stalled(state, least_gain, search_->patience) | is_level;
         own.round_steps += own.squares > 0 ? splat<T>(1) : V{};
         const Lanes ends_round = is_settled | (own.round_steps >= most_round_steps);
-        const Lanes is_done =
-            any(ends_round) ? is_settled & ~(lagrangian_.end_round(state, ends_round) > negligible) : Lanes{};
+        const Lanes is_done = any(ends_round)
+                                  ? is_settled & ~(lagrangian_.end_round(state, ends_round, is_settled) > negligible)
+                                  : Lanes{};
         return cost_->is_far_away(state.base, state.low, state.high) ? stop(FASTINV_UNBOUNDED)
                : is_done ? (is_level ? stop(FASTINV_CONVERGED) : stop(FASTINV_STALLED))
                          : stop(goes_on);
@@ -208,7 +212,7 @@ template <class T> class GradientRuns {
     Lanes end_of_dive(const State &state, size_t count) const {
         Lanes stops = stop(goes_on);
         if (n_sweeps_ % Dive<T>::round_steps) return stops;
-        if (lowers_cost_) lagrangian_.end_round(state, first_lanes<T>(count));
+        if (lowers_cost_) lagrangian_.end_round(state, first_lanes<T>(count), first_lanes<T>(count));
         for (size_t lane = 0; lane < count; ++lane)
             if (!dive_.hold_nearest(state, lane, search_->steps)) stops[lane] = FASTINV_STALLED;
         return stops;
