@@ -15,8 +15,8 @@ namespace fastinv::FASTINV_ISA {
 template <class T> class Dive {
   public:
     // More steps in a round, and more inputs that stay free after it, end closer and take longer.
-    static constexpr size_t round_steps = 5;
-    static constexpr double staying_share = 0.7;
+    static constexpr size_t round_steps = 4;
+    static constexpr double staying_share = 0.8;
 
     Dive(const Model<T> &model, Arena &arena) : model_(model), roundings_(arena.take<Rounding>(model.n)) {}
 

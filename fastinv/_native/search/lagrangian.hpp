@@ -94,7 +94,7 @@ template <class T> class Lagrangian {
             const V next = distance(state, state.values[o] + state.shift[o], o);
             const V moved = weights_[o] * (next - state.shift[o]);
             change = fma(moved, moved, change);
-            error += abs(weights_[o] * next * moved);
+            error = fma(weights_[o] * next, moved, error);
             state.shift[o] = chosen ? next : state.shift[o];
         }
         const V factor = may_lighten & (change > quick_fall * own.last_change) ? splat(lightening) : splat<T>(1);
@@ -106,7 +106,7 @@ template <class T> class Lagrangian {
         state.progress.mark = chosen ? splat<T>(infinity) : state.progress.mark;
         state.progress.value = chosen ? splat<T>(infinity) : state.progress.value;
         assign(chosen, state.base, n_, state.point);
-        return error + change;
+        return abs(error) + change;
     }
 
   private:

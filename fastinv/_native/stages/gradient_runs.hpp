@@ -163,7 +163,7 @@ template <class T> class GradientRuns {
     // which would stop it one deviation away in each input.
     void weigh_cost(const State &state) const {
         // More keeps the first rounds better conditioned, and lets them stray further from the aims.
-        constexpr T distance_curvature = 0.1, other_curvature = 0.02;
+        constexpr T distance_curvature = 0.03, other_curvature = 0.02;
         typename State::Progress &own = state.own;
         V slope = sqrt(dot(state.cost_gradient, state.cost_gradient, n_));
         if (cost_->kind == FASTINV_COST_OUTPUT) slope = splat(1 / model_.weights[cost_->output]);
@@ -188,7 +188,7 @@ template <class T> class GradientRuns {
 
     Lanes end_of_descent(const State &state, V slope) const {
         // A round ends after so many steps at most. Longer ones refine points that the next shifts will move anyway.
-        constexpr T most_round_steps = 30;
+        constexpr T most_round_steps = 60;
         // A smooth cost goes on to this share of the usual gain, where its slope mostly shows a minimum.
         constexpr T smooth_share = 0.01;
         typename State::Progress &own = state.own;
@@ -200,10 +200,12 @@ template <class T> class GradientRuns {
         const Lanes is_level = slope <= T(Cost::least_slope) * own.slope;
         const Lanes is_settled = Lbfgs<T>::has_stalled(state, least_gain, search_->patience) | is_level;
         own.round_steps += own.squares > 0 ? splat<T>(1) : V{};
+        const Lanes is_long = own.round_steps > T(search_->patience);
         const Lanes ends_round = is_settled | (own.round_steps >= most_round_steps);
-        const Lanes is_done = any(ends_round)
-                                  ? is_settled & ~(lagrangian_.end_round(state, ends_round, is_settled) > negligible)
-                                  : Lanes{};
+        const Lanes is_done =
+            any(ends_round)
+                ? is_settled & ~(lagrangian_.end_round(state, ends_round, is_settled & is_long) > negligible)
+                : Lanes{};
         return cost_->is_far_away(state.base, state.low, state.high) ? stop(FASTINV_UNBOUNDED)
                : is_done ? (is_level ? stop(FASTINV_CONVERGED) : stop(FASTINV_STALLED))
                          : stop(goes_on);

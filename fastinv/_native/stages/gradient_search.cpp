@@ -84,6 +84,16 @@ class GradientSearch {
         return n_attempts * n_open_;
     }
 
+    // From each row's point, and from others that scatter about it.
+    size_t set_out_around() const {
+        // In deviations. Among many inputs, near starts already end in different valleys, and mostly in deeper ones.
+        static constexpr double reach[] = {0.5, 0.5, 0.5, 1.5};
+        return set_out(at_once(), [&](size_t row, size_t a, size_t i) {
+            const double x = __builtin_isfinite(rows_.x(row, i)) ? rows_.x(row, i) : draw(row, 0, i);
+            return a ? x + reach[a % 4] * model_.units.scale[i] * (2 * uniform(search_.seed, a, i) - 1) : x;
+        });
+    }
+
     // The first is the centre.
     double draw(size_t row, size_t number, size_t i) const {
         const double low = rows_.low(row)[i], high = rows_.high(row)[i];
@@ -133,8 +143,7 @@ class GradientSearch {
     // The runs end near the aims, and go on without the cost until they meet them. The cheapest that the judge passes
     // replaces the row's solution, unless that costs less.
     void descend() {
-        const size_t n_runs =
-            set_out(at_once(), [&](size_t row, size_t a, size_t i) { return a ? draw(row, a, i) : rows_.x(row, i); });
+        const size_t n_runs = set_out_around();
         rough_.run(jobs_, n_runs, search_, true);
         for (size_t slot = 0; slot < n_runs; ++slot) stops_[slot] = jobs_[slot].stop;
         rough_.run(jobs_, n_runs, search_);
@@ -155,12 +164,7 @@ class GradientSearch {
 
     // Leaves each row at the end that misses least, or else costs least. The driver rounds it exactly, and judges it.
     void dive() {
-        // The starts scatter so many deviations about the relaxed answer. More differ more, and set out further off.
-        constexpr double scatter = 0.5;
-        const size_t n_jobs = set_out(at_once(), [&](size_t row, size_t a, size_t i) {
-            const double x = __builtin_isfinite(rows_.x(row, i)) ? rows_.x(row, i) : draw(row, 0, i);
-            return x + (a ? scatter * model_.units.scale[i] * (2 * uniform(search_.seed, a, i) - 1) : 0);
-        });
+        const size_t n_jobs = set_out_around();
         rough_.run(jobs_, n_jobs, search_, has_cost_);
         for (size_t k = 0; k < n_open_; ++k) {
             size_t best = k;
