@@ -63,6 +63,7 @@ def _needed(planner: Planner) -> Iterator[tuple[Section, int]]:
     if holds(Section.SHORTCUT):
         yield from ((Section.CLOSED_FORM, 0), (Section.REPAIR, 0))
     if planner.methods.avoids_jacobians:
+        yield Section.DIFFICULTY, 0
         return
     yield Section.TABLE, SMALL_TABLE
     if options.restarts is None or options.restarts > _EARLY_RESTARTS:

@@ -20,6 +20,8 @@ _AFFORDABLE_STEP = 2e7
 _MOST_ENTRIES = 2**20
 # From so many inputs on, an extreme is found by gradients, and steps are met by diving and not by branching.
 _MANY_INPUTS, _MANY_STEPPED = 256, 128
+# Up to this cost of a Jacobian, an extreme keeps the multistart, whose hundreds of starts end about 1% higher on kinks.
+_QUICK_JACOBIAN = 3e5
 
 
 class Jacobians(IntEnum):
@@ -49,7 +51,9 @@ def methods_for(network: Network, box: Box, options: Options) -> Methods:
     directions = min(n_free, network.n_outputs)
     n_stepped = int(np.count_nonzero(is_free & options.grid.is_stepped)) if options.grid else 0
     dives = n_stepped >= _MANY_STEPPED and options.max_changes is None and not options.safeguards
-    is_wide_extreme = n_free >= _MANY_INPUTS and isinstance(options.cost, Extreme)
+    is_wide_extreme = (
+        n_free >= _MANY_INPUTS and directions * cost > _QUICK_JACOBIAN and isinstance(options.cost, Extreme)
+    )
     seldom = Jacobians.NEVER if entries > _MOST_ENTRIES else Jacobians.TO_FINISH
     if dives or (directions >= _MANY_DIRECTIONS and directions * (cost + entries) > _AFFORDABLE_STEP):
         return Methods(seldom, True, dives)

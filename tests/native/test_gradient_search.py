@@ -61,6 +61,16 @@ def test_large_networks_are_solved_by_gradients(sizes, dtype):
     assert "stages/gradient_search.cpp" in files and ("stages/solver.cpp" in files) == (sizes[0] == 200)
 
 
+def test_a_costly_extreme_of_many_inputs_goes_by_gradients():
+    model = Model.random((2000, 200, 3), "identity")
+    inverter = fi.Inverter(model.net, maximize=0, bounds=BOX)
+    assert "stages/descent.cpp" not in files_in(inverter.explain(None))
+    result = inverter(None)
+    assert result.converged and result.cost == pytest.approx(
+        model(np.sign(model.weights[1][0] @ model.weights[0]))[0], 1e-4
+    )
+
+
 def test_small_networks_keep_their_jacobians():
     for options in ({}, {"maximize": 0}, {"step": 0.5}):
         explanation = fi.Inverter(WIDE.net, bounds=BOX, **options).explain(WIDE(inside(WIDE, 1)))
@@ -180,6 +190,7 @@ def test_the_l1_distance_is_a_linear_programmes():
     assert result.success and result.cost == pytest.approx(theirs.fun, rel=1e-2)
 
 
+@small_as_large
 @pytest.mark.parametrize("last", ["identity", "softmax"])
 def test_the_extreme_of_many_inputs_is_a_local_optimum(last):
     model = Model.random((300, 40, 4), last=last, gain=0.3)
@@ -189,6 +200,25 @@ def test_the_extreme_of_many_inputs_is_a_local_optimum(last):
     assert result.success and result.cost == pytest.approx(-theirs.fun, rel=1e-3)
 
 
+@small_as_large
+def test_an_extreme_among_kinks_is_near_the_true_one():
+    model = Model.random((300, 12, 2), "relu", "identity")
+    first, last = model.weights[0], model.weights[1][0]
+    # A mixed-integer programme in the inputs, the units, and whether each is on.
+    big, eye = np.abs(first).sum(axis=1).max() + 1, np.eye(12)
+    matrix = np.block([[-first, eye, 0 * eye], [-first, eye, big * eye], [0 * first, eye, -big * eye]])
+    ends = np.r_[model.biases[0], np.full(24, -np.inf)], np.r_[np.full(12, np.inf), model.biases[0] + big, np.zeros(12)]
+    sizes = [300, 12, 12]
+    theirs = optimize.milp(
+        np.r_[np.zeros(300), -last, np.zeros(12)],
+        constraints=(matrix, *ends),
+        integrality=np.repeat([0, 0, 1], sizes),
+        bounds=(np.repeat([-1, 0, 0], sizes), np.repeat([1, big, 1], sizes)),
+    )
+    assert fi.invert(model.net, maximize=0, bounds=BOX).cost >= 0.99 * (model.biases[1][0] - theirs.fun)
+
+
+@small_as_large
 def test_an_extreme_without_bounds_is_unbounded():
     assert fi.invert(Model.random((300, 40, 4), "relu", "identity").net, maximize=0).stop == fi.Stop.UNBOUNDED
 
@@ -206,6 +236,14 @@ def test_a_dive_comes_far_closer_than_rounding(as_categories):
     PIXELS.assert_honest(result, y)
     assert set(np.unique(result.x)) == {0, 1} and "search/dive.hpp" in files_in(inverter.explain(y))
     assert np.sum((PIXELS(result.x) - y) ** 2) < 0.05 * np.sum((PIXELS(relaxed.x.round()) - y) ** 2)
+
+
+def test_several_dives_among_categories():
+    net = PIXELS.net.with_categories({f"p{i}": {"off": None, "on": i} for i in range(200)})
+    y = PIXELS(BITS[0])
+    result = fi.several(net, fi.between(y - 0.3, y + 0.3), 2, cost=np.ones(200), starts=4)
+    assert result.success.all() and set(np.unique(result.x)) == {0, 1} and np.any(result.x[0] != result.x[1])
+    assert np.abs(PIXELS(result.x) - y).max() <= 0.3
 
 
 def test_continuous_inputs_make_up_for_the_rounding():

@@ -12,7 +12,8 @@ class Several : Part {
     Several(Call &call, GlobalSearch &global_search, size_t capacity, Arena &arena)
         : Part(call),
           global_search_(global_search),
-          n_other_levels_(settings_.has_categories() && n_starts(call) && call.has_cost(call.request.near.values)
+          n_other_levels_(call.strategy().has(Method::choose_levels) && n_starts(call) &&
+                                  call.has_cost(call.request.near.values)
                               ? call.request.count
                               : 0),
           n_starts_(n_starts(call)),

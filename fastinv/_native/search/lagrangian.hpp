@@ -17,20 +17,22 @@ template <class T> struct LagrangianState : Lbfgs<T>::State {
 
     struct Progress {
         V job;
-        V weight{}, slope{};        // the cost's weight, and the typical length of its weighted gradient
-        V squares{}, trial_cost{};  // at the point last evaluated
+        V stride, gradient_squares{};  // for momentum.hpp: its first step in each input, and a sum over its steps
+        V weight{}, slope{};           // the cost's weight, and the typical length of its weighted gradient
+        V squares{}, trial_cost{};     // at the point last evaluated
         V cost = splat<T>(infinity), first_cost = cost;     // at the base, and at the start
         V round_steps{}, last_change = splat<T>(infinity);  // the second is that of the shifts, squared
     };
 
     static size_t width(size_t m, size_t n) {
-        return 6 * n + Lbfgs<T>::width(n) + 5 * m + sizeof(Progress) / sizeof(V);
+        return 7 * n + Lbfgs<T>::width(n) + 5 * m + sizeof(Progress) / sizeof(V);
     }
 
     LagrangianState(V *column, size_t m, size_t n)
-        : Lbfgs<T>::State{column, column + n, column + 2 * n, column + 3 * n, column + 6 * n},
+        : Lbfgs<T>::State{column, column + n, column + 2 * n, column + 3 * n, column + 7 * n},
           near(column + 4 * n),
           cost_gradient(near + n),
+          velocity(near + 2 * n),
           aim_low(this->memory + Lbfgs<T>::width(n)),
           aim_high(aim_low + m),
           slack(aim_high + m),
@@ -39,6 +41,7 @@ template <class T> struct LagrangianState : Lbfgs<T>::State {
           own(*reinterpret_cast<Progress *>(values + m)) {}
 
     V *const near, *const cost_gradient;  // the second is at the point last evaluated
+    V *const velocity;
     V *const aim_low, *const aim_high, *const slack, *const shift;
     V *const values;  // at the base
     Progress &own;

@@ -7,6 +7,7 @@
 #include "../search/gradient_evaluator.hpp"
 #include "../search/lagrangian.hpp"
 #include "../search/lane_loop.hpp"
+#include "../search/momentum.hpp"
 #include "aims.hpp"
 #include "candidates.hpp"
 
@@ -14,6 +15,7 @@ namespace fastinv::FASTINV_ISA {
 
 struct GradientJob {
     size_t row;
+    double stride = 0;  // of an opening by momentum, in deviations
     uint32_t steps = 0;
     // Without a cost, FASTINV_ROUNDING means that only the judge, or else float64, can tell more.
     fastinv_stop stop = FASTINV_TIME_LIMIT;
@@ -49,6 +51,10 @@ template <class T> class GradientRuns {
         search_ = &search;
         lowers_cost_ = lowers_cost;
         n_sweeps_ = 0;
+        const bool is_rough_extreme =
+            lowers_cost && cost_->kind == FASTINV_COST_OUTPUT && cost_->surface != FASTINV_SMOOTH;
+        const bool explores = search.n_attempts > 1 && !search.steps && search.max_iter > Momentum<T>::n_steps;
+        n_opening_ = is_rough_extreme && explores ? Momentum<T>::n_steps : 0;
         loop_.run(n_jobs, *this);
     }
 
@@ -64,7 +70,8 @@ template <class T> class GradientRuns {
         }
         for (size_t o = 0; o < m_; ++o) state.shift[o] = state.values[o] = V{};
         lbfgs_.begin(state);
-        state.own = {lane_numbers<T>() + T(int(first))};
+        state.own = {lane_numbers<T>() + T(int(first)),
+                     fill_lanes<T>(count, [&](size_t k) { return jobs_[first + k].stride; })};
         return false;
     }
 
@@ -84,21 +91,28 @@ template <class T> class GradientRuns {
     Lanes advance(size_t first, size_t count, V *values) const {
         const State state = column(first);
         typename State::Progress &own = state.own;
-        const size_t sweep = n_sweeps_ - 1;
+        const bool is_opening = n_sweeps_ <= n_opening_;
+        const size_t sweep = is_opening ? 0 : n_sweeps_ - 1 - n_opening_;
         V *const gradient = values + m_;
         if (lowers_cost_) add_multiple(own.weight, state.cost_gradient, n_, gradient);
         const V value = own.squares / 2 + (lowers_cost_ ? own.weight * own.trial_cost : V{});
         const Lanes is_met = lowers_cost_ || search_->steps ? Lanes{} : lagrangian_.meets_aims(state, values);
+        // A point of the opening is kept at any value, and so is its end.
+        if (!sweep) state.progress.value = splat<T>(infinity);
         const Lanes moves = lbfgs_.accept(state, sweep, value, gradient, is_met);
         assign(moves, values, m_, state.values);
         own.cost = moves ? own.trial_cost : own.cost;
+        if (is_opening) {
+            Momentum<T>::step(state, n_, n_sweeps_ - 1);
+            return stop(goes_on);
+        }
         if (!any(~is_met & first_lanes<T>(count))) return stop(FASTINV_ROUNDING);
         const V slope = lbfgs_.propose(state, sweep, count, lowers_cost_ ? splat<T>(infinity) : value);
         const Lanes stops = search_->steps ? end_of_dive(state, count)
                             : lowers_cost_ ? end_of_descent(state, slope)
                             : is_met       ? stop(FASTINV_ROUNDING)
                                            : end_of_squares(state, slope);
-        return (stops < 0) & (Lanes{} - (sweep >= search_->max_iter)) ? stop(FASTINV_MAX_ITER) : stops;
+        return (stops < 0) & (Lanes{} - (n_sweeps_ > search_->max_iter)) ? stop(FASTINV_MAX_ITER) : stops;
     }
 
     void retire(size_t first, unsigned stopped, Lanes stops) const {
@@ -190,13 +204,17 @@ template <class T> class GradientRuns {
         // A round ends after so many steps at most. Longer ones refine points that the next shifts will move anyway.
         constexpr T most_round_steps = 60;
         // A smooth cost goes on to this share of the usual gain, where its slope mostly shows a minimum.
-        constexpr T smooth_share = 0.01;
+        // After an opening by momentum little is left to gain, and it takes so many times the usual to go on.
+        constexpr T smooth_share = 0.01, after_opening = 10;
         typename State::Progress &own = state.own;
         if (cost_->is_distance()) own.slope = own.weight * sqrt(dot(state.cost_gradient, state.cost_gradient, n_));
         const V scale =
             cost_->is_distance() ? own.weight * own.cost : own.weight * abs(own.first_cost - own.cost) + own.slope;
         const V negligible = T(search_->precision) * scale;
-        const V least_gain = cost_->surface == FASTINV_SMOOTH ? smooth_share * negligible : negligible;
+        const V least_gain = (cost_->surface == FASTINV_SMOOTH ? smooth_share
+                              : n_opening_                     ? after_opening
+                                                               : 1) *
+                             negligible;
         const Lanes is_level = slope <= T(Cost::least_slope) * own.slope;
         const Lanes is_settled = Lbfgs<T>::has_stalled(state, least_gain, search_->patience) | is_level;
         own.round_steps += own.squares > 0 ? splat<T>(1) : V{};
@@ -234,7 +252,7 @@ template <class T> class GradientRuns {
     GradientJob *jobs_;
     const fastinv_search *search_;
     bool lowers_cost_;
-    size_t n_sweeps_;
+    size_t n_sweeps_, n_opening_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

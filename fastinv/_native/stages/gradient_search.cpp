@@ -144,6 +144,9 @@ class GradientSearch {
     // replaces the row's solution, unless that costs less.
     void descend() {
         const size_t n_runs = set_out_around();
+        // Long first steps suit an extreme at a corner, and short ones a peak near the start.
+        static constexpr double strides[most_at_once] = {5, 2, 5, 0.5, 5, 5, 2, 5};
+        for (size_t slot = 0; slot < n_runs; ++slot) jobs_[slot].stride = strides[slot / n_open_];
         rough_.run(jobs_, n_runs, search_, true);
         for (size_t slot = 0; slot < n_runs; ++slot) stops_[slot] = jobs_[slot].stop;
         rough_.run(jobs_, n_runs, search_);
