@@ -241,7 +241,7 @@ def test_a_dive_comes_far_closer_than_rounding(as_categories):
 def test_several_dives_among_categories():
     net = PIXELS.net.with_categories({f"p{i}": {"off": None, "on": i} for i in range(200)})
     y = PIXELS(BITS[0])
-    result = fi.several(net, fi.between(y - 0.3, y + 0.3), 2, cost=np.ones(200), starts=4)
+    result = fi.several(net, fi.between(y - 0.3, y + 0.3), 2, near=np.zeros(200), starts=4)
     assert result.success.all() and set(np.unique(result.x)) == {0, 1} and np.any(result.x[0] != result.x[1])
     assert np.abs(PIXELS(result.x) - y).max() <= 0.3
 

@@ -20,6 +20,7 @@ template <class T> class Lbfgs {
     struct Progress {
         V value = splat<T>(infinity);  // at the base. Where this is infinite, the next trial is kept at any value.
         V share = splat<T>(1), scale{};
+        Mask<T> is_curved{};     // along the last step
         V mark = value, idle{};  // `idle` steps have passed since the value fell clearly below `mark`
     };
 
@@ -97,7 +98,8 @@ template <class T> class Lbfgs {
         const V longest = longest_step * sqrt(max(dot(state.base, state.base, n_), splat(T(n_))));
         const V most = longest / sqrt(free_dot(step, step));
         const V guessed = progress.scale > 0 ? progress.scale : 2 * first_gain / dot(q, step, n_);
-        const V scale = (learnt > 0) & is_finite(learnt) ? learnt : min(guessed, most);
+        progress.is_curved = (learnt > 0) & is_finite(learnt);
+        const V scale = progress.is_curved ? learnt : min(guessed, most);
         progress.scale = is_finite(scale) ? scale : V{};
         for (size_t i = 0; i < n_; ++i) step[i] *= progress.scale * free_[i];
         for (size_t age = n_known; age-- > 0;) {

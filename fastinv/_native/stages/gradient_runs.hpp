@@ -216,7 +216,9 @@ template <class T> class GradientRuns {
                                                                : 1) *
                              negligible;
         const Lanes is_level = slope <= T(Cost::least_slope) * own.slope;
-        const Lanes is_settled = Lbfgs<T>::has_stalled(state, least_gain, search_->patience) | is_level;
+        // Without curvature, even a slight slope leads on to a bound.
+        const Lanes is_at_rest = is_level & (state.progress.is_curved | (slope == 0));
+        const Lanes is_settled = Lbfgs<T>::has_stalled(state, least_gain, search_->patience) | is_at_rest;
         own.round_steps += own.squares > 0 ? splat<T>(1) : V{};
         const Lanes is_long = own.round_steps > T(search_->patience);
         const Lanes ends_round = is_settled | (own.round_steps >= most_round_steps);
