@@ -113,18 +113,13 @@ void LocalSearch::find_exact(const Problem &problem, How how, const Answers &ans
         std::fill_n(answers.cost, n_rows, has_cost ? not_a_number : 0);
 }
 
-const fastinv_stage *LocalSearch::diver() const {
-    if (!call_.has_cost(call_.request.near.values)) return call_.plan.solver(call_, closest_by_gradients);
-    const Pricing *const pricing = call_.plan.pricing(call_);
-    return pricing ? pricing->descent.get() : nullptr;
-}
-
 void LocalSearch::dive(const Problem &problem, const Answers &answers) const {
     fastinv_batch batch = problem.batch();
     answers.receive(batch);
     const fastinv_search search = dive_search(settings_);
     batch.search = &search;
-    call_.run(diver(), batch);
+    if (!call_.has_cost(problem.near.values)) return call_.run(call_.plan.solver(call_, closest_by_gradients), batch);
+    if (const Pricing *const pricing = call_.plan.pricing(call_)) call_.run(pricing->descent.get(), batch);
 }
 
 // A descent would shorten a path's moves by breaking the relations, so it gets only the rows that break them already.
@@ -181,10 +176,9 @@ size_t LocalSearch::stage_bytes() const {
     const Pricing *const pricing = objective_ == Objective::none ? nullptr : call_.plan.pricing(call_);
     fastinv_search search = dive_search(settings_);
     largest.search = &search;
-    // The short searches of a dive have the stage that comes closest, whether or not the dive does.
-    for (const fastinv_stage *stage : {settings_.dives ? diver() : nullptr,
-                                       settings_.dives ? call_.plan.solver(call_, closest_by_gradients) : nullptr})
-        if (stage) most = std::max(most, stage->workspace_size(largest));
+    if (const fastinv_stage *const diver = settings_.dives ? call_.plan.solver(call_, closest_by_gradients) : nullptr)
+        most =
+            std::max({most, diver->workspace_size(largest), pricing ? pricing->descent->workspace_size(largest) : 0});
     if (!pricing) return most;
     // Either may need more: a descent that explores has a multistart, and one that does not may have SQP as well.
     for (const bool explores : {false, true}) {

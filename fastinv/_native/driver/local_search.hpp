@@ -24,7 +24,6 @@ class LocalSearch : Part {
   private:
     // Takes no heed of an input error.
     void find_exact(const Problem &problem, How how, const Answers &answers) const;
-    const fastinv_stage *diver() const;
     void hold_back(const Shape &shape, size_t n_rows, const Answers &answers) const;
     void price(const Problem &problem, const Pricing &pricing, const Answers &answers) const;
     void price_by_caller(size_t n_rows, const Answers &answers) const;

@@ -553,7 +553,7 @@ class Strategy::Writer {
 constexpr uint32_t starts_side_by_side = 8;
 
 fastinv_search descent_search(const Settings &settings, bool explores) {
-    // It ends once so many steps have not gained this share of the cost's scale. Among kinks, less would crawl on.
+    // It ends once so many steps have not gained this share of the cost's scale. Less would crawl on among kinks.
     constexpr double precision = 1e-4;
     constexpr uint32_t patience = 8;
     fastinv_search search{};
