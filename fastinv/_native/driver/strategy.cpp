@@ -225,11 +225,11 @@ class Strategy::Writer {
         if (has_long_proofs()) add(Method::prove_for_all_rows, "prover, branch and bound");
     }
 
-    // A box takes about a pass for each input.
+    // A box takes about a pass for each input and each output.
     bool affords_proofs() const {
         // More rules out far targets of larger networks, and slows each of their missed rows.
-        constexpr double most_work = 2e8;
-        return settings_.has_budget || double(settings_.n) * settings_.pass_work <= most_work;
+        constexpr double most_work = 3e8;
+        return settings_.has_budget || double(settings_.n + settings_.m) * settings_.pass_work <= most_work;
     }
 
     Stage &first_by_gradients() {
