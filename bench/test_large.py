@@ -100,7 +100,7 @@ def test_largest_output(benchmark, report, quick, name, output):
     inverter = fi.Inverter(net, bounds=(0, 1), maximize=output, threads=1)
     most = float(inverter(None).cost)
     peers = {
-        f"{label}, {n_starts} starts": peer
+        f"{label}, from {n_starts}": peer
         for n_starts in (8, 1)
         for label, peer in by_gradients(lambda x: -model(x)[:, output], scattered(n_starts, 0.5), (0, 1), 0.3).items()
     }
@@ -126,7 +126,7 @@ def test_binary_pixels(benchmark, report, quick, name):
 
     least = loss(tensor(inverter(y.numpy()).x)).mean()
     peers = {
-        f"Adam with a penalty, {n_starts} starts of {n_steps} steps": partial(
+        f"Adam with a penalty, {n_steps} steps from {n_starts}": partial(
             adam_with_penalty, loss, scattered(n_starts * len(y), 0.2), n_steps
         )
         for n_starts, n_steps in [(1, 100), (1, 300), (4, 100), (1, 1000), (4, 300)]

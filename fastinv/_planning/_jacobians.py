@@ -51,9 +51,8 @@ def methods_for(network: Network, box: Box, options: Options) -> Methods:
     directions = min(n_free, network.n_outputs)
     n_stepped = int(np.count_nonzero(is_free & options.grid.is_stepped)) if options.grid else 0
     dives = n_stepped >= _MANY_STEPPED and options.max_changes is None and not options.safeguards
-    is_wide_extreme = (
-        n_free >= _MANY_INPUTS and directions * cost > _QUICK_JACOBIAN and isinstance(options.cost, Extreme)
-    )
+    is_wide = n_free >= _MANY_INPUTS and directions * cost > _QUICK_JACOBIAN
+    is_wide_extreme = is_wide and isinstance(options.cost, Extreme)
     seldom = Jacobians.NEVER if entries > _MOST_ENTRIES else Jacobians.TO_FINISH
     if dives or (directions >= _MANY_DIRECTIONS and directions * (cost + entries) > _AFFORDABLE_STEP):
         return Methods(seldom, True, dives)

@@ -440,10 +440,9 @@ class Planner:
         options = self.options
         if options.method != "auto" or len(options.constraints) or options.safeguards or not is_chain(self.network):
             return False
-        layers = layers_of(self.network)
-        return _closed_form.can_hold(layers) and not (
-            self.methods.jacobians and seconds_to_factorise(layers) > _PATIENCE
-        )
+        layers = [*layers_of(self.network)]
+        is_too_slow = self.methods.jacobians and seconds_to_factorise(layers) > _PATIENCE
+        return _closed_form.can_hold(layers) and not is_too_slow
 
     def _closed_form_helps(self, watch: Watch) -> bool:
         if not self._may_use_closed_form():
