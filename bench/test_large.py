@@ -66,7 +66,8 @@ def test_targets(benchmark, report, quick, name, kind, n_rows):
     y, start, box = model(x[:n_rows]), 0 * x[:n_rows], (-1, 1)
     if kind == "closest":
         y = tensor(large.lines(x.numpy()) if name == "surrogate" else large.pictures(48, 1))[:n_rows]
-    inverter = fi.Inverter(net, bounds=box, tol=TOL, threads=1)
+    # The closed form holds on the dense decoder, and would leave the search nothing to do.
+    inverter = fi.Inverter(net, bounds=box, tol=TOL, threads=1, method="iterative")
     result, in_jax = inverter(y.numpy()), compiled(name)
 
     def loss(x):

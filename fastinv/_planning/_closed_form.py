@@ -7,6 +7,7 @@ import numpy as np
 from .._graph._activations import IDENTITY
 from .._graph._layers import Layer, Scaling
 from .._graph._network import Network
+from .._graph._reference import apply
 from .._support._arrays import DType, Floats
 from ._svd import Factors, factorise
 
@@ -74,6 +75,17 @@ def can_hold(layers: list[Layer]) -> bool:
     """
     sizes = [layers[0].weights.shape[1], *(len(layer.bias) for layer in layers)]
     return all(sizes[k] <= max(min(sizes[:k]), min(sizes[k + 1 :])) for k in range(1, len(layers)))
+
+
+def may_undo(layers: list[Layer], points: Floats) -> bool:
+    """Whether every hidden unit rises at one of the points at least. The closed form undoes no other branch."""
+    rises = np.ones(len(points), bool)
+    with np.errstate(all="ignore"):
+        for layer in layers[:-1]:
+            sums = points @ layer.weights.T + layer.bias
+            points = apply(layer.activation, sums)
+            rises &= np.all(apply(layer.activation, sums + 1e-3) > points, axis=1)
+    return bool(rises.any())
 
 
 def is_exact(layers: list[Factors], dtype: DType) -> bool:

@@ -18,7 +18,6 @@ from .._graph._network import (
     body_of,
     input_scaling,
     is_chain,
-    layers_of,
     output_scaling,
     packed_network,
     pass_cost,
@@ -85,7 +84,7 @@ _TOO_MANY_DIMENSIONS, _TOO_COSTLY = 32, 1e7
 _PLAINLY_HARD, _FEW_ROWS = 0.25, 16
 # So many rows tell a twentieth from a tenth.
 _REHEARSED = 256
-# In seconds. Where SVDs would take longer, gradients solve hundreds of rows meanwhile, so there is no closed form.
+# In seconds. A network that gradients can search takes longer SVDs only if a forward pass shows that they may help.
 _PATIENCE = 0.5
 
 
@@ -440,9 +439,12 @@ class Planner:
         options = self.options
         if options.method != "auto" or len(options.constraints) or options.safeguards or not is_chain(self.network):
             return False
-        layers = [*layers_of(self.network)]
-        is_too_slow = self.methods.jacobians and seconds_to_factorise(layers) > _PATIENCE
-        return _closed_form.can_hold(layers) and not is_too_slow
+        layers = standard_layers(self.network, self.domain.units)
+        if not _closed_form.can_hold(layers):
+            return False
+        if not self.methods.jacobians or seconds_to_factorise(layers) <= _PATIENCE:
+            return True
+        return _closed_form.may_undo(layers, self.domain.units.inner(self.domain.probes))
 
     def _closed_form_helps(self, watch: Watch) -> bool:
         if not self._may_use_closed_form():

@@ -10,7 +10,8 @@ from reference import Model, each_dtype, same_rows
 from scipy import optimize, stats
 
 import fastinv as fi
-from fastinv._planning import _jacobians
+from fastinv._planning import _jacobians, _planner
+from fastinv._planning._factors import stored_factors
 from fastinv.capi import Answer, Request, library
 
 BOX = (-1, 1)
@@ -53,12 +54,21 @@ def files_in(explanation):
 def test_large_networks_are_solved_by_gradients(sizes, dtype):
     model = Model.random(sizes, last="identity")
     y = model(inside(model, 3)).astype(dtype)
-    inverter = fi.Inverter(model.net, bounds=BOX)
+    inverter = fi.Inverter(model.net, bounds=BOX, method="iterative")
     result = inverter(y)
     model.assert_honest(result, y)
     assert result.success.all() and np.abs(result.x).max() <= 1
     files = files_in(inverter.explain(y))
     assert "stages/gradient_search.cpp" in files and ("stages/solver.cpp" in files) == (sizes[0] == 200)
+
+
+@small_as_large
+@pytest.mark.parametrize("hidden", ["tanh", "relu", "silu"])
+def test_slow_svds_are_taken_only_where_the_closed_form_may_hold(monkeypatch, hidden):
+    monkeypatch.setattr(_planner, "_PATIENCE", 0)
+    model = Model.random((20, 60, 80), hidden, "identity", gain=3 if hidden == "silu" else 1)
+    assert fi.invert(model.net, model(inside(model, 2)), bounds=BOX).success.all()
+    assert bool(stored_factors(model.net)) == (hidden == "tanh")
 
 
 def test_a_costly_extreme_of_many_inputs_goes_by_gradients():
