@@ -16,6 +16,8 @@ class LocalSearch : Part {
     LocalSearch(Call &call, size_t capacity, Arena &arena);
 
     void find(const Problem &problem, How how, const Answers &answers) const;
+    // Moves each answer to near a point on the steps, and leaves its verdict as it was.
+    void dive(const Problem &problem, const Answers &answers) const;
     // What its stages take.
     size_t stage_bytes() const;
 
