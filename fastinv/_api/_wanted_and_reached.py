@@ -5,7 +5,7 @@ import numpy as np
 from .._graph._network import output_labels
 from .._problem._targets import Ranges
 from .._runtime._outcome import Outcome
-from .._support._arrays import Array, Floats
+from .._support._arrays import Array, Floats, working_dtype
 
 VALUE, LEAST, MOST = "wanted", "at_least", "at_most"
 
@@ -36,7 +36,8 @@ def wanted_ends(outcome: Outcome, places: Array) -> tuple[Floats, Floats, Array]
 def wanted_columns(outcome: Outcome) -> dict[str, Array]:
     wanted, labels = outcome.problem.wanted[outcome.origins], judged_labels(outcome)
     if not isinstance(wanted, Ranges):
-        return {f"{name}_{VALUE}": values for name, values in zip(labels, wanted.T, strict=True)}
+        columns = wanted.astype(working_dtype(wanted), copy=False).T
+        return {f"{name}_{VALUE}": values for name, values in zip(labels, columns, strict=True)}
     is_given = np.zeros((2, len(labels)), bool)
     for outputs, *ends in wanted.parts:
         for side, end in enumerate(ends):

@@ -93,7 +93,7 @@ class FoldedCalls:
         self._engine, self._fixed = engine, dict(fixed) if is_plain else None
         self._known: dict[Any, tuple[Planner, Problem]] = {}
 
-    def outcome(self, targets: Any, x0: Any, _bounds: None, near: Any, _fixed: Any) -> Outcome | None:
+    def outcome(self, targets: Any, x0: Any, _bounds: Any, near: Any, _fixed: Any) -> Outcome | None:
         """As for `QuickCalls`, with the engine's own bounds and fixed inputs."""
         if type(targets) is not np.ndarray or targets.ndim > 2 or targets.dtype.names is not None:
             return None

@@ -88,3 +88,15 @@ def test_threads_with_more_options_than_are_kept():
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda k: fi.invert(net, Y, bounds=(-1 - k % 6, 1)), range(60))
         assert all(same_rows(own, expected[k % 6]) for k, own in enumerate(found))
+
+
+def test_fixed_inputs_are_folded_whatever_was_kept_before():
+    net = fi.Network.from_arrays([np.random.default_rng(0).normal(0, 0.05, (5, 300))])
+    y, fixed = net(np.full(300, 0.1)), dict.fromkeys(range(4, 300), 0.1)
+    fi.invert(net, y, bounds=(-1, 1))
+    fi.fit(net, y, noise=0.01, bounds=(-1, 1))
+    for _ in range(2):
+        assert fi.invert(net, y, bounds=(-1, 1), fixed=dict(fixed))._outcome.problem.held is not None
+        assert fi.several(net, y, 2, bounds=(-1, 1), fixed=dict(fixed))._outcome.problem.held is not None
+        assert fi.fit(net, y, noise=0.01, bounds=(-1, 1), fixed=dict(fixed))._problem.held is not None
+        assert fi.Fitter(net, noise=0.01, bounds=(-1, 1), fixed=dict(fixed))(y)._problem.held is not None

@@ -76,6 +76,7 @@ class FitEngine:
         self.keep = None if keep is None else whole_number(keep, "keep", 1, _MOST_OPTIMA)
         how = {name: options.pop(name) for name in MEASUREMENT_ARGUMENTS if name in options}
         fitted, self.measurement = parse_measurement(net, n_rows, index=index, **how)
+        self._own_fixed = options.get("fixed")
         inverter, self.bounds = for_one_call(fitted, bounds, options, lambda: n_rows)
         self.engine, self._reader, self._vector = engine_of(inverter), PlainReader(net), ((net.n_outputs,), FLOAT64)
         self._plan_for(self.measurement.without_rows())
@@ -134,7 +135,8 @@ class FitEngine:
         problem.deviations = _for_each_row(how.noise.deviations, problem.n_rows)
         if any(term.quantiles is None for term in self._planned.prior):
             problem.prior = _for_each_row(values_of(how.prior), problem.n_rows)
-        self.engine.mark_held(self.planner, problem, fixed if fixed_as_given is None else fixed_as_given)
+        if (fixed if fixed_as_given is None else fixed_as_given) is self._own_fixed or fixed is None:
+            self.engine.mark_held(self.planner, problem, None)
 
         if draws is not None:
             fits = self._folding(problem, lambda own, posed: own._sampled(posed, groups, watch, draws))
