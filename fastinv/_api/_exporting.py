@@ -21,6 +21,7 @@ from .._problem._prior import differs_by_row
 from .._problem._problem import Problem
 from .._runtime._engine import Engine
 from .._support._arrays import FLOAT32, FLOAT64
+from .._support._watch import limit_for_core
 
 
 def _fixed_settings(engine: Engine, planner: Planner) -> Tagged:
@@ -73,5 +74,5 @@ def exported(engine: Engine, dtype: DTypeLike, fit: Mapping[str, Any] | None) ->
     only = replace(plain, method="closed_form")
     has_closed_form = is_chain(network) and not (levels_of(network) or options.safeguards)
     closed_form = Planner(network, bounds, only, kind, kind) if has_closed_form else None
-    time_limit = np.inf if options.time_limit is None else max(options.time_limit, 1e-12)
+    time_limit = limit_for_core(options.time_limit)
     return plan_bytes([planner, closed_form, *fitters], {"time_limit": time_limit, **_fixed_settings(engine, planner)})

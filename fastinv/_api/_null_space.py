@@ -7,14 +7,13 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from .._graph._inputs import linear_views
-from .._graph._network import Network, input_rows, levels_of, require_network, require_numbers
+from .._graph._network import Network, input_rows, levels_of, output_column, require_network, require_numbers
 from .._graph._nodes import Graph
 from .._graph._units import standard_units
 from .._planning._standardise import standard_body
 from .._planning._svd import factorise
 from .._problem._pose import parse_fixed
 from .._support._arrays import Floats, require_finite
-from .._support._names import column_index
 
 
 def _unseen_by(rows: Floats, rcond: float) -> Floats:
@@ -32,7 +31,7 @@ def _local_freedom(net: Network, at: ArrayLike, outputs: Any, fixed: Any) -> Flo
         raise ValueError(f"at has {len(rows)} rows; pass one point, since the number of directions varies")
     require_finite(rows, "at")
     keys = range(net.n_outputs) if outputs is None else np.atleast_1d(np.array(outputs, object))
-    chosen = [column_index(key, net.output_names, net.n_outputs, "outputs", "y") for key in keys]
+    chosen = [output_column(net, key, "outputs") for key in keys]
     is_free = ~np.isin(np.arange(net.n_inputs), [*parse_fixed(fixed, net, rows[0]), *levels_of(net)])
     jacobian = (net.jacobian(rows[0]) * standard_units(net).scale)[chosen][:, is_free]
     if not np.isfinite(jacobian).all():

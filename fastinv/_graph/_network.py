@@ -17,7 +17,7 @@ from .._support._atomic import FilePath
 from .._support._frames import by_name, own_names
 from .._support._images._forward import may_be_pixels, on_pixels
 from .._support._images._tree import Side
-from .._support._names import InferredNames, listing, numbered
+from .._support._names import InferredNames, column_index, listing, numbered
 from .._support._threads import checked_threads, run_chunks, runs_inline
 from . import _storage
 from ._activations import IDENTITY, ActivationSpec
@@ -505,6 +505,15 @@ def require_numbers(net: Network, what: str) -> None:
     require_network(net)
     if net._input_schema.levels:
         raise ValueError(f"{what} needs inputs that are numbers, and these are categories: {listing(net.categories)}")
+
+
+def input_column(network: Network, key: Any, what: str) -> int:
+    """From a name or a number. `what` names the argument in errors."""
+    return column_index(key, network.input_names, network.n_inputs, what, "x")
+
+
+def output_column(network: Network, key: Any, what: str) -> int:
+    return column_index(key, network.output_names, network.n_outputs, what, "y")
 
 
 def input_labels(net: Network) -> list[str]:

@@ -8,12 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._graph._added_inputs import open_mask
-from .._graph._network import Network, input_labels, input_values, levels_of, per_network, schema_of, summary_of
+from .._graph._network import (
+    Network,
+    input_column,
+    input_labels,
+    input_values,
+    levels_of,
+    per_network,
+    schema_of,
+    summary_of,
+)
 from .._support._arrays import Array, Floats, frozen, numbers
 from .._support._containers import in_memory, is_keyed, is_plain, is_series, items_of
 from .._support._frame_kinds import frame_of
 from .._support._frames import by_name
-from .._support._names import column_index, listing, loose
+from .._support._names import listing, loose
 from .._support._tensors import as_numpy
 from ._alignment import aligned
 
@@ -110,7 +119,7 @@ def coefficient_rows(values: Any, ends: Any, network: Network, what: str) -> tup
 def per_input(values: Any, network: Network, what: str, otherwise: float) -> Floats:
     """One number for each input, from a number, a vector, or a dict that may leave some out."""
     if isinstance(values := by_input(values, network, what), Mapping):
-        given = {column_index(key, network.input_names, network.n_inputs, what, "x"): values[key] for key in values}
+        given = {input_column(network, key, what): values[key] for key in values}
         values = [given.get(i, otherwise) for i in range(network.n_inputs)]
     values = numbers(by_name(values, network.input_names, network.n_inputs, what), what)
     return frozen(per_row(values, network, 1, what).reshape(-1))
@@ -163,7 +172,7 @@ def _with_ends_for_levels(bounds: Mapping[Any, Any], network: Network) -> tuple[
     """Each list of levels becomes its first and last position, and the levels that it leaves out between them."""
     ends, barred = dict(bounds), set()
     for key, labels in bounds.items() if levels_of(network) else ():
-        if (i := column_index(key, network.input_names, network.n_inputs, "bounds", "x")) in levels_of(network):
+        if (i := input_column(network, key, "bounds")) in levels_of(network):
             allowed = _allowed_levels(labels, network, i)
             ends[key] = min(allowed), max(allowed)
             barred |= {(i, level) for level in range(*ends[key]) if level not in allowed}
@@ -174,7 +183,7 @@ def _from_names(bounds: Mapping[Any, Any], network: Network, default: Box) -> tu
     """What is left out keeps its default, unless that would contradict the end that is given."""
     lows, highs = list(default.low), list(default.high)
     for key, ends in bounds.items():
-        i = column_index(key, network.input_names, network.n_inputs, "bounds", "x")
+        i = input_column(network, key, "bounds")
         if not isinstance(ends := as_numpy(ends), list | tuple | np.ndarray) or len(ends) != 2:
             raise ValueError(f"the bounds of {key!r} must be a pair (lower, upper), not {ends!r}")
         low, high = (None if end is None else numbers(end, f"the bounds of {key!r}") for end in ends)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._graph._network import Network, category_mask, input_labels, levels_of
+from .._graph._network import Network, category_mask, input_column, input_labels, levels_of
 from .._support._arrays import frozen, numbers
 from .._support._frame_kinds import frame_of
-from .._support._names import column_index
 from ._box import Box, by_input, per_input, shared_by_input
 from ._targets import Range
 
@@ -39,7 +38,7 @@ def parse_change(change: Any, network: Network) -> Box | None:
     if isinstance(change := by_input(change, network, "change"), Mapping):
         pairs: list[tuple[Any, Any]] = [(None, None)] * network.n_inputs
         for key, limit in change.items():
-            i = column_index(key, network.input_names, network.n_inputs, "change", "x")
+            i = input_column(network, key, "change")
             pairs[i] = _ends(limit, f"the change of {(name := input_labels(network)[i])!r}")
             if i in levels_of(network) and pairs[i] not in ((0, 0), (None, None)):
                 raise ValueError(f"{name!r} is a category, whose levels have no order; list those allowed in bounds")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._graph._heads import own_output_count
-from .._graph._network import Network, input_labels, output_labels
+from .._graph._network import Network, input_column, input_labels, output_column, output_labels
 from .._kernels import MOST_STEERED
 from .._support._arrays import Floats, numbers, per_column
 from .._support._containers import items_of
-from .._support._names import column_index, listing, loose
+from .._support._names import listing, loose
 from ._box import Box, parse_bounds
 from ._targets import Range, ends_of
 
@@ -42,15 +42,11 @@ def _keys(names: Any) -> list[Any]:
     return [] if names is None else [names] if isinstance(names, str | int) else list(names)
 
 
-def _input_index(key: Any, network: Network, what: str) -> int:
-    return column_index(key, network.input_names, network.n_inputs, what, "x")
-
-
 def _most_states(network: Network, wishes: ControlWishes) -> int:
     """They leave room for a control, and end before the first input that is named as one, or as known."""
-    known = [_input_index(key, network, "known") for key in _keys(wishes.known)]
+    known = [input_column(network, key, "known") for key in _keys(wishes.known)]
     by_input = {"bounds": wishes.bounds, "move_cost": wishes.move_cost, "move_bounds": wishes.move_bounds}
-    named = [_input_index(key, network, what) for what, own in by_input.items() for key, _ in items_of(own) or ()]
+    named = [input_column(network, key, what) for what, own in by_input.items() for key, _ in items_of(own) or ()]
     return max(1, min(own_output_count(network), network.n_inputs - len(known) - 1, *known, *named))
 
 
@@ -110,19 +106,19 @@ class ControlProblem:
         network, name = self.network, loose(key) if isinstance(key, str) else None
         own = list(map(loose, output_labels(network)))
         if name in (inputs := list(map(loose, self.inputs))) and name not in own:
-            if (i := _input_index(key, network, what)) >= self.n_states:
+            if (i := input_column(network, key, what)) >= self.n_states:
                 raise ValueError(
                     f"{what}: {key!r} is an input, not an output; keep a control within bounds=, or make it an output "
                     f"with step.with_formulas({{'effort': {self.inputs[i]!r}}})"
                 )
             return i
-        place = column_index(key, network.output_names, network.n_outputs, what, "y")
+        place = output_column(network, key, what)
         if name in own and name != loose(self.outputs[place]) and name not in inputs and network.output_names:
             raise ValueError(f"{what}: {key!r} is a change of state; name the state, {self.outputs[place]!r}")
         return place
 
     def known_place(self, key: Any, what: str) -> int:
-        if (i := _input_index(key, self.network, what)) not in self.known:
+        if (i := input_column(self.network, key, what)) not in self.known:
             raise ValueError(f"{what}: {key!r} is not among the controller's known inputs")
         return self.known.index(i)
 
@@ -140,7 +136,7 @@ class ControlProblem:
             )
 
     def _further_input(self, key: Any, what: str) -> int:
-        if (i := _input_index(key, self.network, what)) < self.n_states:
+        if (i := input_column(self.network, key, what)) < self.n_states:
             advice = "" if what == "known" else "; keep a state within limits="
             raise ValueError(f"{what}: {key!r} is part of the state, which has {self.n_states} values{advice}")
         return i

@@ -11,10 +11,9 @@ import numpy as np
 
 from .._graph._added_inputs import open_mask
 from .._graph._data_summary import HOW_TO_KEEP_ROWS
-from .._graph._network import Network, per_network, summary_of
+from .._graph._network import Network, output_column, per_network, summary_of
 from .._graph._units import standard_units
 from .._support._arrays import Floats, frozen, numbers, require_finite
-from .._support._names import column_index
 from ._box import per_input, require_no_category
 
 # Added to the correlation matrix: a direction in which the data never vary costs 1,000 times a typical one.
@@ -110,7 +109,7 @@ def parse_cost(cost: Any, maximize: Any, minimize: Any, network: Network) -> Cos
         raise ValueError("give only one of cost, maximize and minimize")
     for key, sign, what in ((maximize, -1.0, "maximize"), (minimize, 1.0, "minimize")):
         if key is not None:
-            return Extreme(column_index(key, network.output_names, network.n_outputs, what, "y"), sign)
+            return Extreme(output_column(network, key, what), sign)
     if cost is None or callable(cost):
         return cost and Callback(cost)
     prices = per_input(cost, network, "cost", 0.0)

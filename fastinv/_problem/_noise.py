@@ -14,6 +14,7 @@ from .._graph._layers import Layer, Scaling
 from .._graph._network import (
     Network,
     graph_of,
+    input_column,
     input_labels,
     input_rows,
     is_chain,
@@ -26,7 +27,6 @@ from .._graph._nodes import Affine, Dense, Head
 from .._graph._structure import Builder, output_spans
 from .._support._arrays import Array, Floats, frozen, numbers, per_column, require_finite
 from .._support._frames import by_name, rows_like_columns
-from .._support._names import column_index
 from ._alignment import aligned
 from ._prior import Prior, parse_prior
 from ._target_table import output_rows
@@ -248,7 +248,7 @@ def followed_by(network: Network, matrix: Floats, shift: Floats | float = 0) -> 
 
 def parse_shared(shared: Any, network: Network) -> tuple[int, ...]:
     keys = [] if shared is None else [shared] if isinstance(shared, str | int | np.integer) else shared
-    inputs = sorted({column_index(key, network.input_names, network.n_inputs, "shared", "x") for key in keys})
+    inputs = sorted({input_column(network, key, "shared") for key in keys})
     if categories := [i for i in inputs if i in levels_of(network)]:
         raise ValueError(f"the category {input_labels(network)[categories[0]]!r} cannot be shared; fix it for each row")
     return tuple(inputs)

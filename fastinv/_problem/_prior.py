@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._graph._network import Network, input_labels, levels_of
+from .._graph._network import Network, input_column, input_labels, levels_of
 from .._support._arrays import Array, Floats, frozen, numbers
-from .._support._names import column_index
 from ._alignment import in_row_order
 from ._box import Box
 
@@ -210,7 +209,7 @@ def parse_prior(
     terms: list[PriorTerm] = []
     for key, distribution in prior.items():
         keys = key if isinstance(key, tuple) else [key]
-        inputs = [column_index(each, network.input_names, network.n_inputs, "prior", "x") for each in keys]
+        inputs = [input_column(network, each, "prior") for each in keys]
         if distribution is None:
             continue
         for k, i in enumerate(inputs):

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from .._graph._heads import with_probabilities
-from .._graph._network import Network, levels_of, require_numbers
+from .._graph._network import Network, input_column, levels_of, require_numbers
 from .._kernels import TRACE, Call
 from .._planning._domain import domain_of
 from .._planning._folding import FEWEST_HELD, held_values, is_worth_folding
@@ -22,7 +22,6 @@ from .._problem._targets import Ranges, asks_for_logits
 from .._support._arrays import FLOAT64, DType, working_dtype
 from .._support._containers import is_series
 from .._support._lazy import cached_property
-from .._support._names import column_index
 from .._support._threads import run_chunks, runs_inline
 from .._support._watch import Watch
 from ._progress import Progress
@@ -117,8 +116,7 @@ class Engine:
 
     @cached_property
     def _own_fixed(self) -> list[int]:
-        network = self.network
-        return [column_index(key, network.input_names, network.n_inputs, "fixed", "x") for key in self._fixed_numbers]
+        return [input_column(self.network, key, "fixed") for key in self._fixed_numbers]
 
     @property
     def may_fold(self) -> bool:

@@ -38,6 +38,11 @@ class Watch:
             raise OutOfTime
 
 
+def limit_for_core(seconds: float | None) -> float:
+    """The core reads 0 as a limit that was not given."""
+    return float("inf") if seconds is None else max(seconds, 1e-12)
+
+
 def checked_time_limit(seconds: object) -> float | None:
     if seconds is None:
         return None

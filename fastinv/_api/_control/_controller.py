@@ -1,7 +1,6 @@
 """A controller: planned once, and called at each step of a process."""
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Literal
@@ -19,7 +18,7 @@ from ..._support._containers import is_plain, items_of
 from ..._support._frame_kinds import frame_of
 from ..._support._frames import by_name
 from ..._support._threads import checked_threads, run_chunks, runs_inline
-from ..._support._watch import Watch, checked_time_limit
+from ..._support._watch import Watch, checked_time_limit, limit_for_core
 from ._plan import ControlPlan, start_of
 from ._question import Series, chosen_rows, floats, previous_controls
 
@@ -94,7 +93,7 @@ class Controller:
         problem = (
             ControlProblem(step, self._wishes, self._stated) if self._stated else likeliest_problem(step, self._wishes)
         )
-        self._prepared = _Prepared(problem, self._max_iter, _for_core(self._time_limit))
+        self._prepared = _Prepared(problem, self._max_iter, limit_for_core(self._time_limit))
 
     def __call__(
         self,
@@ -124,7 +123,7 @@ class Controller:
         seconds = self._time_limit if time_limit is None else checked_time_limit(time_limit)
         answer = own.core.new_answer(rows[0] if rows else 1)
         if not rows or runs_inline(rows[0], own.row_cost):
-            own.core.run(asked, answer, _for_core(seconds), None)
+            own.core.run(asked, answer, limit_for_core(seconds), None)
         else:
             self._run_in_chunks(own, asked, answer, Watch.allowing(seconds))
         return ControlPlan(own.problem, question, answer, not rows)
@@ -170,7 +169,7 @@ class Controller:
         if self._stated not in (None, n_states):
             raise ValueError(f"the state has {n_states} values, but n_states is {self._stated}")
         problem = ControlProblem(self._network, self._wishes, n_states)
-        return _Prepared(problem, self._max_iter, _for_core(self._time_limit))
+        return _Prepared(problem, self._max_iter, limit_for_core(self._time_limit))
 
     def _read_state(self, state: Any) -> tuple[_Prepared, Floats]:
         own = self._prepared
@@ -189,12 +188,8 @@ class Controller:
     def _run_in_chunks(self, own: _Prepared, asked: tuple[Any, ...], answer: tuple[Array, ...], watch: Watch) -> None:
         def work(chunk: slice) -> None:
             part = tuple(map(chosen_rows, asked, (2, 3, 3, 2, 3, 3), [chunk] * len(asked)))
-            own.core.run(part, tuple(array[chunk] for array in answer), _for_core(watch.seconds_left), watch)
+            own.core.run(part, tuple(array[chunk] for array in answer), limit_for_core(watch.seconds_left), watch)
 
         n_rows = len(answer[0])
         # Under a time limit each thread takes all its rows at once, and the core shares the time out among them.
         run_chunks(work, n_rows, own.row_cost, 1, self._threads, watch.abandoned, in_one_piece=watch.is_timed)
-
-
-def _for_core(seconds: float | None) -> float:
-    return math.inf if seconds is None else max(seconds, 1e-12)

@@ -93,12 +93,14 @@ void Brancher::search(const Problem &problem, const Answers &best) {
     }
     if (settings_.dives && call_.effort >= FASTINV_EARLY) local_search_.dive(problem, root_);
     round_all_at_once(problem, best);
-    for (size_t row = 0; settings_.dives && row < n_rows; ++row) {
-        best.is_cut_short[row] |= call_.effort < FASTINV_EARLY;
-        // No dive shows that its cost is the least.
-        if (best.is_solved(row) && call_.has_cost(problem.near.values)) best.trace[row].stop = FASTINV_STALLED;
+    if (settings_.dives) {
+        for (size_t row = 0; row < n_rows; ++row) {
+            best.is_cut_short[row] |= call_.effort < FASTINV_EARLY;
+            // No dive shows that its cost is the least.
+            if (best.is_solved(row) && call_.has_cost(problem.near.values)) best.trace[row].stop = FASTINV_STALLED;
+        }
+        return;
     }
-    if (settings_.dives) return;
 
     size_t *const rows = selection_.rows;
     size_t count = 0;
