@@ -82,7 +82,7 @@ template <class Use> void with_runner(Call &call, const Use &use) {
         return noise->shared.empty() ? use(Tag<Fitting>()) : use(Tag<GroupFitting>());
     }
     // There was no time to plan.
-    if (!call.error && call.job.first_effort == FASTINV_NO_EFFORT) FitReport::mark_rows(call);
+    if (!call.error && call.job.first_effort == FASTINV_NO_EFFORT) mark_fits_cut_short(call);
 }
 
 }  // namespace

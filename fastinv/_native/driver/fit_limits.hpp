@@ -3,6 +3,8 @@
 
 namespace fastinv {
 
+// A channel that misses by more deviations than this is a spike.
+constexpr double spike = 4;
 // A fit is poor below this chance, or with a larger share of spikes.
 constexpr double poor_chance = 1e-3, most_spikes = 0.25;
 // Another optimum fits about as well if it costs at most this much more. The wrong one of two is better by more in one

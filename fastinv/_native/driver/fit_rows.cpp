@@ -2,32 +2,43 @@
 
 #include <numeric>
 
-#include "fit_report.hpp"
+#include "fit_answers.hpp"
+#include "fit_row.hpp"
 
 namespace fastinv {
 namespace {
 
-size_t rows_in_a_block(const Call &call, const Noise &noise) {
-    const size_t n = call.settings.n, m = call.settings.m;
-    const size_t per_optimum = 3 * n + Fits::covariance_width(call, noise) + noise.n_factors;
-    return call.block_rows(call.request.n_rows, 8 * (4 * n + m) + Optima::slots_for(call) * per_optimum, 1);
+FitModel model_of(const Call &call, const Noise &noise) {
+    const Settings &settings = call.settings;
+    FitModel model{settings.n,
+                   settings.m,
+                   call.answers_per_row(),
+                   noise.n_factors,
+                   noise.priors.size(),
+                   settings.scale.data(),
+                   noise.level_starts.data(),
+                   noise.law,
+                   noise.floor.data(),
+                   noise.relative_share.data(),
+                   noise.relative_floor.data(),
+                   noise.priors.data(),
+                   noise.prior_inputs.data(),
+                   noise.spread,
+                   noise.log_whitening_gain};
+    model.has_constraints = settings.n_constraints();
+    model.has_restarts = settings.restarts != Settings::unset;
+    model.units_are_guessed = noise.units_are_guessed;
+    model.skips_nan = noise.skips_nan;
+    model.is_robust = noise.is_robust;
+    // A prior's share in the degrees of freedom needs the covariance too.
+    const bool has_forms = std::count(noise.prior_inputs.begin(), noise.prior_inputs.end(), Noise::no_input);
+    model.keeps_covariance = call.job.answer.covariance || has_forms;
+    return model;
 }
 
-// In t = (x - loc) / scale. Both are NaN if the shapes are impossible.
-std::pair<double, double> support_of(fastinv_prior_family family, double a, double b) {
-    const auto is_size = [](double shape) { return shape > 0 && shape < infinity; };
-    const std::pair none{not_a_number, not_a_number};
-    switch (family) {
-        case FASTINV_LOGNORMAL:
-        case FASTINV_GAMMA:
-            return is_size(a) ? std::pair{0.0, infinity} : none;
-        case FASTINV_BETA:
-            return is_size(a) && is_size(b) ? std::pair{0.0, 1.0} : none;
-        case FASTINV_STUDENT:
-            return is_size(a) ? std::pair{-infinity, infinity} : none;
-        default:
-            return a < b && (family != FASTINV_LOGUNIFORM || a > 0) ? std::pair{a, b} : none;
-    }
+size_t rows_in_a_block(const Call &call, const FitModel &model) {
+    const size_t n = model.n, m = model.m, per_optimum = 3 * n + Fits::covariance_width(model) + model.n_factors;
+    return call.block_rows(call.request.n_rows, 8 * (4 * n + m) + Optima::slots_for(model) * per_optimum, 1);
 }
 
 }  // namespace
@@ -35,7 +46,8 @@ std::pair<double, double> support_of(fastinv_prior_family family, double a, doub
 FitRows::FitRows(Call &call, Arena &arena)
     : Part(call),
       noise(*call.plan.noise(call)),
-      capacity(rows_in_a_block(call, noise)),
+      model(model_of(call, noise)),
+      capacity(rows_in_a_block(call, model)),
       box_builder_(call, capacity, arena),
       block_(call, capacity, arena),
       valid_(call, capacity, arena),
@@ -60,7 +72,7 @@ Problem FitRows::prepare(size_t count) const {
         if (is_valid(problem, row))
             valid_.rows[n_valid++] = row;
         else
-            FitReport::write_blank(call_, rows[row], FASTINV_FIT_INVALID, FASTINV_NO_SEARCH);
+            write_blank_fit(call_, rows[row], FASTINV_FIT_INVALID, FASTINV_NO_SEARCH);
     if (n_valid < count) problem = valid_.of(problem, n_valid);
     if (noise.whitening && n_valid) {
         call_.forward(*noise.whitening, n_valid, static_cast<const double *>(problem.targets), whitened_);
@@ -75,16 +87,7 @@ void FitRows::narrow(Problem &problem) const {
     for (size_t row = 0; row < (is_by_row ? problem.n_rows : 1); ++row) {
         double *const low = std::copy_n(row_of(problem.low, row), n_, low_ + row * n_) - n_;
         double *const high = std::copy_n(row_of(problem.high, row), n_, high_ + row * n_) - n_;
-        for (size_t p = 0; p < noise.priors.size(); ++p) {
-            const double *const own = row_of(problem.prior, row) + 4 * p, loc = own[0], scale = own[1];
-            const auto [least, most] = support_of(noise.priors[p].family, own[2], own[3]);
-            if (!(std::isfinite(loc) && scale > 0 && scale < infinity && least < most)) {
-                low[0] = not_a_number;
-            } else if (const size_t i = noise.prior_inputs[p]; i != Noise::no_input) {
-                low[i] = std::max(low[i], loc + scale * least);
-                high[i] = std::min(high[i], loc + scale * most);
-            }
-        }
+        narrow_to_priors(model, row_of(problem.prior, row), low, high);
     }
     problem.low = {low_, is_by_row * n_};
     problem.high = {high_, is_by_row * n_};
@@ -92,21 +95,11 @@ void FitRows::narrow(Problem &problem) const {
 
 bool FitRows::is_valid(const Problem &problem, size_t row) const {
     const double *const low = row_of(problem.low, row), *const high = row_of(problem.high, row);
-    for (size_t i = 0; i < n_; ++i)
-        if (!(low[i] <= high[i] && low[i] < infinity && high[i] > -infinity)) return false;
-    if (!may_meet_constraints(low, high)) return false;
+    if (!has_room(model, low, high) || !may_meet_constraints(low, high)) return false;
     const double *const measured = reinterpret_cast<const double *>(problem.target(row));
-    const double least = noise.law == FASTINV_POISSON_NOISE ? 0 : -infinity;
-    if (!problem.noise.values && least < 0 && are_finite(measured, m_)) return true;
-    size_t n_usable = 0;
-    for (size_t o = 0; o < m_; ++o) {
-        const double deviation = problem.noise.values ? row_of(problem.noise, row)[o] : 1;
-        const bool is_usable =
-            std::isfinite(measured[o]) && measured[o] >= least && deviation > 0 && deviation < infinity;
-        if (!is_usable && !(noise.skips_nan && std::isnan(measured[o]))) return false;
-        n_usable += is_usable;
-    }
-    return n_usable;
+    if (!problem.noise.values && noise.law != FASTINV_POISSON_NOISE && are_finite(measured, m_)) return true;
+    return is_usable(model, measured,
+                     [&](size_t o) { return problem.noise.values ? row_of(problem.noise, row)[o] : 1; });
 }
 
 // Each by itself.
@@ -129,7 +122,7 @@ void FitRows::weigh_by_noise(Problem &problem) const {
         problem.noise.values || noise.deviations.empty() ? problem.noise : fastinv_per_row{noise.deviations.data(), 0};
     for (size_t row = 0; row < (given.stride ? problem.n_rows : 1); ++row)
         for (size_t o = 0, k = row * m_; o < m_; ++o, ++k)
-            weights_[k] = given.values ? 1 / std::sqrt(given.values[k] * given.values[k] + noise.floor[o]) : 1;
+            weights_[k] = given.values ? weight_of(model, given.values[k], o) : 1;
     problem.noise = {weights_, given.stride};
 }
 
@@ -137,12 +130,8 @@ void FitRows::weigh_by_estimates(Problem &problem, const double *estimates) cons
     for (size_t o = 0; o < m_; ++o) {
         const double *const factors = noise.factors.data() + o * noise.n_factors;
         const double shared = std::inner_product(factors, factors + noise.n_factors, factors, 0.0);
-        // An exact fit estimates no noise at all, and its weights must stay finite.
-        const double least = noise.floor[o] + 1e-6 * shared + 1e-24 * noise.spread / m_ + 1e-200;
-        for (size_t row = 0; row < problem.n_rows; ++row) {
-            const double own = estimates[row] < infinity ? estimates[row] : 0;
-            weights_[row * m_ + o] = 1 / std::sqrt(own * own + least);
-        }
+        for (size_t row = 0; row < problem.n_rows; ++row)
+            weights_[row * m_ + o] = estimated_weight(model, estimates[row], shared, o);
     }
     problem.noise = {weights_, m_};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "box_builder.hpp"
+#include "fit_model.hpp"
 #include "selection.hpp"
 
 namespace fastinv {
@@ -25,6 +26,7 @@ class FitRows : Part {
     bool needs_second_fit() const { return !is_scaled() && (noise.has_validation || !noise.priors.empty()); }
 
     const Noise &noise;
+    const FitModel model;
     const size_t capacity;
 
   private:
@@ -35,7 +37,7 @@ class FitRows : Part {
     size_t *const rows;
 
   private:
-    // To the supports of the priors. A prior whose numbers are impossible leaves the box empty.
+    // To the supports of the priors.
     void narrow(Problem &problem) const;
     bool is_valid(const Problem &problem, size_t row) const;
     bool may_meet_constraints(const double *low, const double *high) const;

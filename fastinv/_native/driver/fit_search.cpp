@@ -5,26 +5,20 @@
 namespace fastinv {
 namespace {
 
-// The starts of a doubtful fit, of a very doubtful one, and of one that keeps bringing news. More find rarer optima,
-// and slow every hopeless row.
-constexpr size_t few_starts = 4, many_starts = 16, most_starts = 64;
 // For each optimum that is asked for.
 constexpr size_t starts_per_optimum = 8;
-// A rough search on kinks may stall this far above its optimum, and this share more.
-constexpr double stall = 4, stall_share = 0.02;
 
 }  // namespace
 
-FitSearch::FitSearch(Call &call, const Noise &noise, size_t capacity, Arena &arena)
+FitSearch::FitSearch(Call &call, const Noise &noise, const FitModel &model, size_t capacity, Arena &arena)
     : Part(call),
-      optima(call, noise, capacity, arena),
-      fitter(call, noise, capacity, arena),
+      FitWaves(model, capacity, arena),
+      fitter(call, noise, model, capacity, arena),
       noise_(noise),
       capacity_(capacity),
       part_(call, capacity, arena),
       chosen_(call, capacity, arena),
-      found_(call, noise, capacity, arena),
-      rows_(arena.take<Row>(capacity)),
+      found_(model, capacity, arena),
       open_(arena.take<size_t>(capacity)),
       attempts_(arena.take<size_t>(capacity)),
       low_(arena.take<double>(settings_.has_categories() * capacity * n_)),
@@ -32,8 +26,8 @@ FitSearch::FitSearch(Call &call, const Noise &noise, size_t capacity, Arena &are
       levels_(arena.take<double>(3 * settings_.categories.inputs.size())),
       masked_(arena.take<double>(noise.is_robust * capacity * m_)),
       keys_(arena.take<double>(capacity * m_)),
-      ends_(arena.take<double>(capacity * wave * n_)),
-      costs_(arena.take<double>(capacity * wave)),
+      ends_(arena.take<double>(capacity * widest * n_)),
+      costs_(arena.take<double>(capacity * widest)),
       blurs_(arena.take<double>(capacity)),
       starts_(arena.take<double>(capacity * n_)),
       to_beat_(arena.take<double>(capacity)),
@@ -52,25 +46,12 @@ size_t FitSearch::planned_starts() const {
     return std::max({*rehearsed, is_unlike_rehearsal ? few_starts : 1, for_list});
 }
 
-size_t FitSearch::wanted_starts(size_t row, size_t planned) const {
-    if (settings_.restarts != Settings::unset || !optima.count(row)) return planned;
-    const size_t best = optima.at(row, 0);
-    const Fits::Test &test = optima.fits.tests[best];
-    const bool is_very_doubtful = !optima.fits.has_converged(best) || test.chance < very_doubtful_chance;
-    const bool is_doubtful =
-        is_scaled_ ? test.chance < doubtful_chance : test.chi2 > nearly_exact * nearly_exact * noise_.spread;
-    // Spikes have pulled on the first start.
-    if (optima.fits.n_spikes(best)) planned = std::max(planned, few_starts);
-    const size_t for_news = rows_[row].last_news > 1 ? std::min<size_t>(2 * rows_[row].last_news, most_starts) : 0;
-    return std::max({planned, for_news, is_very_doubtful ? many_starts : is_doubtful ? few_starts : 0});
-}
-
 void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
     is_scaled_ = is_scaled;
     is_masked_ = false;
-    optima.clear(problem, is_scaled);
+    optima.rows = fit_block(problem, is_scaled);
     size_t count = problem.n_rows;
-    std::fill_n(rows_, count, Row{0, 0, infinity, finished});
+    for (size_t row = 0; row < count; ++row) clear(row);
     std::iota(open_, open_ + count, 0);
     const size_t n_given = problem.x0.values != nullptr;
     if (n_given)
@@ -78,7 +59,7 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
             if (settings_.descends_by_gradients && !is_local && call_.effort == FASTINV_FULL)
                 return explore(part, FASTINV_FROM_X0, 0, 1, 0);
             fitter.fit(part, is_scaled, found_, is_local, nullptr);
-            for (size_t k = 0; k < part.n_rows; ++k) keep_found(k, part_.rows[k], 1);
+            for (size_t k = 0; k < part.n_rows; ++k) keep(part_.rows[k], found_, k, 1);
         });
     if (is_local) return;
 
@@ -92,7 +73,7 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
         if (!(count = std::remove_if(open_, open_ + count, is_decided) - open_)) return;
         if (n_done && !(has_effort && rehearsed && !call_.lacked_time())) {
             for (size_t k = 0; k < count; ++k)
-                rows_[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
+                rows[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
             return;
         }
         // Spikes would swamp the rough costs, so a robust search leaves out those of its first fit.
@@ -101,21 +82,19 @@ void FitSearch::run(const Problem &problem, bool is_scaled, bool is_local) {
             if (optima.count(row)) leave_out_spikes(problem, row, optima.fits, optima.at(row, 0), masked_);
             for (size_t rank = 0; rank < optima.count(row); ++rank)
                 optima.fits.tests[optima.at(row, rank)].rough_cost = not_a_number;
-            rows_[row].least_rough_cost = infinity;
+            rows[row].least_rough_cost = infinity;
         }
         is_masked_ = noise_.is_robust && n_done;
-        const size_t size = noise_.is_robust && !n_done ? 1
-                            : n_done < planned          ? planned - n_done
-                                                        : std::max(n_done, few_starts - 1);
+        const size_t size = noise_.is_robust && !n_done ? 1 : width(n_done, planned);
         with_each_assignment(problem, count, [&](const Problem &part) {
-            explore(part, FASTINV_FROM_ANYWHERE, n_done - n_given, std::min(size, wave), n_done);
+            explore(part, FASTINV_FROM_ANYWHERE, n_done - n_given, size, n_done);
         });
         if (call_.lacked_time()) {
             for (size_t k = 0; k < count; ++k)
-                rows_[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
+                rows[open_[k]].ending = n_done < planned ? lacks_planned_starts : lacks_extra_starts;
             return;
         }
-        n_done += std::min(size, wave);
+        n_done += size;
     }
 }
 
@@ -204,26 +183,10 @@ void FitSearch::explore(Problem part, fastinv_start start, size_t first_attempt,
     call_.run_in_place(explorer, batch);
     if (call_.has_stopped()) return;
     for (size_t k = 0; k < part.n_rows; ++k) {
-        Row &row = rows_[part_.rows[k]];
-        row.steps += trace_[k].steps;
         blurs_[k] += projected ? projected->blur : 0;
-        for (size_t at = k * n_attempts; at < (k + 1) * n_attempts; ++at)
-            row.least_rough_cost = std::min(row.least_rough_cost, costs_[at]);
+        take_in(part_.rows[k], ends_of(k, n_attempts), trace_[k].steps);
     }
     polish(part, n_attempts, n_done);
-}
-
-bool FitSearch::is_promising(size_t row, double rough_cost, double blur) const {
-    const size_t n_asked = call_.answers_per_row();
-    if (optima.count(row) < n_asked || !(rough_cost < infinity)) return true;
-    // A rough search bends the constraints, so its cost may lie far below that of any fit.
-    const Fits::Test &last = optima.fits.tests[optima.at(row, n_asked - 1)];
-    const double least = rows_[row].least_rough_cost, unit = optima.unit(row);
-    const double bar = settings_.n_constraints() ? std::max(least, last.score)
-                       : n_asked > 1             ? std::fmax(least, last.rough_cost)
-                                                 : least;
-    const double reach = std::sqrt(std::max(bar, 0.0) * (1 + stall_share) + (about_as_good + stall) * unit) + 2 * blur;
-    return !(rough_cost > reach * reach) || !(last.score < infinity);
 }
 
 void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) const {
@@ -231,21 +194,13 @@ void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) co
     for (size_t turn = 0; turn < n_attempts && !call_.has_stopped(); ++turn) {
         size_t count = 0;
         for (size_t k = 0; k < part.n_rows; ++k) {
-            const double *const costs = costs_ + k * n_attempts;
-            for (size_t next; tried_[k] + 1 != 1u << n_attempts;) {
-                next = __builtin_ctz(~tried_[k]);
-                for (size_t a = next + 1; a < n_attempts; ++a)
-                    if (!(tried_[k] >> a & 1) && costs[a] < std::fmin(costs[next], infinity)) next = a;
-                tried_[k] |= 1u << next;
-                const double *const x = ends_ + (k * n_attempts + next) * n_;
-                if (!is_promising(part_.rows[k], costs[next], blurs_[k]) || optima.knows(part_.rows[k], x, costs[next]))
-                    continue;
-                std::copy_n(x, n_, starts_ + count * n_);
-                attempts_[count] = next;
-                to_beat_[count] = optima.cost_to_beat(part_.rows[k]);
-                chosen_.rows[count++] = k;
-                break;
-            }
+            const Ends ends = ends_of(k, n_attempts);
+            const size_t next = next_end(part_.rows[k], ends, tried_[k]);
+            if (next == n_attempts) continue;
+            std::copy_n(ends.points + next * n_, n_, starts_ + count * n_);
+            attempts_[count] = next;
+            to_beat_[count] = optima.cost_to_beat(part_.rows[k]);
+            chosen_.rows[count++] = k;
         }
         if (!count) return;
         Problem chosen = count == part.n_rows ? part : chosen_.of(part, count);
@@ -254,23 +209,15 @@ void FitSearch::polish(const Problem &part, size_t n_attempts, size_t n_done) co
         for (size_t c = 0; c < count; ++c) {
             const size_t k = chosen_.rows[c];
             found_.tests[c].rough_cost = costs_[k * n_attempts + attempts_[c]];
-            keep_found(c, part_.rows[k], n_done + attempts_[c] + 1);
+            keep(part_.rows[k], found_, c, n_done + attempts_[c] + 1);
         }
     }
-}
-
-void FitSearch::keep_found(size_t k, size_t row, size_t start) const {
-    Row &own = rows_[row];
-    own.steps += found_.trace[k].steps;
-    const bool is_first = !optima.count(row);
-    if (optima.add(row, found_, k) && !is_first) own.last_news = std::max(own.last_news, uint32_t(start));
-    if (found_.trace[k].stop == FASTINV_TIME_LIMIT) own.ending = lacks_planned_starts;
 }
 
 size_t FitSearch::stage_bytes() const {
     const Projection *const projected = projection();
     return std::max({fitter.stage_bytes(noise_.fitter.get()),
-                     fitter.stage_bytes(call_.plan.explorer(call_, projected), wave),
+                     fitter.stage_bytes(call_.plan.explorer(call_, projected), widest),
                      projected ? projected->of_outputs->workspace_size : 0});
 }
 

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "call.hpp"
 #include "chi_square.hpp"
 #include "fit_limits.hpp"
+#include "fit_model.hpp"
 
 namespace fastinv {
 
@@ -27,17 +27,13 @@ struct Fits {
         }
     };
 
-    // A prior's share in the degrees of freedom needs the covariance too.
-    static size_t covariance_width(const Call &call, const Noise &noise) {
-        const bool has_forms = std::count(noise.prior_inputs.begin(), noise.prior_inputs.end(), Noise::no_input);
-        return call.job.answer.covariance || has_forms ? call.settings.n * call.settings.n : 0;
-    }
+    static size_t covariance_width(const FitModel &model) { return model.keeps_covariance * model.n * model.n; }
 
-    Fits(const Call &call, const Noise &noise, size_t capacity, Arena &arena)
-        : n(call.settings.n),
-          covariance_size(covariance_width(call, noise)),
-          spike_width(noise.is_robust * call.settings.m),
-          n_factors(noise.n_factors),
+    Fits(const FitModel &model, size_t capacity, Arena &arena)
+        : n(model.n),
+          covariance_size(covariance_width(model)),
+          spike_width(model.is_robust * model.m),
+          n_factors(model.n_factors),
           x(arena.take<double>(capacity * n)),
           variance(arena.take<double>(capacity * n)),
           covariance(arena.take<double>(capacity * covariance_size)),

@@ -4,13 +4,10 @@
 #include <numeric>
 
 #include "efforts.hpp"
-#include "fit_report.hpp"
+#include "fit_answers.hpp"
 #include "posteriors.hpp"
 
 namespace fastinv {
-
-// Of a noise that was not given.
-inline double estimated_noise(double chi2, double dof) { return dof > 0 ? std::sqrt(chi2 / dof) : infinity; }
 
 // By which the errors of a fit with that estimate grow.
 inline double error_scale(const FitRows &rows, double estimate) {
@@ -22,7 +19,7 @@ class Fitting : Part {
     Fitting(Call &call, Arena &arena)
         : Part(call),
           rows_(call, arena),
-          search_(call, rows_.noise, rows_.capacity, arena),
+          search_(call, rows_.noise, rows_.model, rows_.capacity, arena),
           estimates_(arena.take<double>(rows_.capacity)),
           starts_(arena.take<double>(rows_.needs_second_fit() * rows_.capacity * n_)) {
         if (call.request.task == FASTINV_POSTERIOR) posteriors_.emplace(call, rows_, search_, arena);
@@ -33,21 +30,21 @@ class Fitting : Part {
     void run() {
         const size_t n_rows = call_.request.n_rows;
         if (call_.is_timed()) {
-            if (call_.job.first_effort == FASTINV_NO_EFFORT) FitReport::mark_rows(call_);
+            if (call_.job.first_effort == FASTINV_NO_EFFORT) mark_fits_cut_short(call_);
             // A fit knows two efforts: one start, and all.
             return raise_effort(call_, call_.answers_per_row(), rows_.rows, rows_.capacity, [&](size_t count) {
-                if (call_.effort == FASTINV_GLANCE || call_.effort == FASTINV_FULL) fit_block(count);
+                if (call_.effort == FASTINV_GLANCE || call_.effort == FASTINV_FULL) run_block(count);
             });
         }
         for (size_t first = 0; first < n_rows && !call_.error; first += rows_.capacity) {
             const size_t count = std::min(rows_.capacity, n_rows - first);
             std::iota(rows_.rows, rows_.rows + count, first);
-            fit_block(count);
+            run_block(count);
         }
     }
 
   private:
-    void fit_block(size_t count) {
+    void run_block(size_t count) {
         Problem problem = rows_.prepare(count);
         if (!problem.n_rows) return;
         search_.run(problem, rows_.is_scaled());
@@ -65,12 +62,12 @@ class Fitting : Part {
             problem.x0 = {starts_, n_};
             search_.run(problem, true);
         }
-        const FitReport report(call_, rows_.noise, problem, search_);
+        const FitReport report(rows_.model, fit_block(problem, rows_.is_scaled()), search_, call_.job.answer);
         for (size_t row = 0; row < problem.n_rows && !call_.error; ++row) {
             // A later effort that was broken off may have less to show than the glance before it.
-            const bool is_broken_off = search_.ending(row) == FitSearch::lacks_planned_starts;
+            const bool is_broken_off = search_.rows[row].ending == FitSearch::lacks_planned_starts;
             if (!is_broken_off || call_.effort == FASTINV_GLANCE)
-                report.write(row, rows_.target(row), estimates_[row], error_scale(rows_, estimates_[row]));
+                report_fit(call_, report, row, rows_.target(row), estimates_[row], error_scale(rows_, estimates_[row]));
         }
         if (!posteriors_) return;
         if (!rows_.is_scaled()) rows_.weigh_by_estimates(problem, estimates_);

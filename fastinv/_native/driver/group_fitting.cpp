@@ -18,7 +18,7 @@ GroupFitting::GroupFitting(Call &call, Arena &arena)
       shared_(rows_.noise.shared),
       s_(shared_.size()),
       n_groups_(std::max<size_t>(call.request.n_paths, 1)),
-      search_(call, rows_.noise, rows_.capacity, arena),
+      search_(call, rows_.noise, rows_.model, rows_.capacity, arena),
       groups_(arena.take<Group>(n_groups_)),
       valid_(arena.take<size_t>(call.request.n_rows)),
       groups_of_(arena.take<size_t>(call.request.n_rows)),
@@ -41,7 +41,7 @@ GroupFitting::GroupFitting(Call &call, Arena &arena)
       errors_(arena.take<double>(rows_.capacity * rows_.noise.n_factors)),
       weights_(arena.take<double>(rows_.noise.is_robust * rows_.capacity * m_)),
       coupling_(arena.take<double>(rows_.capacity * (n_ + 1) * s_)),
-      rival_(call, rows_.noise, 1, arena) {}
+      rival_(rows_.model, 1, arena) {}
 
 size_t GroupFitting::stage_bytes() const {
     return std::max({search_.stage_bytes(), search_.fitter.stage_bytes(rows_.noise.coupling.get()),
@@ -50,7 +50,7 @@ size_t GroupFitting::stage_bytes() const {
 
 void GroupFitting::run() {
     // A group has nothing to show before its last pass, so it knows one effort only.
-    if (call_.is_timed() && call_.job.first_effort == FASTINV_NO_EFFORT) FitReport::mark_rows(call_);
+    if (call_.is_timed() && call_.job.first_effort == FASTINV_NO_EFFORT) mark_fits_cut_short(call_);
     if (call_.job.last_effort != FASTINV_FULL) return;
     is_scaled_ = rows_.is_scaled();
     find_groups();
@@ -117,7 +117,7 @@ void GroupFitting::find_groups() {
     }
     for (size_t at = 0; at < n_groups_ * s_; ++at)
         for (Group &group = groups_[at / s_]; low_[at] > high_[at] && group.size;)
-            FitReport::write_blank(call_, valid_[group.first + --group.size], FASTINV_FIT_INVALID, FASTINV_NO_SEARCH);
+            write_blank_fit(call_, valid_[group.first + --group.size], FASTINV_FIT_INVALID, FASTINV_NO_SEARCH);
 }
 
 template <class Choose, class Work> void GroupFitting::in_blocks(const Choose &choose, const Work &work) {
@@ -172,7 +172,7 @@ void GroupFitting::fit_rows(Problem &problem, const double *starts, bool is_loca
     const size_t n_factors = rows_.noise.n_factors;
     fastinv_batch batch = fit_batch(problem, is_scaled_);
     for (size_t row = 0; row < n_rows; ++row) {
-        steps_[rows_.target(row)] += search_.steps(row);
+        steps_[rows_.target(row)] += search_.rows[row].steps;
         std::fill_n(starts_ + row * n_, n_, not_a_number);
         if (!optima.count(row)) continue;
         const size_t best = optima.at(row, 0);
@@ -380,7 +380,7 @@ void GroupFitting::choose_best(size_t g) {
 }
 
 void GroupFitting::hand_in(const Problem &problem) {
-    const FitReport report(call_, rows_.noise, problem, search_);
+    const FitReport report(rows_.model, fit_block(problem, rows_.is_scaled()), search_, call_.job.answer);
     const Optima &optima = search_.optima;
     for (size_t row = 0; row < problem.n_rows; ++row) {
         const size_t g = group_of(row), target = rows_.target(row);
@@ -391,7 +391,7 @@ void GroupFitting::hand_in(const Problem &problem) {
         }
         for (size_t rank = 0; !group.descents[group.best].has_converged && rank < optima.count(row); ++rank)
             optima.fits.trace[optima.at(row, rank)].stop = FASTINV_MAX_ITER;
-        report.write(row, target, group.estimate, error_scale(rows_, group.estimate));
+        report_fit(call_, report, row, target, group.estimate, error_scale(rows_, group.estimate));
         // An estimated noise, and so each interval, rests on the whole group.
         for (size_t rank = 0; call_.job.answer.dof && !rows_.is_scaled() && rank < call_.answers_per_row(); ++rank)
             if (rank < optima.count(row))

@@ -6,27 +6,24 @@
 namespace fastinv {
 namespace {
 
-// Cauchy's constant for 95% efficiency, and the distance past which a channel is a spike; both in deviations.
-constexpr double cauchy = 2.385, spike = 4;
+// Cauchy's constant for 95% efficiency, in deviations.
+constexpr double cauchy = 2.385;
 constexpr double deviation_per_median = 1.4826;
 // Each costs a fit. Fewer leave the first fit's pull toward the spikes in the residuals.
 constexpr size_t reweightings = 4;
 // A miss within this share of a measurement is rounding, however small the noise is said to be.
 constexpr double rounding_share = 1e-14;
 
-// A little more than the mean of a Poisson deviance, which peaks at 1.16 for 1.3 counts and falls toward 1.
-double mean_deviance(double counts) { return counts > 1 ? std::min(1.16, 1 + (1 + 2 / counts) / (6 * counts)) : 1.16; }
-
 }  // namespace
 
-LocalFitter::LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena &arena)
+LocalFitter::LocalFitter(Call &call, const Noise &noise, const FitModel &model, size_t capacity, Arena &arena)
     : Part(call),
       noise_(noise),
+      model_(model),
       capacity_(capacity),
-      is_plain_(noise.law == FASTINV_NORMAL_NOISE && noise.priors.empty()),
       unseen_(arena.take<double>(capacity * n_)),
       prior_gains_(arena.take<double>(capacity * noise.priors.size())),
-      expected_(arena.take<double>((noise.is_robust || !is_plain_) * capacity * m_)),
+      expected_(arena.take<double>((noise.is_robust || !model.cost_is_chi_square()) * capacity * m_)),
       weights_(arena.take<double>(noise.is_robust * capacity * m_)),
       sorted_(arena.take<double>(noise.is_robust * m_)),
       steps_(arena.take<uint32_t>(noise.is_robust * capacity)) {}
@@ -103,17 +100,6 @@ void LocalFitter::find_expected(size_t n_rows, bool is_scaled, const Fits &fits)
     }
 }
 
-double LocalFitter::standardised(double expected, double measured, size_t o) const {
-    const double miss = std::abs(expected - measured), variance = noise_.floor[o];
-    if (noise_.law == FASTINV_NORMAL_NOISE) return miss;
-    if (noise_.law == FASTINV_RELATIVE_NOISE) {
-        const double own = noise_.relative_floor[o] + noise_.relative_share[o] * std::abs(expected);
-        return miss ? miss / std::sqrt(own * own + variance) : 0;
-    }
-    const double u = std::max(expected + variance, 1e-300), y = measured + variance;
-    return std::sqrt(2 * (y ? y * std::max(u / y - 1 - std::log(u / y), 0.0) : u));
-}
-
 void LocalFitter::reweight(const Problem &problem, bool is_scaled, bool is_last, const Fits &fits) const {
     find_expected(problem.n_rows, is_scaled, fits);
     const double rounding = noise_.law == FASTINV_NORMAL_NOISE ? rounding_share : 0;
@@ -122,7 +108,7 @@ void LocalFitter::reweight(const Problem &problem, bool is_scaled, bool is_last,
         const double *const weights = row_of(problem.noise, row);
         double *const sizes = expected_ + row * m_;
         for (size_t o = 0; o < m_; ++o) {
-            const double miss = standardised(sizes[o], measured[o], o);
+            const double miss = standardised_miss(model_, sizes[o], measured[o], o);
             sorted_[o] = miss * weights[o];
             sizes[o] = std::max(miss - rounding * std::abs(measured[o]), 0.0) * weights[o];
         }
@@ -149,74 +135,27 @@ double LocalFitter::median(double *values) const {
 }
 
 void LocalFitter::test(const Problem &problem, bool is_scaled, const Fits &fits) const {
-    if (is_scaled && !is_plain_) find_expected(problem.n_rows, true, fits);
+    if (is_scaled && !model_.cost_is_chi_square()) find_expected(problem.n_rows, true, fits);
+    const FitBlock rows = fit_block(problem, is_scaled);
     for (size_t row = 0; row < problem.n_rows; ++row) {
-        const double *const measured = reinterpret_cast<const double *>(problem.target(row));
-        const double n_channels =
-            noise_.skips_nan ? std::count_if(measured, measured + m_, [](double y) { return !std::isnan(y); }) : m_;
-        const double n_spikes = fits.n_spikes(row);
         if (fits.trace[row].stop != FASTINV_TIME_LIMIT && !keeps_constraints(fits.x + row * n_)) {
             fits.trace[row].stop = FASTINV_STALLED;
             fits.cost[row] = infinity;
         }
-        Fits::Test &own = fits.tests[row];
-        const bool keeps_score = noise_.is_robust && !is_scaled && fits.cost[row] < infinity && own.score >= 0;
-        own = {keeps_score ? own.score : fits.cost[row] + spike * spike * n_spikes,
-               fits.cost[row],
-               std::max(n_channels - n_spikes - count_fitted(problem, row, is_scaled, fits), 0.0),
-               1,
-               not_a_number,
-               not_a_number};
-        if (!is_scaled) continue;
-        if (!is_plain_ && own.chi2 < infinity) find_chi_square(problem, row, fits);
-        if (n_spikes > most_spikes * n_channels) own.inflation = infinity;
-        own.find_chance();
+        const FitTest test{model_, rows[row], is_scaled, fits, row, unseen_ + row * n_};
+        test.run(count_binding(test), prior_gains_ + row * model_.n_priors, expected_ + row * m_);
     }
 }
 
-void LocalFitter::find_chi_square(const Problem &problem, size_t row, const Fits &fits) const {
-    const double *const measured = reinterpret_cast<const double *>(problem.target(row));
-    const double *const shared = fits.shared + row * noise_.n_factors;
-    double chi2 = std::inner_product(shared, shared + noise_.n_factors, shared, 0.0), means = 0, count = 0;
-    for (size_t o = 0; o < m_; ++o) {
-        const double weight = row_of(problem.noise, row)[o], expected = expected_[row * m_ + o];
-        if (std::isnan(measured[o]) || !(weight > 0)) continue;
-        const double size = weight * standardised(expected, measured[o], o);
-        chi2 += size * size;
-        means += noise_.law == FASTINV_POISSON_NOISE ? mean_deviance(expected + noise_.floor[o]) : 1;
-        ++count;
-    }
-    fits.tests[row].chi2 = chi2;
-    fits.tests[row].inflation = count ? means / count : 1;
-}
-
-double LocalFitter::count_fitted(const Problem &problem, size_t row, bool is_scaled, const Fits &fits) const {
-    const double *const x = fits.x + row * n_, *const low = row_of(problem.low, row),
-                        *const high = row_of(problem.high, row);
-    const auto is_fitted = [&](size_t i) { return low[i] < x[i] && x[i] < high[i] && unseen_[row * n_ + i] < 0.5; };
-    const auto reads_fitted = [&](const double *form) {
-        for (size_t i = 0; i < n_; ++i)
-            if (form[i] && is_fitted(i)) return true;
-        return false;
-    };
-    double count = 0;
-    for (size_t i = 0; i < n_; ++i) count += is_fitted(i);
+size_t LocalFitter::count_binding(const FitTest &test) const {
+    size_t count = 0;
     for (size_t c = 0; c < settings_.n_constraints(); ++c) {
-        const auto [value, tol] = constraint_at(c, x);
-        const bool is_active = value <= settings_.least[c] + tol || value >= settings_.most[c] - tol;
-        count -= is_active && reads_fitted(&settings_.matrix[c * n_]);
+        const auto [value, tol] = constraint_at(c, test.fits.x + test.fit * n_);
+        bool reads_fitted = false;
+        for (size_t i = 0; i < n_; ++i) reads_fitted |= settings_.matrix[c * n_ + i] && test.is_fitted(i);
+        count += reads_fitted && (value <= settings_.least[c] + tol || value >= settings_.most[c] - tol);
     }
-    // A prior bears its curvature's share of the precision along its form.
-    for (size_t p = 0, n_priors = is_scaled * noise_.priors.size(); p < n_priors; ++p) {
-        const double *const form = noise_.priors[p].form, gain = prior_gains_[row * n_priors + p];
-        const size_t input = noise_.prior_inputs[p];
-        double variance = input != Noise::no_input && is_fitted(input) ? fits.variance[row * n_ + input] : 0;
-        for (size_t k = 0; input == Noise::no_input && k < n_ * n_; ++k)
-            if (is_fitted(k / n_) && is_fitted(k % n_))
-                variance += form[k / n_] * form[k % n_] * fits.covariance[row * n_ * n_ + k];
-        count -= gain ? std::fmin(gain * gain * variance, 1) : 0;
-    }
-    return std::max(count, 0.0);
+    return count;
 }
 
 std::pair<double, double> LocalFitter::constraint_at(size_t c, const double *x) const {
@@ -244,7 +183,7 @@ size_t LocalFitter::stage_bytes(const fastinv_stage *stage, uint32_t n_attempts)
     largest.search = &search;
     largest.low = largest.high = {settings_.low.data(), 0};
     double anything;
-    largest.fit.covariance = Fits::covariance_width(call_, noise_) ? &anything : nullptr;
+    largest.fit.covariance = model_.keeps_covariance ? &anything : nullptr;
     size_t most = std::max(call_.plan.judge.workspace_size, noise_.whitening ? noise_.whitening->workspace_size : 0);
     for (const bool is_bare : {false, true}) {
         largest.fit.is_bare = is_bare;

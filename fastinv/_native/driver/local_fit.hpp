@@ -4,9 +4,15 @@
 // least-squares fit with the weights 1 / (1 + (r / c)^2), so each turn fits with the weights of the turn before.
 #pragma once
 
-#include "fits.hpp"
+#include "call.hpp"
+#include "fit_test.hpp"
 
 namespace fastinv {
+
+inline FitBlock fit_block(const Problem &problem, bool is_scaled) {
+    const fastinv_per_row measured{static_cast<const double *>(problem.targets), problem.target_bytes / sizeof(double)};
+    return {measured, problem.noise, problem.low, problem.high, is_scaled};
+}
 
 // For any stage of a fit. The problem's `noise` holds the weights. Only a scaled fit has shared errors and priors.
 inline fastinv_batch fit_batch(const Problem &problem, bool is_scaled) {
@@ -23,7 +29,7 @@ inline void leave_out_spikes(const Problem &problem, size_t row, const Fits &fit
 
 class LocalFitter : Part {
   public:
-    LocalFitter(Call &call, const Noise &noise, size_t capacity, Arena &arena);
+    LocalFitter(Call &call, const Noise &noise, const FitModel &model, size_t capacity, Arena &arena);
 
     // From the problem's x0. `shuns_spikes` says that no spike has pulled on that. `to_beat` is as in fastinv_fit.
     void fit(const Problem &problem, bool is_scaled, const Fits &fits, bool shuns_spikes, const double *to_beat) const;
@@ -34,23 +40,20 @@ class LocalFitter : Part {
     void least_squares(const Problem &problem, bool is_scaled, const Fits &fits, const double *to_beat = nullptr) const;
     // Fills expected_: the outputs, with the errors that they share.
     void find_expected(size_t n_rows, bool is_scaled, const Fits &fits) const;
-    // The size of a miss, in deviations that the weights do not hold.
-    double standardised(double expected, double measured, size_t o) const;
     void reweight(const Problem &problem, bool is_scaled, bool is_last, const Fits &fits) const;
     // Of those that are not NaN, which it reorders.
     double median(double *values) const;
 
     void test(const Problem &problem, bool is_scaled, const Fits &fits) const;
-    void find_chi_square(const Problem &problem, size_t row, const Fits &fits) const;
-    // The degrees of freedom that a fit takes from the measurement.
-    double count_fitted(const Problem &problem, size_t row, bool is_scaled, const Fits &fits) const;
+    // The constraints that hold a fitted input back.
+    size_t count_binding(const FitTest &test) const;
     bool keeps_constraints(const double *x) const;
     // A constraint's value, and how far it may miss an equality.
     std::pair<double, double> constraint_at(size_t c, const double *x) const;
 
     const Noise &noise_;
+    const FitModel &model_;
     const size_t capacity_;
-    const bool is_plain_;  // the cost is chi-square
     double *const unseen_, *const prior_gains_, *const expected_, *const weights_, *const sorted_;
     uint32_t *const steps_;
 };

@@ -3,6 +3,7 @@
 
 #include "fit_rows.hpp"
 #include "fit_search.hpp"
+#include "posterior_report.hpp"
 
 namespace fastinv {
 
@@ -14,14 +15,7 @@ class Posteriors : Part {
     void sample(const Problem &problem, size_t row) const;
     size_t stage_bytes() const;
 
-    // Leaves a row of the answer with no posterior.
-    static void write_blank(const Call &call, size_t target);
-
   private:
-    fastinv_sampling asked_of(const Problem &problem, size_t row) const;
-    // What the cost leaves out of the logarithm of the measurement's density.
-    double log_constant(const Problem &problem) const;
-
     const FitRows &rows_;
     const FitSearch &search_;
     const Noise &noise_;

@@ -29,11 +29,6 @@ template <class T> struct LikelihoodTerms {
     Array<Prior<T>> priors;
 };
 
-// Of a row's prior. It is a function of t = gain * form + shift, and its cost counts `share` times.
-template <class V> struct PriorValues {
-    V gain, shift, a, b, share;
-};
-
 // One row in each lane. Normal noise is in the network's units. A channel that is left out has the weight 0.
 template <class T> struct Measurements {
     Vec<T> *const low, *const high;  // of the unknowns
@@ -145,8 +140,7 @@ template <class T> class Likelihood {
     V as_normal(const Rows &rows, size_t o, V &weight) const {
         weight = rows.weights[o];
         if (!first_square) return rows.measured[o];
-        const V expected = rows.measured[o] + T(terms_.law == FASTINV_POISSON_NOISE);
-        weight *= score(expected, rows, o).slope * terms_.scale[o];
+        weight *= law().usual_slope(rows.measured[o], o) * terms_.scale[o];
         return (rows.measured[o] - terms_.offset[o]) / terms_.scale[o];
     }
 
@@ -164,9 +158,6 @@ template <class T> class Likelihood {
     V *const residuals;
 
   private:
-    // Over all channels. With it, a 95% interval for no counts ends at 3 of them, as the exact one does.
-    static constexpr T empty_counts = 2.34;
-
     V find_measurement_residuals(const Rows &rows, const V *point, const V *values) const {
         V cost{};
         for (size_t o = 0, end = m; o < end; ++o)
@@ -175,8 +166,9 @@ template <class T> class Likelihood {
             for (size_t o = 0; o < m; ++o) residuals[o] = fma(factor(o, i), point[i], residuals[o]);
         for (size_t o = first_square, end = m; o < end; ++o) residuals[o] *= rows.weights[o];
         for (size_t o = 0; o < first_square; ++o)
-            cost += keep(o, score(fma(residuals[o], splat(terms_.scale[o]), splat(terms_.offset[o])), rows, o),
-                         rows.weights[o], splat(terms_.scale[o]));
+            cost +=
+                keep(o, law()(fma(residuals[o], splat(terms_.scale[o]), splat(terms_.offset[o])), rows.measured[o], o),
+                     rows.weights[o], splat(terms_.scale[o]));
         copy(point + n, n_factors, residuals + m);
         for (size_t c = 0, o = m + n_factors; c < n_constraints; ++c, ++o)
             residuals[o] = (gains_[o] = rows.stiffness[c]) * (form_at(o, point) - point[first_slack + c]);
@@ -189,10 +181,8 @@ template <class T> class Likelihood {
     }
     const V *output_gains(const Rows &rows) const { return first_square ? gains_ : rows.weights; }
 
-    Scored<V> score(V expected, const Rows &rows, size_t o) const {
-        return terms_.law == FASTINV_POISSON_NOISE
-                   ? poisson_noise(expected, rows.measured[o], terms_.variance[o], empty_counts / T(m))
-                   : relative_noise(expected, rows.measured[o], terms_.share[o], terms_.floor[o], terms_.variance[o]);
+    NoiseLaw<T> law() const {
+        return {terms_.law, m, terms_.share.begin(), terms_.floor.begin(), terms_.variance.begin()};
     }
 
     // As residual o, whose argument changes by `gain`. Returns its cost.

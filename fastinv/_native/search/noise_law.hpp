@@ -3,6 +3,7 @@
 // cost's slope and g^2 is the Fisher information.
 #pragma once
 
+#include "../core.h"
 #include "../simd/math.hpp"
 
 namespace fastinv::FASTINV_ISA {
@@ -34,5 +35,24 @@ Scored<V> relative_noise(V expected, V measured, T share, T floor, T variance) {
     const V cost = z * z + log(square / (at_measured * at_measured + variance + Format<T>::smallest)) + share * share;
     return {cost, (z + growth * (1 - z * z)) / information, information * per_deviation};
 }
+
+// Either of them, for each of m outputs.
+template <class T> struct NoiseLaw {
+    fastinv_noise_law kind;
+    size_t m;
+    const T *share, *floor, *variance;  // as in fastinv_fit_spec
+
+    template <class V> FASTINV_INLINE Scored<V> operator()(V expected, V measured, size_t o) const {
+        // Over all channels. With it, a 95% interval for no counts ends at 3 of them, as the exact one does.
+        constexpr T empty_counts = 2.34;
+        return kind == FASTINV_POISSON_NOISE ? poisson_noise(expected, measured, variance[o], empty_counts / T(m))
+                                             : relative_noise(expected, measured, share[o], floor[o], variance[o]);
+    }
+
+    // One over the deviation, where about this measurement is expected.
+    template <class V> FASTINV_INLINE V usual_slope(V measured, size_t o) const {
+        return (*this)(measured + T(kind == FASTINV_POISSON_NOISE), measured, o).slope;
+    }
+};
 
 }  // namespace fastinv::FASTINV_ISA

@@ -4,10 +4,15 @@
 // box. Where it does not curve upward, its linear model borrows a curvature that keeps the steps short.
 #pragma once
 
-#include "../simd/columns.hpp"
+#include "../simd/warp.hpp"
 #include "noise_law.hpp"
 
 namespace fastinv::FASTINV_ISA {
+
+// Of a row's prior. It is a function of t = gain * form + shift, and its cost counts `share` times.
+template <class V> struct PriorValues {
+    V gain, shift, a, b, share;
+};
 
 template <class T> class Prior {
     using V = Vec<T>;
@@ -72,15 +77,16 @@ template <class T> class Prior {
     // The slope is linear between the knots, and the cost is its integral.
     Taylor look_up(V t) const {
         Taylor found{};
-        for (size_t lane = 0; lane < lanes<T>; ++lane) {
+        for (size_t lane = 0; lane < lanes<T> / n_lane_threads; ++lane) {
+            const T at = lane_of(t, lane);
             size_t first = 0, last = knots_.size() / 4 - 1;
-            while (last - first > 1) (t[lane] < knots_[(first + last) / 2 * 4] ? last : first) = (first + last) / 2;
+            while (last - first > 1) (at < knots_[(first + last) / 2 * 4] ? last : first) = (first + last) / 2;
             const double *const knot = &knots_[4 * first], *const next = knot + 4;
-            const double past = t[lane] - knot[0], inside = clamp(past, 0.0, next[0] - knot[0]);
+            const double past = at - knot[0], inside = clamp(past, 0.0, next[0] - knot[0]);
             const double share = inside / (next[0] - knot[0]), slope = knot[2] + share * (next[2] - knot[2]);
-            found.cost[lane] = T(knot[1] + inside * (knot[2] + slope) + 2 * (past - inside) * slope);
-            found.slope[lane] = T(slope);
-            found.curvature[lane] = T(knot[3] + share * (next[3] - knot[3]));
+            set_lane(found.cost, lane, knot[1] + inside * (knot[2] + slope) + 2 * (past - inside) * slope);
+            set_lane(found.slope, lane, slope);
+            set_lane(found.curvature, lane, knot[3] + share * (next[3] - knot[3]));
         }
         return found;
     }

@@ -5,7 +5,6 @@
 #include "../search/gradient_fit.hpp"
 #include "../search/lane_loop.hpp"
 #include "../search/rough_least_squares.hpp"
-#include "../search/starts.hpp"
 #include "fit_plan.hpp"
 #include "makers.hpp"
 
@@ -107,25 +106,16 @@ template <class Method> class RoughFits {
   private:
     // With more, the normal equations no longer suit float32, and the starts are handed in as they are.
     static constexpr size_t most_unknowns = 48;
-    // Of a channel's signal over its noise, against the geometric mean of those.
-    static constexpr float most_weight = 8;
-    // Of an output in float32, over its size.
-    static constexpr float rounding = 2e-6f;
 
     State column(size_t first) const { return {loop_->state[first / width], likelihood_}; }
     double *x(size_t job) const { return static_cast<double *>(batch_.x) + job * n_; }
 
-    // A very precise channel would hide all others from float32. So none counts for much more than a typical one.
     template <class RowOf> void load(size_t count, const RowOf &row_of, const State &fits) const {
         plan_.load(batch_, likelihood_, count, row_of, fits, scratch_);
         if (plan_.is_projected || likelihood_.first_square || batch_.fit.is_bare) return;
-        V logs{}, n_channels{};
         const Array<float> &per_spread = plan_.model.weights;
-        for (size_t o = 0; o < likelihood_.m; ++o) {
-            logs += log(clip(fits.weights[o] / per_spread[o], splat(1.f), splat(1e30f)));
-            n_channels += fits.weights[o] > 0 ? splat(1.f) : V{};
-        }
-        const V most = most_weight * exp(logs / max(n_channels, splat(1.f)));
+        const V most =
+            RoughIteration::strongest_signal(likelihood_.m, [&](size_t o) { return fits.weights[o] / per_spread[o]; });
         for (size_t o = 0; o < likelihood_.m; ++o) fits.weights[o] = min(fits.weights[o], most * per_spread[o]);
     }
 
@@ -141,8 +131,9 @@ template <class Method> class RoughFits {
         const size_t begin = batch_.search->first_attempt, end = begin + n_attempts_;
         for (size_t lane = 0, row = first; lane < count; ++lane, ++row) {
             const float *starts[Draws::n_cells];
-            plan_.draws.choose(measured, weights, lane, min(end, Draws::n_cells), starts);
-            batch_.residual[row] = rounding * __builtin_sqrtf(squares[lane]);
+            const auto channel_of = [&](size_t o) { return FitStarts::Channel{measured[o][lane], weights[o][lane]}; };
+            plan_.draws.starts().choose(channel_of, min(end, Draws::n_cells), starts);
+            batch_.residual[row] = RoughIteration::rounding * __builtin_sqrtf(squares[lane]);
             for (size_t attempt = begin, job = row * n_attempts_; attempt < end; ++attempt, ++job) {
                 for (size_t i = 0; i < n_; ++i) x(job)[i] = place(starts[attempt % Draws::n_cells][i], row, attempt, i);
                 batch_.distance[job] = not_a_number;
@@ -150,19 +141,11 @@ template <class Method> class RoughFits {
         }
     }
 
-    // Input i of a start, in the user's units. Once every cell has had its turn, the starts scatter about the draws.
-    // Those outside the row's own box scatter over it, since they would otherwise all meet in its corners.
     double place(double drawn, size_t row, size_t attempt, size_t i) const {
         if (batch_.search->start == FASTINV_FROM_X0) return rows_.x0(row, i);
         const Scaling<double> &units = plan_.model.units;
-        const double low = rows_.low(row)[i], high = rows_.high(row)[i];
-        const auto share = [&] { return uniform(batch_.search->seed, attempt, i); };
-        const double own =
-            units.offset[i] + units.scale[i] * (attempt < Draws::n_cells ? drawn : drawn + 2 * share() - 1);
-        const double inside = clamp(own, low, high), beyond = __builtin_fabs(own - inside);
-        if (!attempt || beyond < 1e-6 * units.scale[i]) return inside;
-        const double reach = min(high - low, beyond + 3 * units.scale[i]) * share();
-        return own < low ? low + reach : high - reach;
+        return FitStarts::place(drawn, units.offset[i], units.scale[i], rows_.low(row)[i], rows_.high(row)[i],
+                                batch_.search->seed, attempt, i);
     }
 
     const ExplorerPlan &plan_;

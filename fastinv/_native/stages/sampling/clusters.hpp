@@ -15,11 +15,11 @@ template <class T> class Clusters {
 
     Clusters(size_t capacity, size_t most_dimensions, Arena &arena)
         : stride_(most_dimensions),
-          labels_(arena.take<V>(capacity / lanes<T>)),
-          members_(arena.take<V>(capacity / lanes<T>)),
-          means_(arena.take<double>((most + 1) * stride_)),
-          scatters_(arena.take<double>((most + 1) * stride_ * stride_)),
-          axis_(arena.take<double>(2 * stride_)),
+          labels_(arena.take<Stored<T>>(capacity / lanes<T>)),
+          members_(arena.take<Stored<T>>(capacity / lanes<T>)),
+          means_(arena.take<Uniform<double>>((most + 1) * stride_)),
+          scatters_(arena.take<Uniform<double>>((most + 1) * stride_ * stride_)),
+          axis_(arena.take<Uniform<double>>(2 * stride_)),
           pooled_(stride_, arena),
           scratch_(stride_, arena) {}
 
@@ -52,15 +52,15 @@ template <class T> class Clusters {
     // The share of a variance that lies between the two sides of its mean is 0.64 for a normal, and 0.75 for a uniform.
     static constexpr double gap_share = 0.82;
 
-    double *mean(size_t k) const { return means_ + k * stride_; }
-    double &scatter(size_t k, size_t i, size_t j) const {
+    Uniform<double> *mean(size_t k) const { return means_ + k * stride_; }
+    Uniform<double> &scatter(size_t k, size_t i, size_t j) const {
         return scatters_[(k * stride_ + max(i, j)) * stride_ + min(i, j)];
     }
     V is_member(size_t c, size_t label) const { return labels_[c] == T(label) ? splat(T(1)) : V{}; }
 
     void measure(size_t k, size_t label) {
         for (size_t c = 0; c < count_ / lanes<T>; ++c) members_[c] = is_member(c, label);
-        sizes_[k] = particles_->moments(count_, d_, [&](size_t c) { return members_[c]; }, mean(k), scratch_);
+        sizes_[k] = particles_->moments(count_, d_, [&](size_t c) -> V { return members_[c]; }, mean(k), scratch_);
         for (size_t i = 0; i < d_; ++i)
             for (size_t j = 0; j <= i; ++j) scatter(k, i, j) = scratch_[i][j];
     }
@@ -91,7 +91,7 @@ template <class T> class Clusters {
 
     // By power iteration, with each coordinate in units of its spread over all the particles.
     void find_longest_axis(size_t k) const {
-        double *const next = axis_ + stride_;
+        Uniform<double> *const next = axis_ + stride_;
         for (size_t i = 0; i < d_; ++i) axis_[i] = 1 / ((1 + 0.3 * i) * __builtin_sqrt(scatter(most, i, i) + 1e-60));
         for (size_t round = 0; round < 6; ++round) {
             double largest = 1e-300;
@@ -128,8 +128,9 @@ template <class T> class Clusters {
     }
 
     const size_t stride_;
-    V *const labels_, *const members_;
-    double *const means_, *const scatters_, *const axis_;  // the last mean and scatter are those of all the particles
+    Stored<T> *const labels_, *const members_;
+    Uniform<double> *const means_, *const scatters_,
+                                       *const axis_;  // the last mean and scatter are those of all the particles
     const Symmetric pooled_, scratch_;
     double sizes_[most + 1] = {};
     const Particles<T> *particles_ = nullptr;

@@ -22,7 +22,7 @@ template <class T> class ImportanceSampler {
           laplace_(laplace),
           random_(random),
           proposal_(FASTINV_MOST_MODES, target.most_dimensions, arena),
-          mean_(arena.take<double>(target.most_dimensions)),
+          mean_(arena.take<Uniform<double>>(target.most_dimensions)),
           scatter_(target.most_dimensions, arena),
           interrupted_(arena.interrupted) {}
 
@@ -44,7 +44,7 @@ template <class T> class ImportanceSampler {
             if (is_adapted || found.effective_size < adaptable_share * n_inside ||
                 found.effective_size < 4 * (target_.d + 4))
                 break;
-            const auto weight_of = [&](size_t c) { return particles[c][particles.weight]; };
+            const auto weight_of = [&](size_t c) -> Vec<T> { return particles[c][particles.weight]; };
             const double total = particles.moments(count, target_.d, weight_of, mean_, scatter_);
             scatter_.fill(target_.d, [&](size_t i, size_t j) { return scatter_[i][j] / total; });
             proposal_.clear(target_.d);
@@ -74,7 +74,7 @@ template <class T> class ImportanceSampler {
     const Laplace<T> &laplace_;
     Random<T> &random_;
     Mixture<T> proposal_;
-    double *const mean_;
+    Uniform<double> *const mean_;
     const Symmetric scatter_;
     const Interrupt interrupted_;
 };

@@ -16,11 +16,12 @@ template <class T> class Laplace {
           stride_(target.most_dimensions),
           precision_(stride_, arena),
           scratch_(stride_, arena),
-          curvatures_(arena.take<double>(FASTINV_MOST_MODES * stride_ * stride_)),
-          pull_(arena.take<double>(stride_)),
-          vector_(arena.take<double>(stride_)),
-          form_(arena.take<double>(n_)),
-          is_open_(arena.take<bool>(n_)) {}
+          curvatures_(arena.take<Uniform<double>>(FASTINV_MOST_MODES * stride_ * stride_)),
+          pull_(arena.take<Uniform<double>>(stride_)),
+          vector_(arena.take<Uniform<double>>(stride_)),
+          form_(arena.take<Uniform<double>>(n_)),
+          is_open_(arena.take<Uniform<bool>>(n_)),
+          cells_(arena.take<Stored<T>>(PriorMass::n_cells / lanes<T>)) {}
 
     // Returns false if the posterior has no mass to speak of: an input has no bounds and no prior, and is not seen.
     bool find() {
@@ -76,7 +77,7 @@ template <class T> class Laplace {
     // In standardised units: a box that is as good as open; and the least deviation that stands in for one.
     static constexpr double widest = 1e15, open_deviation = 3;
 
-    double *curvature(size_t k, size_t i) const { return curvatures_ + (k * stride_ + i) * stride_; }
+    Uniform<double> *curvature(size_t k, size_t i) const { return curvatures_ + (k * stride_ + i) * stride_; }
 
     void invert_precision(size_t k, double power) const {
         scratch_.fill(d_, [&](size_t i, size_t j) { return power * curvature(k, i)[j] + precision_[i][j]; });
@@ -90,67 +91,59 @@ template <class T> class Laplace {
         for (size_t j = 0; j < d_; ++j) pull_[j] += vector_[j] * middle / (deviation * deviation);
     }
 
-    const double *input_alone(size_t input) const {
+    const Uniform<double> *input_alone(size_t input) const {
         for (size_t i = 0; i < n_; ++i) form_[i] = i == input;
         return form_;
     }
 
     void add_inputs() {
-        const LikelihoodTerms<T> &terms = target_.plan.terms;
+        const size_t n_priors = target_.n_priors();
         log_prior_mass = 0;
         has_free_category = false;
         for (size_t i = 0; i < n_; ++i) {
             const double low = target_.low[i], high = target_.high[i];
-            size_t own = terms.n_priors;
+            size_t own = n_priors;
             is_open_[i] = low < high && !(high - low < widest);
-            for (size_t p = 0; p < terms.n_priors; ++p) {
-                is_open_[i] &= !terms.forms[(terms.n_constraints + p) * n_ + i];
+            for (size_t p = 0; p < n_priors; ++p) {
+                if (target_.prior_form(p)[i]) is_open_[i] = false;
                 if (asked_.prior_inputs[p] == i) own = p;
             }
-            if (own < terms.n_priors) {
+            if (own < n_priors) {
                 add_own_prior(i, own);
             } else if (low < high && high - low < widest) {
                 add(input_alone(i), (low + high) / 2, (high - low) / __builtin_sqrt(12));
-                log_prior_mass += __builtin_log(
-                    target_.is_category(i) ? count_levels(i) / target_.plan.model.units.scale[i] : high - low);
+                log_prior_mass += __builtin_log(target_.is_category(i) ? target_.width_of_levels(i) : high - low);
                 has_free_category |= target_.is_category(i);
             }
         }
-        for (size_t p = 0; p < terms.n_priors; ++p) {
+        for (size_t p = 0; p < n_priors; ++p) {
             if (asked_.prior_inputs[p] < n_) continue;
-            const double gain = target_.fits.priors[p].gain[0], shift = target_.fits.priors[p].shift[0];
-            add(&terms.forms[(terms.n_constraints + p) * n_], -shift / gain, 1 / gain);
+            const PriorValues<Vec<T>> values = target_.prior_values(p);
+            const double gain = first_lane(values.gain), shift = first_lane(values.shift);
+            add(target_.prior_form(p), -shift / gain, 1 / gain);
             log_prior_mass = not_a_number;
         }
     }
 
     void add_own_prior(size_t i, size_t p) {
-        const Prior<T> &prior = target_.plan.terms.priors[p];
-        const PriorValues<Vec<T>> &values = target_.fits.priors[p];
+        const Prior<T> &prior = target_.prior(p);
+        const PriorValues<Vec<T>> values = target_.prior_values(p);
         if (!(target_.low[i] < target_.high[i])) {
-            log_prior_mass -= prior(values.gain * T(target_.origin[i]) + values.shift, values.a, values.b).cost[0] / 2;
+            log_prior_mass -=
+                first_lane(prior(values.gain * T(target_.origin[i]) + values.shift, values.a, values.b).cost) / 2;
             return;
         }
-        const PriorMass mass = prior_mass(prior, values, target_.low[i], target_.high[i]);
+        const PriorMass mass = prior_mass(prior, values, target_.low[i], target_.high[i], cells_);
         add(input_alone(i), mass.middle, mass.deviation);
         log_prior_mass += mass.log_mass;
     }
 
-    double count_levels(size_t i) const {
-        double count = 0;
-        for (double level = target_.rows.low(0)[i]; level <= target_.rows.high(0)[i]; ++level)
-            count += target_.allows(i, level);
-        return count;
-    }
-
     void add_constraints() {
-        const FitPlan<T> &plan = target_.plan;
-        for (size_t c = 0; c < plan.terms.n_constraints; ++c) {
-            const double width = plan.most[c] - plan.least[c];
-            if (width > 0 && width < widest)
-                add(&plan.terms.forms[c * n_], plan.least[c] + width / 2, width / __builtin_sqrt(12));
+        target_.each_constraint([&](const T *form, double least, double most) {
+            const double width = most - least;
+            if (width > 0 && width < widest) add(form, least + width / 2, width / __builtin_sqrt(12));
             log_prior_mass = not_a_number;
-        }
+        });
     }
 
     // Each gets several times the deviation that the measurement leaves it.
@@ -174,9 +167,11 @@ template <class T> class Laplace {
     Target<T> &target_;
     const fastinv_sampling &asked_;
     const size_t n_, stride_;
-    const Symmetric precision_, scratch_;                                   // the first is the prior's
-    double *const curvatures_, *const pull_, *const vector_, *const form_;  // the pull is the precision times the mean
-    bool *const is_open_;
+    const Symmetric precision_, scratch_;  // the first is the prior's
+    Uniform<double> *const curvatures_, *const pull_, *const vector_,
+                                                          *const form_;  // the pull is the precision times the mean
+    Uniform<bool> *const is_open_;
+    Stored<T> *const cells_;
     size_t d_ = 0;
 };
 

@@ -18,20 +18,23 @@ template <class T> class Mixture {
     Mixture(size_t most_parts, size_t most_dimensions, Arena &arena)
         : stride_(most_dimensions * (most_dimensions + 2)),
           parts_(arena.take<Part>(most_parts)),
-          values_(arena.take<T>(most_parts * stride_)),
-          logs_(arena.take<V>(most_parts)),
-          squares_(arena.take<V>(most_parts)),
-          scratch_(arena.take<V>(most_dimensions)) {}
+          values_(arena.take<Uniform<T>>(most_parts * stride_)),
+          logs_(arena.take<Stored<T>>(most_parts)),
+          squares_(arena.take<Stored<T>>(most_parts)),
+          scratch_(arena.take<Stored<T>>(most_dimensions)) {}
 
     void clear(size_t d) {
+        const bool is_resized = d != d_;
         d_ = d;
+        if (is_resized)
+            log_gammas_ = __builtin_log(__builtin_tgamma(0.5 * (degrees() + d)) / __builtin_tgamma(0.5 * degrees()));
         n_parts_ = 0;
         total_ = 0;
     }
 
     // It overwrites the covariance.
-    void add(double weight, const double *mean, const Symmetric &covariance) {
-        T *const own = values_ + n_parts_ * stride_;
+    void add(double weight, const Uniform<double> *mean, const Symmetric &covariance) {
+        Uniform<T> *const own = values_ + n_parts_ * stride_;
         double log_height = __builtin_log(weight) - 0.5 * d_ * __builtin_log(3.141592653589793 * degrees());
         covariance.factor(d_, 1e-14);
         for (size_t i = 0, at = 0; i < d_; ++i) {
@@ -42,20 +45,21 @@ template <class T> class Mixture {
         covariance.invert_factor(d_);
         for (size_t i = 0, at = d_ + triangle(); i < d_; ++i)
             for (size_t j = 0; j <= i; ++j) own[at++] = T(covariance[i][j]);
-        log_height += __builtin_log(__builtin_tgamma(0.5 * (degrees() + d_)) / __builtin_tgamma(0.5 * degrees()));
-        parts_[n_parts_++] = {total_ += weight, T(log_height)};
+        log_height += log_gammas_;
+        parts_[n_parts_].weights_so_far = total_ += weight;
+        parts_[n_parts_++].log_height = T(log_height);
     }
 
     // It also notes each part's share, for the next two.
-    V log_density(const V *x) const {
+    V log_density(const Stored<T> *x) const {
         V most = splat(-Format<T>::largest), sum{};
         for (size_t k = 0; k < n_parts_; ++k) {
-            const T *const mean = values_ + k * stride_, *inverse = mean + d_ + triangle();
+            const Uniform<T> *const mean = values_ + k * stride_, *inverse = mean + d_ + triangle();
             V squares{};
             for (size_t i = 0; i < d_; ++i) {
                 V z{};
                 scratch_[i] = x[i] - mean[i];
-                for (size_t j = 0; j <= i; ++j) z = fma(splat(*inverse++), scratch_[j], z);
+                for (size_t j = 0; j <= i; ++j) z = fma(splat<T>(*inverse++), scratch_[j], z);
                 squares = fma(z, z, squares);
             }
             squares_[k] = squares = min(squares, splat(Format<T>::largest));
@@ -77,7 +81,7 @@ template <class T> class Mixture {
     }
 
     // From the point of the last log_density. A size of 1 forgets all of it but its part and its scale.
-    void step(Random<T> &random, const V *from, T size, V *x) const {
+    void step(Random<T> &random, const Stored<T> *from, T size, Stored<T> *x) const {
         const V chosen = random.uniform() * logs_[n_parts_ - 1];
         V part{}, squares = squares_[0];
         for (size_t k = 1; k < n_parts_; ++k) {
@@ -88,7 +92,7 @@ template <class T> class Mixture {
         place(random, part, scale, from, T(__builtin_sqrt(1 - double(size) * size)), x);
     }
 
-    void draw(Random<T> &random, V *x) const {
+    void draw(Random<T> &random, Stored<T> *x) const {
         const V chosen = n_parts_ > 1 ? random.uniform() * T(total_) : V{};
         V part{};
         for (size_t k = 1; k < n_parts_; ++k) part = chosen > T(parts_[k - 1].weights_so_far) ? splat(T(k)) : part;
@@ -97,23 +101,23 @@ template <class T> class Mixture {
 
   private:
     struct Part {
-        double weights_so_far;
-        T log_height;
+        Uniform<double> weights_so_far;
+        Uniform<T> log_height;
     };
 
     // In any dimension, a normal then keeps about four fifths of such draws. Fewer would cover heavier tails.
     size_t degrees() const { return d_ + 4; }
     size_t triangle() const { return d_ * (d_ + 1) / 2; }
 
-    void place(Random<T> &random, V part, V scale, const V *from, T kept, V *x) const {
+    void place(Random<T> &random, V part, V scale, const Stored<T> *from, T kept, Stored<T> *x) const {
         random.normals(scratch_, d_);
         for (size_t k = 0; k < n_parts_; ++k) {
             const Mask<T> is_own = part == T(k);
-            const T *const mean = values_ + k * stride_, *root = mean + d_;
+            const Uniform<T> *const mean = values_ + k * stride_, *root = mean + d_;
             for (size_t i = 0; any(is_own) && i < d_; ++i) {
                 V sum{};
-                for (size_t j = 0; j <= i; ++j) sum = fma(splat(*root++), scratch_[j], sum);
-                const V centre = from ? mean[i] + kept * (from[i] - mean[i]) : splat(mean[i]);
+                for (size_t j = 0; j <= i; ++j) sum = fma(splat<T>(*root++), scratch_[j], sum);
+                const V centre = from ? mean[i] + kept * (from[i] - mean[i]) : splat<T>(mean[i]);
                 x[i] = is_own ? fma(scale, sum, centre) : x[i];
             }
         }
@@ -121,11 +125,11 @@ template <class T> class Mixture {
 
     const size_t stride_;
     Part *const parts_;
-    T *const values_;  // of each part: its mean, the root of its covariance, and the inverse of that
-    V *const logs_;    // and then the running sums of the parts' densities
-    V *const squares_, *const scratch_;
+    Uniform<T> *const values_;  // of each part: its mean, the root of its covariance, and the inverse of that
+    Stored<T> *const logs_;     // and then the running sums of the parts' densities
+    Stored<T> *const squares_, *const scratch_;
     size_t d_ = 0, n_parts_ = 0;
-    double total_ = 0;
+    double total_ = 0, log_gammas_ = 0;
 };
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,7 +1,6 @@
 // Points of one row's posterior, a lane each, with their weights.
 #pragma once
 
-#include "../../simd/columns.hpp"
 #include "random.hpp"
 #include "symmetric.hpp"
 
@@ -9,12 +8,6 @@ namespace fastinv::FASTINV_ISA {
 
 // It stands for the logarithm of 0, and can be subtracted from itself.
 template <class T> constexpr T never = -Format<T>::largest / 8;
-
-template <class V> double total_of(V values) {
-    double total = 0;
-    for (size_t lane = 0; lane < lanes<Element<V>>; ++lane) total += values[lane];
-    return total;
-}
 
 struct Weighing {
     double log_mean, effective_size, largest;  // the last is in units of the mean
@@ -28,14 +21,15 @@ template <class T> class Particles {
     enum Feature { log_target, log_start, weight, first_coordinate };
 
     Particles(size_t capacity, size_t most_dimensions, Arena &arena)
-        : columns_(arena, capacity / lanes<T>, first_coordinate + most_dimensions) {}
+        : Particles(arena.take<Stored<T>>(capacity / lanes<T> * (first_coordinate + most_dimensions)),
+                    first_coordinate + most_dimensions) {}
 
     // From a particle on, which begins a column.
-    Particles from(size_t first) const { return Particles({columns_[first / lanes<T>], columns_.stride}); }
-    V *operator[](size_t column) const { return columns_[column]; }
-    V *point(size_t column) const { return columns_[column] + first_coordinate; }
-    T &at(size_t k, size_t feature) const {
-        return reinterpret_cast<T *>(columns_[k / lanes<T>] + feature)[k % lanes<T>];
+    Particles from(size_t first) const { return {(*this)[first / lanes<T>], stride_}; }
+    Stored<T> *operator[](size_t column) const { return columns_ + column * stride_; }
+    Stored<T> *point(size_t column) const { return (*this)[column] + first_coordinate; }
+    Uniform<T> &at(size_t k, size_t feature) const {
+        return reinterpret_cast<Uniform<T> *>((*this)[k / lanes<T>] + feature)[k % lanes<T>];
     }
 
     void copy_one(size_t k, const Particles &other, size_t source, size_t d) const {
@@ -43,20 +37,20 @@ template <class T> class Particles {
     }
 
     void copy_all(const Particles &other, size_t count, size_t d) const {
-        for (size_t c = 0; c < count / lanes<T>; ++c) copy(other[c], first_coordinate + d, columns_[c]);
+        for (size_t c = 0; c < count / lanes<T>; ++c) copy(other[c], first_coordinate + d, (*this)[c]);
     }
 
     // By the ratio of the target to the start, to this power.
     Weighing weigh(size_t count, double power) const {
         V most = splat(never<T>), sum{}, squares{};
-        const auto log_ratio = [&](size_t c) { return columns_[c][log_target] - columns_[c][log_start]; };
+        const auto log_ratio = [&](size_t c) { return (*this)[c][log_target] - (*this)[c][log_start]; };
         for (size_t c = 0; c < count / lanes<T>; ++c) most = max(log_ratio(c), most);
-        T top = most[0];
-        for (size_t lane = 0; lane < lanes<T>; ++lane) top = max<T>(most[lane], top);
+        const T top = largest_of(most);
         for (size_t c = 0; c < count / lanes<T>; ++c) {
             const V own = exp(max(T(power) * (log_ratio(c) - top), splat(T(-40))));
-            sum += columns_[c][weight] = columns_[c][log_target] > never<T> ? own : V{};
-            squares = fma(columns_[c][weight], columns_[c][weight], squares);
+            const V kept = (*this)[c][weight] = (*this)[c][log_target] > never<T> ? own : V{};
+            sum += kept;
+            squares = fma(kept, kept, squares);
         }
         const double total = total_of(sum);
         return {power * top + __builtin_log(total / count), total > 0 ? total * total / total_of(squares) : 0,
@@ -65,19 +59,22 @@ template <class T> class Particles {
 
     // Systematic resampling: calls take(k, source) for each of `n_taken`, in the order of the sources.
     template <class Take> void resample(size_t count, size_t n_taken, Random<T> &random, const Take &take) const {
+        sync_lanes();
         double total = 0;
         for (size_t k = 0; k < count; ++k) total += at(k, weight);
-        const double offset = random.uniform()[0];
+        const double offset = first_lane(random.uniform());
         double reached = at(0, weight);
         for (size_t k = 0, source = 0; k < n_taken; ++k) {
             while (reached <= (k + offset) * total / n_taken && source + 1 < count) reached += at(++source, weight);
             take(k, source);
         }
+        sync_lanes();
     }
 
     // Under the weights that weight_of(column) gives. Returns their sum, and leaves sums of products in `scatter`.
     template <class WeightOf>
-    double moments(size_t count, size_t d, const WeightOf &weight_of, double *mean, const Symmetric &scatter) const {
+    double moments(size_t count, size_t d, const WeightOf &weight_of, Uniform<double> *mean,
+                   const Symmetric &scatter) const {
         const size_t n_columns = count / lanes<T>;
         V sum{};
         for (size_t c = 0; c < n_columns; ++c) sum += weight_of(c);
@@ -98,9 +95,10 @@ template <class T> class Particles {
     }
 
   private:
-    explicit Particles(Columns<T> columns) : columns_(columns) {}
+    Particles(Stored<T> *columns, size_t stride) : columns_(columns), stride_(stride) {}
 
-    const Columns<T> columns_;
+    Stored<T> *const columns_;
+    const size_t stride_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

@@ -3,35 +3,39 @@
 // With t = sinh(s), even steps in s cover any tail. The grid then closes in on where the mass lies.
 #pragma once
 
-#include "../../search/likelihood.hpp"
+#include "../../search/prior.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
 struct PriorMass {
+    static constexpr size_t n_cells = 256;
     double log_mass, middle, deviation;  // the last two come from quantiles, which any tail has
 };
 
-// Over the values of the prior's form.
+// Over the values of the prior's form. `logs` is room for the cells.
 template <class T>
-PriorMass prior_mass(const Prior<T> &prior, const PriorValues<Vec<T>> &values, double low, double high) {
+PriorMass prior_mass(const Prior<T> &prior, const PriorValues<Vec<T>> &values, double low, double high,
+                     Stored<T> *logs) {
     using V = Vec<T>;
-    constexpr size_t n_cells = 256, most_rounds = 8;
+    constexpr size_t n_cells = PriorMass::n_cells, most_rounds = 8;
     constexpr double furthest = 30, negligible = 16;
-    const double gain = values.gain[0], shift = values.shift[0];
+    const double gain = first_lane(values.gain), shift = first_lane(values.shift);
     const auto place = [&](double x) { return clamp(__builtin_asinh(gain * x + shift), -furthest, furthest); };
     double first = place(low), width = 0, last = place(high), top = 0;
-    V logs[n_cells / lanes<T>];
     const T *const cells = reinterpret_cast<const T *>(logs);
     for (size_t round = 0;; ++round) {
         width = (last - first) / n_cells;
+        V most = splat(-Format<T>::largest);
+        sync_lanes();
         for (size_t c = 0; c < n_cells / lanes<T>; ++c) {
             const V s = T(first) + T(width) * (lane_numbers<T>() + T(c * lanes<T> + 0.5));
             const V shrunk = expm1_of_negative(-abs(s)), t = with_sign_of(s, abs(shrunk * (1 + exp(abs(s))) / 2));
             const V own = log(1 + t * t) / 2 - prior(t, values.a, values.b).cost / 2;
             logs[c] = is_finite(own) ? own : splat(-Format<T>::largest);
+            most = max(logs[c], most);
         }
-        top = -infinity;
-        for (size_t k = 0; k < n_cells; ++k) top = max<double>(cells[k], top);
+        top = largest_of(most);
+        sync_lanes();
         size_t begin = 0, end = n_cells;
         while (cells[begin] < top - negligible) ++begin;
         while (cells[end - 1] < top - negligible) --end;
@@ -39,7 +43,9 @@ PriorMass prior_mass(const Prior<T> &prior, const PriorValues<Vec<T>> &values, d
         last = first + width * min(end + 1, n_cells);
         first += width * (max<size_t>(begin, 1) - 1);
     }
-    for (V &own : logs) own = exp(max(own - T(top), splat(T(-60))));
+    sync_lanes();
+    for (size_t c = 0; c < n_cells / lanes<T>; ++c) logs[c] = exp(max(logs[c] - T(top), splat(T(-60))));
+    sync_lanes();
     double total = 0;
     for (size_t k = 0; k < n_cells; ++k) total += cells[k];
     const auto quantile = [&](double share) {

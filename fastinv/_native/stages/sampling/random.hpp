@@ -3,19 +3,9 @@
 #pragma once
 
 #include "../../simd/trigonometry.hpp"
+#include "../../simd/warp.hpp"
 
 namespace fastinv::FASTINV_ISA {
-
-// One of 32 bits for each lane.
-template <class T> struct WordsFor;
-template <> struct WordsFor<float> {
-    typedef uint32_t Unsigned __attribute__((vector_size(vector_bytes)));
-    typedef int32_t Signed __attribute__((vector_size(vector_bytes)));
-};
-template <> struct WordsFor<double> {
-    typedef uint32_t Unsigned __attribute__((vector_size(vector_bytes / 2)));
-    typedef int32_t Signed __attribute__((vector_size(vector_bytes / 2)));
-};
 
 template <class T> class Random {
     using V = Vec<T>;
@@ -24,7 +14,7 @@ template <class T> class Random {
 
   public:
     void restart(uint64_t key) {
-        for (size_t lane = 0; lane < lanes<T>; ++lane) counters_[lane] = uint32_t(key) + uint32_t(lane);
+        counters_ = uint32_t(key) + Words(__builtin_convertvector(lane_numbers<T>(), Integers));
         key_ = uint32_t(key >> 32);
     }
 
@@ -36,7 +26,7 @@ template <class T> class Random {
     }
 
     // Box and Muller's method, which gives two at a time.
-    FASTINV_INLINE void normals(V *values, size_t count) {
+    template <class Item> FASTINV_INLINE void normals(Item *values, size_t count) {
         for (size_t k = 0; k < count; k += 2) {
             const V radius = sqrt(-2 * log(uniform())), angle = T(6.283185307179586) * uniform();
             values[k] = radius * cos(angle);

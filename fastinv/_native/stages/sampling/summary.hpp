@@ -13,26 +13,27 @@ template <class T> class Summary {
         : target_(target),
           n_(target.n),
           n_draws_(n_draws),
-          values_(arena.take<double>(capacity)),
-          sorted_(arena.take<Weighted>(capacity)),
-          ends_(arena.take<uint32_t>(capacity + 1)),
-          sources_(arena.take<uint32_t>(n_draws)) {}
+          values_(own_part<double>(capacity, arena)),
+          sorted_(own_part<Weighted>(capacity, arena)),
+          ends_(own_part<uint32_t>(capacity + 1, arena)),
+          sources_(arena.take<Uniform<uint32_t>>(n_draws)) {}
 
     void write(const Particles<T> &particles, const Sample &sample, Random<T> &random,
                const fastinv_sampling &out) const {
         // They come out shuffled, so any part of them is a sample too.
         particles.resample(sample.count, n_draws_, random, [&](size_t k, size_t source) {
-            const size_t other = size_t(double(random.uniform()[0]) * (k + 1));
-            sources_[k] = uint32_t(source);
-            exchange(sources_[k], sources_[other]);
+            const size_t other = size_t(double(first_lane(random.uniform())) * (k + 1));
+            sources_[k] = sources_[other];
+            sources_[other] = uint32_t(source);
         });
-        for (size_t i = 0; i < n_; ++i) {
+        for (size_t i = lane_thread(); i < n_; i += n_lane_threads) {
             const Moments own = find_values(particles, sample.count, i);
             if (out.mean) out.mean[i] = own.mean;
             if (out.deviation) out.deviation[i] = own.deviation;
             for (size_t k = 0; k < n_draws_; ++k) out.draws[k * n_ + i] = values_[sources_[k]];
             if (out.quantiles) write_quantiles(sort(particles, sample.count, own), sample, own.total, i, out.quantiles);
         }
+        sync_lanes();
     }
 
   private:
@@ -42,6 +43,12 @@ template <class T> class Summary {
     struct Moments {
         double total, mean, deviation, least, most;
     };
+
+    // Threads that share the lanes take an input each.
+    template <class Item> Item *own_part(size_t count, Arena &arena) const {
+        const size_t n_parts = min(n_, size_t(n_lane_threads));
+        return arena.take<Item>(count * n_parts) + count * (lane_thread() % n_parts);
+    }
 
     Moments find_values(const Particles<T> &particles, size_t count, size_t i) const {
         for (size_t k = 0; k < count; ++k) values_[k] = target_.origin[i];
@@ -111,7 +118,8 @@ template <class T> class Summary {
     const size_t n_, n_draws_;
     double *const values_;
     Weighted *const sorted_;
-    uint32_t *const ends_, *const sources_;
+    uint32_t *const ends_;
+    Uniform<uint32_t> *const sources_;
 };
 
 }  // namespace fastinv::FASTINV_ISA

@@ -1,21 +1,21 @@
 // A small symmetric matrix in float64, or its Cholesky factor. Only the lower triangle is kept.
 #pragma once
 
-#include "../../simd/memory.hpp"
+#include "../../simd/warp.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
 struct Symmetric {
-    Symmetric(size_t most, Arena &arena) : values(arena.take<double>(most * most)), stride(most) {}
+    Symmetric(size_t most, Arena &arena) : values(arena.take<Uniform<double>>(most * most)), stride(most) {}
 
-    double *operator[](size_t i) const { return values + i * stride; }
+    Uniform<double> *operator[](size_t i) const { return values + i * stride; }
 
     template <class ValueOf> void fill(size_t d, const ValueOf &value_of) const {
         for (size_t i = 0; i < d; ++i)
             for (size_t j = 0; j <= i; ++j) (*this)[i][j] = value_of(i, j);
     }
 
-    void add_outer(size_t d, double weight, const double *a) const {
+    void add_outer(size_t d, double weight, const Uniform<double> *a) const {
         for (size_t i = 0; i < d; ++i)
             for (size_t j = 0; j <= i; ++j) (*this)[i][j] += weight * a[i] * a[j];
     }
@@ -24,7 +24,8 @@ struct Symmetric {
     void factor(size_t d, double ridge) const {
         for (size_t i = 0; i < d; ++i)
             for (size_t j = 0; j <= i; ++j) {
-                double *const row = (*this)[i], left = row[j];
+                Uniform<double> *const row = (*this)[i];
+                double left = row[j];
                 for (size_t k = 0; k < j; ++k) left -= row[k] * (*this)[j][k];
                 row[j] = j < i ? left / (*this)[j][j] : __builtin_sqrt(max(left, 0.0) + ridge * row[j] + 1e-60);
             }
@@ -33,7 +34,7 @@ struct Symmetric {
     // Of a factor, in place.
     void invert_factor(size_t d) const {
         for (size_t i = 0; i < d; ++i) {
-            double *const row = (*this)[i];
+            Uniform<double> *const row = (*this)[i];
             for (size_t j = 0; j < i; ++j) {
                 double sum = 0;
                 for (size_t k = j; k < i; ++k) sum -= row[k] * (*this)[k][j];
@@ -56,7 +57,7 @@ struct Symmetric {
 
     double entry(size_t i, size_t j) const { return (*this)[max(i, j)][min(i, j)]; }
 
-    double *const values;
+    Uniform<double> *const values;
     const size_t stride;
 };
 

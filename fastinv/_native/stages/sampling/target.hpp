@@ -66,6 +66,23 @@ template <class T> class Target {
     bool is_equality(size_t c) const { return !(plan.least[c] < plan.most[c]); }
     double standard(double x, size_t i) const { return (x - plan.model.units.offset[i]) / plan.model.units.scale[i]; }
 
+    // In standardised units, of those that the row may take.
+    double width_of_levels(size_t i) const {
+        double count = 0;
+        for (double level = rows.low(0)[i]; level <= rows.high(0)[i]; ++level) count += allows(i, level);
+        return count / plan.model.units.scale[i];
+    }
+
+    size_t n_priors() const { return plan.terms.n_priors; }
+    const Prior<T> &prior(size_t p) const { return plan.terms.priors[p]; }
+    const T *prior_form(size_t p) const { return &plan.terms.forms[(plan.terms.n_constraints + p) * n]; }
+    PriorValues<V> prior_values(size_t p) const { return fits.priors[p]; }
+
+    template <class Visit> void each_constraint(const Visit &visit) const {
+        for (size_t c = 0; c < plan.terms.n_constraints; ++c)
+            visit(&plan.terms.forms[c * n], plan.least[c], plan.most[c]);
+    }
+
     // In the user's units, and within the row's bounds.
     double input(double x, size_t i) const {
         const double own = plan.model.units.offset[i] + plan.model.units.scale[i] * x;

@@ -88,8 +88,10 @@ template <class T> class Tempering {
                     proposed_[c][Cloud::log_start] = start_.log_density(proposed_.point(c));
                 }
                 target_.evaluate(proposed_, count_, true);
+                sync_lanes();
                 for (size_t k = 0; k < count_ && n_kept < count_; ++k, ++n_drawn)
                     if (proposed_.at(k, Cloud::log_target) > never<T>) particles_->copy_one(n_kept++, proposed_, k, d_);
+                sync_lanes();
                 if (n_kept < count_) continue;
                 log_mass_ = __builtin_log(double(n_kept) / n_drawn);
                 target_.evaluate(*particles_, count_, is_prior_);
@@ -146,7 +148,7 @@ template <class T> class Tempering {
         return memory;
     }
 
-    V log_tempered(const V *column) const {
+    V log_tempered(const Stored<T> *column) const {
         return column[Cloud::log_start] + T(power_) * (column[Cloud::log_target] - column[Cloud::log_start]);
     }
 
