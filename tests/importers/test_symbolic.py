@@ -17,7 +17,7 @@ pytestmark = pytest.mark.any_path
 
 F = sym.FUNCTIONS
 W = np.random.default_rng(0).standard_normal((6, 6))
-SIGMOID, ERF = scipy.special.expit, scipy.special.erf
+SIGMOID = scipy.special.expit
 
 
 def followed(function, reference, shape=(2, 6), size=2.0):
