@@ -15,7 +15,7 @@ if find_spec("fastinv._kernels") is None:
 from ._kernels import INSTRUCTION_PATH, instruction_paths
 from ._support._threads import usable_cpus
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def show_config() -> None:
