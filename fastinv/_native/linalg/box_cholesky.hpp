@@ -11,6 +11,9 @@ template <class T> class BoxCholesky {
     using V = Vec<T>;
 
   public:
+    // The vectors that it takes from an arena.
+    static constexpr size_t width(size_t n) { return n * (n + 6); }
+
     BoxCholesky(size_t n, Arena &arena)
         : low(arena.take<V>(n)),
           high(arena.take<V>(n)),

@@ -5,29 +5,35 @@
 // reaches, and at a ReLU's kink it is infinite. So a structured secant method learns it, as in NL2SOL: over a step s,
 // S s is about (J_after - J_before)' r. The update is BFGS, which also finds its way along kinks. A step that is
 // refused has taught it where one lies, and the next one sets out from the best point again.
+//
+// The GPU compiles this file too, with a number for a vector and a bool for a mask.
 #pragma once
 
 #include "../linalg/box_cholesky.hpp"
-#include "model.hpp"
 #include "root_state.hpp"
 #include "trust_region.hpp"
 
 namespace fastinv::FASTINV_ISA {
 
-template <class T> class ClosestIteration {
+template <class T, class Model> class ClosestIteration {
     using V = Vec<T>;
+    using Stops = decltype(Mask<T>{} + 0);
     using Progress = typename RootState<T>::Progress;
 
   public:
     // An attempt keeps its best point's values and Jacobian, and S. Beyond this, S costs more than it saves.
-    static bool suits(size_t m, size_t n) { return n <= 32 && m * n <= 4096; }
-    static size_t width(size_t m, size_t n) { return 1 + m * (1 + n) + n * n; }
+    static constexpr bool suits(size_t m, size_t n) { return n <= 32 && m * n <= 4096; }
+    static constexpr size_t width(size_t m, size_t n) { return 1 + m * (1 + n) + n * n; }
+    // The vectors that it takes from an arena.
+    static constexpr size_t scratch_width(size_t n) { return BoxCholesky<T>::width(n) + n * (n + 4); }
 
     // The cost to beat, which the caller sets for each attempt. One that falls too slowly for that is given up.
     static V &rival(V *memory) { return *memory; }
+    static V *best_values(V *memory) { return memory + 1; }
 
     // An attempt ends once it gains less than the share `precision` of its cost. Without one, this takes no memory.
-    ClosestIteration(const Model<T> &model, double precision, uint32_t patience, bool has_box_units, Arena &arena)
+    FASTINV_INLINE ClosestIteration(const Model &model, double precision, uint32_t patience, bool has_box_units,
+                                    Arena &arena)
         : model_(model),
           m_(model.m),
           n_(precision ? model.n : 0),
@@ -42,13 +48,14 @@ template <class T> class ClosestIteration {
           expected_(arena.take<V>(n_)),
           per_unit_(arena.take<V>(n_)) {}
 
-    // As RootIteration. `results` are the values and then their Jacobian, and `memory` is the attempt's own.
-    Mask<T> operator()(const RootState<T> &state, Mask<T> is_used, const V *results, V *memory) const {
+    // As RootIteration. `memory` is the attempt's own.
+    template <class State>
+    Stops operator()(State &state, Mask<T> is_used, const V *values, const V *jacobian, V *memory) const {
         Progress &progress = state.progress;
-        V *const at_best = memory + 1, *const curvature = at_best + m_ * (1 + n_);
+        V *const at_best = best_values(memory), *const curvature = at_best + m_ * (1 + n_);
         V cost{}, overshoot = splat<T>(-infinity);
         for (size_t o = 0; o < m_; ++o) {
-            const V miss = miss_of(state, results, o), residual = miss * model_.weights[o];
+            const V miss = miss_of(state, values, o), residual = miss * model_.weights[o];
             overshoot = max(abs(miss) - state.slack[o], overshoot);
             cost = fma(residual, residual, cost);
         }
@@ -57,13 +64,15 @@ template <class T> class ClosestIteration {
         for (size_t i = 0; i < n_; ++i)
             per_unit_[i] = has_box_units_ ? 1 / unit_of_box<T>(state.low[i], state.high[i]) : splat<T>(1);
 
-        // All attempts of a round begin in the same sweep.
-        if (progress.steps[0] == 0) {
+        // All attempts of a round begin in the same sweep, so the first lane speaks for all.
+        if (*reinterpret_cast<const T *>(&progress.steps) == 0) {
             begin(progress, cost, curvature);
-            copy(results, m_ * (1 + n_), at_best);
+            copy(values, m_, at_best);
+            copy(jacobian, m_ * n_, at_best + m_);
         } else {
-            learn(state, cost, is_best, results, at_best, curvature);
-            assign(is_best, results, m_ * (1 + n_), at_best);
+            learn(state, cost, is_best, values, jacobian, at_best, curvature);
+            assign(is_best, values, m_, at_best);
+            assign(is_best, jacobian, m_ * n_, at_best + m_);
         }
         assign(is_best, state.point, n_, state.best);
         progress.best_cost = min(cost, progress.best_cost);
@@ -74,15 +83,15 @@ template <class T> class ClosestIteration {
         progress.idle = fell ? V{} : progress.idle + 1;
 
         const Mask<T> none{}, has_stalled = (progress.idle >= patience_) | !is_finite(progress.best_cost);
-        const Mask<T> stop = is_met                                  ? none + int(FASTINV_ROUNDING)
-                             : has_stalled                           ? none + int(FASTINV_STALLED)
-                             : progress.steps >= progress.most_steps ? none + int(FASTINV_MAX_ITER)
-                                                                     : none - 1;
+        const Stops stop = is_met                                  ? none + int(FASTINV_ROUNDING)
+                           : has_stalled                           ? none + int(FASTINV_STALLED)
+                           : progress.steps >= progress.most_steps ? none + int(FASTINV_MAX_ITER)
+                                                                   : none - 1;
         const Mask<T> goes_on = (stop < 0) & is_used;
         if (!any(goes_on)) return stop;
         const V gain = take_step(state, goes_on, at_best, curvature);
         const Mask<T> is_over = goes_on & !(abs(gain) > least_promise * worthwhile);
-        progress.steps += goes_on & ~is_over ? splat<T>(1) : V{};
+        progress.steps += goes_on & !is_over ? splat<T>(1) : V{};
         return is_over ? none + int(FASTINV_STALLED) : stop;
     }
 
@@ -92,7 +101,7 @@ template <class T> class ClosestIteration {
     // A step is not even tried if its model promises less than this share of a worthwhile gain.
     static constexpr T least_promise = 0.3;
 
-    V miss_of(const RootState<T> &state, const V *values, size_t o) const {
+    template <class State> V miss_of(const State &state, const V *values, size_t o) const {
         return values[o] - clip(values[o], state.aim_low[o], state.aim_high[o]);
     }
 
@@ -104,8 +113,9 @@ template <class T> class ClosestIteration {
                 curvature[i * n_ + j] = i == j ? damping * per_unit_[i] * per_unit_[i] : V{};
     }
 
-    // Updates S and the radius from the step that led to `results`.
-    void learn(const RootState<T> &state, V cost, Mask<T> is_best, const V *results, const V *at_best,
+    // Updates S and the radius from the step that led to `values`.
+    template <class State>
+    void learn(State &state, V cost, Mask<T> is_best, const V *values, const V *jacobian, const V *at_best,
                V *curvature) const {
         Progress &progress = state.progress;
         for (size_t i = 0; i < n_; ++i) {
@@ -113,10 +123,10 @@ template <class T> class ClosestIteration {
             met_[i] = V{};
         }
         for (size_t o = 0; o < m_; ++o) {
-            const V miss = is_best ? miss_of(state, results, o) : miss_of(state, at_best, o);
+            const V miss = is_best ? miss_of(state, values, o) : miss_of(state, at_best, o);
             const V pull = miss * (model_.weights[o] * model_.weights[o]);
-            for (size_t i = 0, at = m_ + o * n_; i < n_; ++i, ++at)
-                met_[i] = fma(pull, results[at] - at_best[at], met_[i]);
+            for (size_t i = 0, at = o * n_; i < n_; ++i, ++at)
+                met_[i] = fma(pull, jacobian[at] - at_best[m_ + at], met_[i]);
         }
         for (size_t i = 0; i < n_; ++i) expected_[i] = dot(curvature + i * n_, move_, n_);
         const V met = dot(met_, move_, n_), whole = dot(expected_, move_, n_);
@@ -145,7 +155,7 @@ template <class T> class ClosestIteration {
     }
 
     // Moves the point on from the best one. Returns the fall in cost that the model predicts.
-    V take_step(const RootState<T> &state, Mask<T> wanted, const V *at_best, const V *curvature) const {
+    template <class State> V take_step(State &state, Mask<T> wanted, const V *at_best, const V *curvature) const {
         for (size_t i = 0; i < n_; ++i) {
             copy(curvature + i * n_, i + 1, hessian_ + i * n_);
             gradient_[i] = V{};
@@ -179,7 +189,7 @@ template <class T> class ClosestIteration {
         return -share * fma(share, bend, 2 * dot(gradient_, step_.change, n_));
     }
 
-    const Model<T> &model_;
+    const Model &model_;
     const size_t m_, n_;
     const T precision_, patience_;
     const bool has_box_units_;

@@ -23,12 +23,13 @@ constexpr double same_distance = 4e-3;
 template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     using V = Vec<T>;
     using Base = Attempts<T, SolverRun>;
+    using Closest = ClosestIteration<T, Model<T>>;
     using Base::model_, Base::search_, Base::rows_, Base::n_, Base::capacity_, Base::candidates_, Base::rules_;
 
   public:
     SolverRun(const SearchPlan<T> &plan, const fastinv_batch &batch, Arena &arena)
         : Base(plan, batch, max(batch.n_rows, min(batch.n_rows * batch.search->n_attempts, jobs_ahead)),
-               precision_of(plan, batch) ? ClosestIteration<T>::width(plan.model.m, plan.model.n) : 0, arena),
+               precision_of(plan, batch) ? Closest::width(plan.model.m, plan.model.n) : 0, arena),
           precision_(precision_of(plan, batch)),
           table_(static_cast<const StartTable<T> *>(search_.table)),
           n_ranked_(ranks_starts() ? min<size_t>(search_.n_attempts, most_ranked) : 0),
@@ -91,8 +92,9 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     }
 
     Mask<T> advance(size_t first, size_t count, V *values) {
-        if (precision_) return closest_(this->column(first), first_lanes<T>(count), values, this->extra(first));
-        return this->iterate(this->column(first), count, values, step_);
+        const RootState<T> state = this->column(first);
+        if (precision_) return closest_(state, first_lanes<T>(count), values, values + model_.m, this->extra(first));
+        return this->iterate(state, count, values, step_);
     }
 
     void retire(size_t first, unsigned stopped, Mask<T> stops) {
@@ -118,7 +120,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     static constexpr size_t jobs_ahead = columns_ahead * lanes<T>;
 
     static double precision_of(const SearchPlan<T> &plan, const fastinv_batch &batch) {
-        return ClosestIteration<T>::suits(plan.model.m, plan.model.n) ? batch.search->precision : 0;
+        return Closest::suits(plan.model.m, plan.model.n) ? batch.search->precision : 0;
     }
 
     bool resumes() const { return sets_out_from_best(search_); }
@@ -220,7 +222,7 @@ template <class T> class SolverRun : public Attempts<T, SolverRun<T>> {
     const StartTable<T> *const table_;
     const size_t n_ranked_;
     DampedStep<T> step_;
-    const ClosestIteration<T> closest_;
+    const Closest closest_;
     Ranker<T> ranker_;
     const BoundaryStarts<T> boundary_;
     Job *const open_, *const jobs_;
