@@ -154,6 +154,7 @@ cdef extern from "_native/driver/job.h" nogil:
         int near_is_float32
         const uint8_t *fixed_are_float32
         fastinv_partial_run partial_run
+        int only_proves
         fastinv_effort first_effort, last_effort
         size_t block_rows, fit_starts
         int16_t *layer

@@ -163,6 +163,10 @@ cdef class Call:
         self.job.partial_run = <core.fastinv_partial_run>partial_run
         self.job.distance = <double *>self.output(distance, cnp.NPY_FLOAT64, 1, 0, self.job.request.n_rows)
 
+    def set_only_proofs(self):
+        """The starts are the rows' closest points, which are judged and kept."""
+        self.job.only_proves = True
+
     def set_several(self, size_t count, double apart):
         self.job.request.task, self.job.request.count, self.job.request.apart = core.FASTINV_SEVERAL, count, apart
 

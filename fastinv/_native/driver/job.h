@@ -43,6 +43,7 @@ typedef struct {
     int near_is_float32;
     const uint8_t *fixed_are_float32;
     fastinv_partial_run partial_run;
+    int only_proves; /* for rows that were searched elsewhere, each with its closest point as `x0` */
     fastinv_effort first_effort, last_effort;
     size_t block_rows; /* 0 for the usual number */
     size_t fit_starts; /* for a rehearsal, in place of the number that the plan would find by one; or 0 */

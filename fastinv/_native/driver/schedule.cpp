@@ -45,6 +45,11 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
         case Method::closed_form:
         case Method::closed_form_along_data:
             return run_closed_form(stage);
+        case Method::screen:
+            batch_.search = &stage.search;
+            call_.run_in_place(kernel_of(stage), batch_);
+            batch_.search = nullptr;
+            return;
         case Method::rule_out:
             has_set_aside_ = shared_proofs->rule_out(batch_, stage.may_set_aside && call_.effort == FASTINV_FULL);
             return;

@@ -89,7 +89,7 @@ class Strategy::Writer {
         if (settings_.has_categories() && !settings_.dives)
             add(Method::choose_levels, "choose the categories' levels", Rows::all);
         presolve();
-        whole_search();
+        call_.job.only_proves ? only_proofs() : whole_search();
         if (has_cost) add(Method::descend, "descent on the cost", Rows::solved);
         if (has_input_error) add(Method::back_off, "back off for the input error", Rows::solved);
         // From the closed form, one step lands on the nearest point in the first layer's null space.
@@ -148,11 +148,9 @@ class Strategy::Writer {
   private:
     // Searching and proving take turns, with growing effort, since a row that is left may need either.
     void whole_search() {
-        // With ranges and a large budget, the branch and bound takes the place of long searches and their planning.
-        const bool is_for_verdicts = !has_restarts_ && !has_points_ && settings_.proof_budget > full_units;
-        const bool may_set_aside = !has_restarts_ && !is_for_verdicts;
+        const bool may_set_aside = !has_restarts_ && !is_for_verdicts();
 
-        has_points_ ? direct_methods() : screen();
+        has_points_ ? direct_methods() : void(screen());
         if (settings_.avoids_jacobians()) return whole_search_by_gradients();
         rule_out(may_set_aside).unless(has_x0);
         along_data(true);
@@ -166,11 +164,11 @@ class Strategy::Writer {
         // A row's own start also leads to its closest point, so that was tried first.
         rule_out(may_set_aside).when(has_x0);
         further_early_attempts();
-        if (has_points_ && !has_restarts_ && !settings_.has_choices()) return missed_points();
+        if (has_plain_points()) return missed_points();
         prove(few_boxes);
 
         next_.effort = FASTINV_USUAL;
-        if (is_for_verdicts) {
+        if (is_for_verdicts()) {
             prove(quick_boxes);
             return come_closest(Rows::unsolved_or_unreachable, infinity, usual);
         }
@@ -188,6 +186,27 @@ class Strategy::Writer {
         if (may_be_hard) prove(quick_boxes).when(is_hard_network);
         if (most_attempts_ >= early_attempts && has_box_tree()) walk_box_tree();
     }
+
+    // The proofs of `whole_search`, for rows that come with their closest points.
+    void only_proofs() {
+        screen().search.keeps_x0 = true;
+        rule_out(false);
+        next_.effort = FASTINV_EARLY;
+        if (has_plain_points()) {
+            prove(few_boxes).when(is_hard_network);
+            next_.effort = FASTINV_FULL;
+            return prove_missed_points();
+        }
+        prove(few_boxes);
+        next_.effort = FASTINV_FULL;
+        prove(quick_boxes);
+        if (!is_for_verdicts() && most_attempts_ >= early_attempts && has_box_tree()) walk_box_tree();
+    }
+
+    bool has_plain_points() const { return has_points_ && !has_restarts_ && !settings_.has_choices(); }
+
+    // With ranges and a large budget, the branch and bound takes the place of long searches and their planning.
+    bool is_for_verdicts() const { return !has_restarts_ && !has_points_ && settings_.proof_budget > full_units; }
 
     // Among so many inputs, valleys differ little in depth, and a missed row is most likely out of reach. So it goes to
     // its closest point at once, and a further start counts only if it soon comes closer than that.
@@ -290,6 +309,10 @@ class Strategy::Writer {
         from_random(missed).when(has_own_box);
         from_random(missed).unless(has_own_box | knows_boundary);
         polish(missed);
+        prove_missed_points();
+    }
+
+    void prove_missed_points() {
         // Proofs were tried in the plan's box too, so a row with a box of its own gets them at any distance.
         if (has_box_tree()) walk_box_tree().when(has_own_box);
         if (has_box_tree()) walk_box_tree().unless(has_own_box).limit = Stage::Limit::provable_distance;
@@ -341,7 +364,7 @@ class Strategy::Writer {
         if (settings_.n_constraints()) add(Method::presolve, "presolve the constraints", Rows::all);
     }
 
-    void screen() { add(Method::screen, "screen for invalid rows", Rows::all); }
+    Stage &screen() { return add(Method::screen, "screen for invalid rows", Rows::all); }
 
     void only_closed_form(bool skips_check) {
         add(Method::only_closed_form, "closed form", Rows::all).may_skip_check = skips_check;

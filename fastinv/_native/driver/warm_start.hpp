@@ -13,7 +13,7 @@ inline bool is_lone_warm_start(const Call &call) {
     return request.n_rows == 1 && request.task == FASTINV_INVERT && request.targets && request.x0.values &&
            !call.has_cost(request.near.values) && !call.job.partial_run && !call.job.answer.cost && !call.is_timed() &&
            !call.n_fixed && !settings.is_discrete() && !settings.n_constraints() && !settings.safeguards.any() &&
-           settings.least_change.empty() && settings.jacobians == Jacobians::always;
+           settings.least_change.empty() && settings.jacobians == Jacobians::always && !call.job.only_proves;
 }
 
 // If this fails, the inversion begins again.

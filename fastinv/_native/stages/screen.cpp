@@ -1,4 +1,5 @@
-// Opens a batch's rows for the searching stages. If no time is left for those, it has each row's start judged.
+// Opens a batch's rows for the searching stages. If none is to follow, or no time is left for them, it has each row's
+// start judged.
 #include "candidates.hpp"
 #include "makers.hpp"
 
@@ -16,9 +17,14 @@ void open(const fastinv_batch &batch, size_t first, size_t count) {
     fill(batch.distance + first, count, infinity);
 }
 
-bool judges_starts(const fastinv_batch &batch) { return batch.x0.values && Interrupt(batch.interrupt).has_happened(); }
+bool keeps_starts(const fastinv_batch &batch) { return batch.search && batch.search->keeps_x0; }
+
+bool judges_starts(const fastinv_batch &batch) {
+    return batch.x0.values && (keeps_starts(batch) || Interrupt(batch.interrupt).has_happened());
+}
 
 void judge_starts(const Rows &rows, Candidates &candidates) {
+    const fastinv_stop stop = keeps_starts(rows.batch) ? FASTINV_STALLED : FASTINV_TIME_LIMIT;
     for (size_t row = 0; row < rows.batch.n_rows;) {
         size_t taken[lanes<double>], count = 0;
         for (; row < rows.batch.n_rows && count < lanes<double>; ++row) {
@@ -32,8 +38,7 @@ void judge_starts(const Rows &rows, Candidates &candidates) {
             if (is_point) taken[count++] = row;
         }
         candidates.check(rows, count, [&](size_t slot) { return taken[slot]; });
-        for (size_t slot = 0; slot < count; ++slot)
-            candidates.offer(rows, slot, taken[slot], FASTINV_BY_SOLVER, FASTINV_TIME_LIMIT);
+        for (size_t slot = 0; slot < count; ++slot) candidates.offer(rows, slot, taken[slot], FASTINV_BY_SOLVER, stop);
     }
 }
 
