@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -12,10 +13,11 @@ from .._cuda._destination import ChunkWork, Destination
 from .._cuda._foreign import Foreign
 from .._cuda._gpu import Gpu, checked_device
 from .._cuda._plan import DevicePlan, too_large
+from .._cuda._source import MISSED
 from .._cuda._stages import Inversion
 from .._cuda._sweep import outputs_on_gpu
 from .._graph._network import Network, require_network, summary_of
-from .._kernels import TRACE
+from .._kernels import TRACE, Call
 from .._planning._planner import Planner
 from .._planning._recent import reused
 from .._planning._relations import data_relations
@@ -34,8 +36,8 @@ _BLANK = {"x": np.nan, "status": Status.APPROXIMATE.value, "layer": -1, "residua
 # In the units of `Planner.row_cost`. A call on the GPU takes about as long as 16 cores take for the least work. It also
 # lasts as long as its hardest row, in which time they solve thousands, unless the network is huge.
 _LEAST_WORK, _FEWEST_ROWS, _AMPLE_WORK = 2.5e9, 8192, 8e10
-# A row that the GPU has left costs the CPU about so many usual ones, and is given threads to match.
-_HARD_ROW = 200
+# A row that the GPU has left costs the CPU about so many usual ones, or its proof does, and is given threads to match.
+_HARD_ROW, _PROOF = 200, 16
 
 
 def device_plan(engine: Engine, planner: Planner, gpu: Gpu) -> DevicePlan:
@@ -101,6 +103,36 @@ def _arrays_of(outcome: Outcome) -> dict[str, Array | None]:
 
 
 def _finish_on_cpu(
+    planner: Planner, watch: Watch, answers: Destination, engine: Engine, problem: Problem, rows: Array
+) -> None:
+    is_missed = answers.read("status", rows) == MISSED
+    # Under a time limit, a row that has no answer yet comes before one that lacks only its proof.
+    for finish, is_taken in ((_search_on_cpu, ~is_missed), (_prove_on_cpu, is_missed)):
+        if is_taken.all():
+            finish(planner, watch, answers, engine, problem, rows)
+        elif len(taken := np.flatnonzero(is_taken)):
+            finish(planner, watch, answers, engine, problem[taken], rows[taken])
+
+
+def _prove_on_cpu(
+    planner: Planner, watch: Watch, answers: Destination, engine: Engine, problem: Problem, rows: Array
+) -> None:
+    """For rows that have their closest points, which the CPU judges too."""
+
+    def prove(call: Call, chunk: slice) -> None:
+        call.set_only_proofs()
+        call.run(outcome.answers, chunk.start)
+
+    problem = replace(problem, x0=answers.read("x", rows))
+    outcome = Outcome.empty(planner, problem, None, (len(rows),), watch.is_timed)
+    engine.run(planner, problem, watch, outcome.answers, _PROOF, prove)
+    trace, searched = outcome.trace, answers.read("trace", rows).view(TRACE)
+    trace["steps"] += searched["steps"]
+    np.copyto(trace["stop"], searched["stop"], where=trace["stop"] == Stop.STALLED.value)
+    answers.write(rows, _arrays_of(outcome))
+
+
+def _search_on_cpu(
     planner: Planner, watch: Watch, answers: Destination, engine: Engine, problem: Problem, rows: Array
 ) -> None:
     outcome = Outcome.empty(planner, problem, None, (len(rows),), watch.is_timed)

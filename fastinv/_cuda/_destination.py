@@ -18,7 +18,7 @@ from ._foreign import mapped
 from ._gpu import DeviceArray, Gpu
 from ._kernel import open_rows
 from ._plan import DevicePlan, scratch_bytes
-from ._source import GIVEN_UP, OPEN
+from ._source import MISSED, OPEN
 
 # The CPU takes so many at a time, which bounds their copies.
 _CPU_ROWS = 2**20
@@ -86,8 +86,8 @@ class Destination:
                 handover.reason = "the time limit did not allow waiting for the compiler"
             if not self._is_resident:
                 copier.download([*parts.values()], [*own.values()])
-                rows = np.flatnonzero(own["status"] >= GIVEN_UP)
-            elif len(rows := open_rows(gpu, parts["status"], GIVEN_UP)):
+                rows = np.flatnonzero(own["status"] >= MISSED)
+            elif len(rows := open_rows(gpu, parts["status"], MISSED)):
                 rows = np.sort(rows.get()).astype(np.intp)
             if len(rows):
                 waiting.append(chunk.start + rows)

@@ -19,7 +19,7 @@ from ._source import kernel_source, listing_source, staged_steps
 _STRAGGLING_SHARE = 1e-3
 _WARP_SIZE = 32
 # The tasks whose rows differ in their number of passes.
-_SEARCHES = ("FirstGuess", "Solver", "Fitter")
+_SEARCHES = ("FirstGuess", "Solver", "Closest", "Fitter")
 
 
 class Kernel:

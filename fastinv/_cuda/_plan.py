@@ -124,15 +124,15 @@ class DevicePlan:
     def first_guess(self) -> Kernel | None:
         if not (cache := local_inverses_of(self.planner)):
             return None
-        return self._on_standard_network("FirstGuess", self._root_model, **cache[0]).given(**cache[1], **self._aims)
+        return self.on_standard_network("FirstGuess", self._root_model, **cache[0]).given(**cache[1], **self.aims)
 
     def solver(self) -> Kernel:
-        return self._search("Solver", self._root_model, SMALL_TABLE, **_FIRST_ATTEMPT, **self._aims)
+        return self._search("Solver", self._root_model, SMALL_TABLE, **_FIRST_ATTEMPT, **self.aims)
 
     def restarter(self) -> Kernel:
         """The solver, with the table for the rows that its first attempt has left."""
         most = min(self.planner.options.max_iter, _MOST_LATER_STEPS)
-        return self._search("Solver", self._root_model, LARGE_TABLE, **_LATER_ATTEMPTS, **self._aims, max_iter=most)
+        return self._search("Solver", self._root_model, LARGE_TABLE, **_LATER_ATTEMPTS, **self.aims, max_iter=most)
 
     def restart_threshold(self) -> float:
         """The solver's cost beyond which a row is most likely out of reach, or 0 if the easy rounds are enough."""
@@ -178,7 +178,7 @@ class DevicePlan:
         return {"tol": finest, "tol_share": growth.share, "tol_origin": growth.origin, "widest_tol": growth.widest}
 
     @cached_property
-    def _aims(self) -> dict[str, Any]:
+    def aims(self) -> dict[str, Any]:
         margin, origin, share = float32_margin(self.planner.output_sizes)
         return {"margin": margin, "margin_origin": origin, "margin_share": share, **self._tolerance()}
 
@@ -193,7 +193,7 @@ class DevicePlan:
         body = standard_body(self.planner.network, self.planner.domain.units)
         return body if isinstance(body, Graph) else chain_graph(body)
 
-    def _on_standard_network(self, task: str, model: _comparison.Comparison, **of_task: int) -> Kernel:
+    def on_standard_network(self, task: str, model: _comparison.Comparison, **of_task: int) -> Kernel:
         planner, dtype = self.planner, self.planner.dtype
         written = graph_pass(self._standard_graph, dtype, task != "FirstGuess")
         kernel = Kernel(self.gpu, written, task, planner.domain.units, output_scaling(planner.network), **of_task)
@@ -203,4 +203,4 @@ class DevicePlan:
 
     def _search(self, task: str, model: _comparison.Comparison, table: int, **constants: Any) -> Kernel:
         constants |= start_table(self.planner, table, self._standard_graph, model)
-        return self._on_standard_network(task, model).given(**constants)
+        return self.on_standard_network(task, model).given(**constants)

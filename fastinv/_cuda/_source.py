@@ -13,14 +13,19 @@ from ._local_inverses import Grade
 from ._passes import Driver, MatrixProduct, Pass, parameters
 from ._starts import MOST_KEYS
 
-# Statuses on the way: no stage has decided the row; none is to try; and it waits for the check.
-OPEN, GIVEN_UP, _HANDED_IN = 255, 254, 253
+# Statuses on the way: no stage has decided the row; none is to try; it has its closest point, and lacks only a proof;
+# and it waits for the check.
+OPEN, GIVEN_UP, MISSED, _HANDED_IN = 255, 254, 253, 252
 # Every GPU gives a block this much without being asked.
 _MOST_SHARED_BYTES = 48 * 1024
 
 _GRAPH = ["activations", "functions", "operations/product", "operations/maximum"]
 _CORE = ["scalar", *(f"../../_native/graph/{name}" for name in _GRAPH)]
 _SEARCH = ["../../_native/search/trust_region", "damped_step", "search"]
+_DESCENT = [
+    *(f"../../_native/linalg/{name}" for name in ("active_set", "box_cholesky")),
+    *(f"../../_native/search/{name}" for name in ("trust_region", "root_state", "closest_iteration", "random_start")),
+]
 _ROOT = ["../../_native/search/root_state", "../../_native/search/root_iteration"]
 _FIT = ["../../_native/linalg/normal_equations", "../../_native/search/fit_iteration"]
 _TASKS = {
@@ -29,6 +34,7 @@ _TASKS = {
     "Sweeper": ["forward"],
     "ClosedForm": ["closed_form"],
     "FirstGuess": ["../../_native/search/guess", "aims", "first_guess"],
+    "Closest": ["columns", *_DESCENT, "search", "aims", "closest"],
     "Solver": [*_SEARCH, *_ROOT, "aims", "solver"],
     "Fitter": ["../../_native/driver/chi_square", "../../_native/driver/fit_limits", *_SEARCH, *_FIT, "fitter"],
 }
@@ -55,7 +61,7 @@ def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str
     return _generated(
         f"using T = {'float' if written.dtype == FLOAT32 else 'double'};",
         f"constexpr int N = {written.n_inputs}, M = {written.n_outputs}, most_keys = {MOST_KEYS};",
-        f"constexpr uint8_t open = {OPEN}, given_up = {GIVEN_UP}, handed_in = {_HANDED_IN};",
+        f"constexpr uint8_t open = {OPEN}, given_up = {GIVEN_UP}, missed = {MISSED}, handed_in = {_HANDED_IN};",
         f"constexpr int block_size = {blocks.size}, tile_rows = {blocks.n_rows}, n_sharers = {blocks.n_sharers};",
         f"constexpr int blocks_at_once = {blocks.at_once}, n_shared_weights = {written.n_weights * is_shared};",
         f"constexpr bool is_tiled = {int(written.driver is Driver.TILED)};",

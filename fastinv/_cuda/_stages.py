@@ -1,7 +1,8 @@
-"""The order of the kernels on a chunk of rows. Rows that they do not decide get the status GIVEN_UP or OPEN."""
+"""The order of the kernels on a chunk of rows. Rows that they do not decide get the status MISSED, GIVEN_UP or OPEN."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from .._problem._problem import Problem
 from .._problem._status import Status
 from .._problem._targets import Ranges
 from .._support._watch import OutOfTime, Watch
+from ._closest import ClosestSearch, finds_closest_points
 from ._gpu import DeviceArray, Gpu
 from ._kernel import Kernel, open_rows
 from ._plan import DevicePlan
-from ._source import OPEN
+from ._source import GIVEN_UP, OPEN
 
 # The CPU is quicker on fewer rows than stages that leave the GPU all but empty.
 _FEWEST_STAGED_SHARE = 5e-3
@@ -102,11 +104,18 @@ class Inversion:
         self._launch(solver)
         self._decide()
         fewest = _FEWEST_STAGED_SHARE * problem.n_rows if solver.is_staged else 0
+        if (unsolved := self._rows) is None or self._count <= fewest:
+            return
         rounds = plan.rounds(self._patience)
+        closest = ClosestSearch(plan, problem, self._job, self._watch, self._patience)
         with suppress(OutOfTime):
+            if (comes_closest := finds_closest_points(planner)) and closest.follows_early_attempts:
+                rounds = islice(rounds, 1)
             while self._count > fewest and self._watch.seconds_left > 0 and (fields := next(rounds, None)):
                 self._restart(self._part(DevicePlan.restarter), **fields)
                 self._decide()
+            if comes_closest and self._watch.seconds_left > 0:
+                self._come_closest(closest, unsolved, fewest)
 
     def _part(self, make: Callable[[DevicePlan], Any]) -> Any:
         return self._plan.part(make, self._patience)
@@ -123,6 +132,18 @@ class Inversion:
             self._check()
         self._rows = open_rows(self._plan.gpu, self._job["status"], OPEN, self._rows)
         self._count = len(self._rows)
+
+    def _come_closest(self, closest: ClosestSearch, among: DeviceArray, fewest: float) -> None:
+        """Also for the rows that the solver has given up."""
+        self._rows = open_rows(self._plan.gpu, self._job["status"], GIVEN_UP, among)
+        self._count = len(self._rows)
+        if self._count <= fewest:
+            return
+        closest.come_closest(self._rows, _CANDIDATE_BYTES)
+        self._decide()
+        if self._count:
+            closest.step_into_tol(self._rows)
+            self._check()
 
     def _restart(self, solver: Kernel, n_turns: int, **fields: Any) -> None:
         """A round of later turns. It takes so many rows at a time that it needs little more memory than the first."""

@@ -22,7 +22,7 @@ from ._starts import off_corners, typical_points
 # Takes targets, a partial run, and any starts.
 Rehearse = Callable[[Floats, PartialRun, Floats | None], Rehearsal]
 
-_GROUPS = 32
+N_GROUPS = 32
 # Targets in a round, and what one step of all of them may cost. More give nearer starts, and delay the first miss.
 _MOST_TARGETS, _FEWEST_TARGETS, _WORK, _MOST_WORK = 512, 128, 1.5e8, 6e8
 # The starts are counted on so many targets. They come in heats, as in _native/stages/solver.cpp.
@@ -58,7 +58,7 @@ class MissRehearsal:
         if _FEWEST_TARGETS * step_cost > _MOST_WORK:
             return [0]
         count = int(np.clip(_WORK / step_cost, _FEWEST_TARGETS, _MOST_TARGETS))
-        if len(x := self._closest_points(count)) < _GROUPS:
+        if len(x := self._closest_points(count)) < N_GROUPS:
             return [0]
         points = off_corners(self._domain, self._domain.units.inner(x))
         points = np.ascontiguousarray(points[_in_groups(points)])
@@ -67,7 +67,7 @@ class MissRehearsal:
         values = np.concatenate([output_scaling(network).inner(y), x @ constraints.matrix.T], axis=2)
         return [
             self._starts_needed(x, y),
-            _GROUPS,
+            N_GROUPS,
             len(points),
             points,
             np.ascontiguousarray(values.transpose(0, 2, 1)),
@@ -112,7 +112,7 @@ class MissRehearsal:
         groups = squares.min(axis=1).argsort(axis=1)
         starts = x[np.take_along_axis(squares.argmin(axis=1), groups, axis=1), groups]
         least: list[Floats] = []
-        for first in range(0, _GROUPS, _HEAT):
+        for first in range(0, N_GROUPS, _HEAT):
             x0 = starts[:, first : first + _HEAT].reshape(-1, x.shape[2])
             found = self._rehearse(targets.repeat(_HEAT, axis=0), PartialRun.ROUGH_DESCENT, x0)
             distances = np.where(found.status == Status.SOLVED.value, 0, found.distance).reshape(-1, _HEAT)
@@ -147,8 +147,8 @@ class MissRehearsal:
 
 def _in_groups(points: Floats) -> Array:
     """Indices, with a column for each cell of a k-d tree. Some points repeat, so that all cells are full."""
-    cells = np.resize(np.arange(len(points)), (1, -(-len(points) // _GROUPS) * _GROUPS))
-    while len(cells) < _GROUPS:
+    cells = np.resize(np.arange(len(points)), (1, -(-len(points) // N_GROUPS) * N_GROUPS))
+    while len(cells) < N_GROUPS:
         inside = points[cells]
         along = inside[np.arange(len(cells)), :, inside.var(axis=1).argmax(axis=1)]
         cells = np.take_along_axis(cells, along.argsort(axis=1, kind="stable"), axis=1).reshape(2 * len(cells), -1)

@@ -45,6 +45,13 @@ struct Job {
     unsigned *winners, *steps;
     T *costs, *candidates;
 
+    // The closest points. `rivals` has each listed row's least cost, and `n_agreed` the descents that ended there.
+    const T *boundary_points, *boundary_values, *rounding;
+    long group_size, seed, has_box_units, most_steps, quorum;
+    double precision, dead_zone, same_distance;
+    T *rivals;
+    unsigned *n_agreed;
+
     // The local inverses.
     const T *inverses, *per_tol;
     const uint8_t *grades;
