@@ -9,12 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import blackjax
-import emcee
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.smc.resampling import systematic
 from fit_peers import gauss_newton, in_jax, solved
 from networks import Problem
 
@@ -63,6 +60,12 @@ def _spread(z: Any) -> Any:
     return jnp.linalg.cholesky(jnp.cov(z.T) + 1e-7 * jnp.eye(z.shape[1]))
 
 
+def _resampled(weights: Any, offset: Any) -> Any:
+    """Systematic resampling by counts, which is faster than a search for each draw."""
+    ends = jnp.int32(len(weights) * jnp.cumsum(weights[:-1]) + offset)
+    return jnp.cumsum(jnp.zeros(len(weights), jnp.int32).at[ends].add(1, mode="drop"))
+
+
 def _for_each_row(sample_row: Callable[[Any, Any, Any], Any], block: int | None = None) -> Sampler:
     """`block` rows are vmapped together. With None only a row's particles are, and no row waits for a harder one."""
 
@@ -73,7 +76,7 @@ def _for_each_row(sample_row: Callable[[Any, Any, Any], Any], block: int | None 
 
     @jax.enable_x64(False)
     def sample(seed: int, y: Any, known: Any) -> Any:
-        return np.asarray(run(seed, np.float32(y), np.float32(known)))
+        return jax.block_until_ready(run(seed, jnp.float32(y), jnp.float32(known)))
 
     return sample
 
@@ -94,14 +97,14 @@ def importance(model: Model, n_steps: int, n_proposals: int, freedom: int = 20, 
         u = centre + stretch[:, :n] @ jnp.linalg.cholesky(covariance).T
         log_weights = jax.vmap(partial(model.log_likelihood, y, known))(u) - stretch[:, n]
         weights = jax.nn.softmax(jnp.where(jnp.all(jnp.abs(u) <= 1, axis=1), log_weights, -jnp.inf))
-        # Systematic resampling by counts, which is faster than a search for each draw.
-        ends = jnp.int32(n_proposals * jnp.cumsum(weights[:-1]) + offset)
-        return u[jnp.cumsum(jnp.zeros(n_proposals, jnp.int32).at[ends].add(1, mode="drop"))]
+        return u[_resampled(weights, offset)]
 
     return _for_each_row(sample_row, block)
 
 
-def tempered_ensemble(model: Model, n_particles: int, n_moves: int, n_last: int, jump_every: int) -> Sampler:
+def tempered_ensemble(
+    model: Model, n_particles: int, n_moves: int, n_last: int, jump_every: int, block: int | None = None
+) -> Sampler:
     """Cools particles from the prior, by steps that keep half of them effective.
 
     At each temperature they make `n_moves` Metropolis moves along differences of particles. One move in `jump_every`
@@ -144,7 +147,7 @@ def tempered_ensemble(model: Model, n_particles: int, n_moves: int, n_last: int,
             steps = (1 - power) * 0.7 ** jnp.arange(40)
             weights = jax.nn.softmax(steps[:, None] * fits)
             k = jnp.minimum(jnp.sum(jnp.sum(weights**2, axis=1) * n_particles > 2), len(steps) - 1)
-            picks, power = systematic(for_picks, weights[k], n_particles), jnp.where(k == 0, 1, power + steps[k])
+            picks, power = _resampled(weights[k], jax.random.uniform(for_picks)), jnp.where(k == 0, 1, power + steps[k])
             return key, *moved(for_moves, z[picks], fits[picks], power, n_moves)[0], power
 
         key, for_prior = jax.random.split(key)
@@ -152,11 +155,14 @@ def tempered_ensemble(model: Model, n_particles: int, n_moves: int, n_last: int,
         state = jax.lax.while_loop(lambda state: state[3] < 1, cool, (key, z, log_likelihoods(z), jnp.float32(0)))
         return _in_box(moved(*state, n_last)[1][:: -(n_last // 8)][:4].reshape(-1, n))
 
-    return _for_each_row(sample_row)
+    return _for_each_row(sample_row, block)
 
 
 def blackjax_smc(model: Model, n_particles: int, n_moves: int, scale: float) -> Sampler:
     """Adaptive tempered SMC. Its random walk takes `scale` times the particles' spread at each temperature."""
+    import blackjax
+    from blackjax.smc.resampling import systematic
+
     walk = blackjax.additive_step_random_walk
 
     def move(key: Any, state: Any, log_density: Any, root: Any) -> Any:
@@ -184,6 +190,7 @@ def blackjax_smc(model: Model, n_particles: int, n_moves: int, scale: float) -> 
 
 def blackjax_nuts(model: Model, n_warm: int, n_draws: int, depth: int, block: int) -> Sampler:
     """One chain for each row, with a dense mass matrix from window adaptation."""
+    import blackjax
 
     def sample_row(key: Any, y: Any, known: Any) -> Any:
         log_density, keys = partial(model.log_posterior, y, known), jax.random.split(key, 3)
@@ -203,6 +210,8 @@ def blackjax_nuts(model: Model, n_warm: int, n_draws: int, depth: int, block: in
 
 def with_emcee(model: Model, n_walkers: int, n_warm: int, n_steps: int) -> Sampler:
     """Differential evolution, with one jitted call for each half of the walkers. emcee's own part is in float64."""
+    import emcee
+
     log_densities = jax.jit(jax.vmap(model.log_posterior, (None, None, 0)))
     starts = _for_each_row(partial(model.starts, n_tried=16 * n_walkers, n_kept=n_walkers))
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from .._cuda._chunks import Load
 from .._cuda._destination import ChunkWork, Destination
 from .._cuda._foreign import Foreign
 from .._cuda._gpu import Gpu, checked_device
@@ -64,6 +65,7 @@ def fill_on_gpu(
     answers: Destination,
     work: ChunkWork,
     on_cpu: Callable[[Engine, Problem, Array], None],
+    load: Load | None = None,
 ) -> Handover:
     """`on_cpu` gets the rows that `work` leaves, and an engine that counts them on the same progress bar."""
 
@@ -73,7 +75,16 @@ def fill_on_gpu(
     plan = device_plan(engine, planner, foreign.gpu)
     with engine.bar(problem.n_rows) as progress:
         (sharing := copy.copy(engine)).progress = progress or False
-        return answers.fill(plan, problem, work, finish, watch, engine.threads, progress.advance if progress else None)
+        return answers.fill(
+            plan,
+            problem,
+            work,
+            load or plan.load(),
+            finish,
+            watch,
+            engine.threads,
+            progress.advance if progress else None,
+        )
 
 
 def bounds_for_host(network: Network, bounds: Any, device: object) -> Any:

@@ -50,7 +50,8 @@ def register(commands: Any) -> None:
     arrays = ".npz for the draws too; .npy for the means alone, with NaN where a row failed"
     add = _add_common_arguments(parser, arrays, "have no posterior")
     add("--draws", type=int, metavar="N", help=f"the draws of each row to write to .npz (default: {_DEFAULT_DRAWS})")
-    parser.set_defaults(shared=None, groups=None, keep=None, covariance=None, device=None)
+    _parser.add_device(parser)
+    parser.set_defaults(shared=None, groups=None, keep=None, covariance=None)
 
 
 def _add_common_arguments(parser: argparse.ArgumentParser, arrays: str, cut_short: str = _parser.KEEP_BEST) -> Any:

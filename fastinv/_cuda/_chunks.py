@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._support._watch import Watch
 from ._gpu import Gpu
@@ -18,10 +18,17 @@ _FEWEST_ROWS, _MOST_ROWS = 256, 2**26
 _FEW_CHUNKS, _AMPLE_BYTES, _AMPLE_WORK = 4, 2**25, 1e11
 
 
-def chunk_rows(row_cost: float, scratch_bytes: int, watch: Watch) -> int:
-    """The most, from what a row needs."""
-    by_work = (_TIMED_CHUNK_WORK if watch.is_timed else _CHUNK_WORK) / row_cost
-    return int(min(max(min(by_work, _SCRATCH_BYTES / (scratch_bytes + 1)), _FEWEST_ROWS), _MOST_ROWS))
+class Load(NamedTuple):
+    """What a row needs."""
+
+    cost: float
+    scratch_bytes: int
+
+
+def chunk_rows(load: Load, watch: Watch) -> int:
+    """The most."""
+    by_work = (_TIMED_CHUNK_WORK if watch.is_timed else _CHUNK_WORK) / load.cost
+    return int(min(max(min(by_work, _SCRATCH_BYTES / (load.scratch_bytes + 1)), _FEWEST_ROWS), _MOST_ROWS))
 
 
 def streamed_rows(n_rows: int, row_bytes: int, row_cost: float) -> int:

@@ -12,12 +12,12 @@ from .._problem._problem import Problem
 from .._support._arrays import Array
 from .._support._threads import usable_cpus
 from .._support._watch import OutOfTime, Watch
-from ._chunks import chunk_rows, run_chunks, streamed_rows
+from ._chunks import Load, chunk_rows, run_chunks, streamed_rows
 from ._copier import Copier
 from ._foreign import mapped
 from ._gpu import DeviceArray, Gpu
 from ._kernel import open_rows
-from ._plan import DevicePlan, scratch_bytes
+from ._plan import DevicePlan
 from ._source import MISSED, OPEN
 
 # The CPU takes so many at a time, which bounds their copies.
@@ -56,6 +56,7 @@ class Destination:
         plan: DevicePlan,
         problem: Problem,
         work: ChunkWork,
+        load: Load,
         finish_on_cpu: Callable[[Array], None],
         watch: Watch,
         threads: int | None,
@@ -102,7 +103,7 @@ class Destination:
 
         # Under a time limit the CPU takes its rows together, so that the first cannot use up the time of the last.
         meanwhile = None if watch.is_timed else finish_waiting
-        size, streams = self._chunk_rows(plan, n_rows, watch), not (self._is_resident and watch.is_timed)
+        size, streams = self._chunk_rows(plan, load, n_rows, watch), not (self._is_resident and watch.is_timed)
         with Copier(gpu, min(threads or usable_cpus(), usable_cpus())) as copier:
             handover.n_run = run_chunks(gpu, run, n_rows, size, streams, watch, meanwhile)
         if handover.n_run < n_rows:
@@ -115,10 +116,10 @@ class Destination:
         gpu.wait()
         return handover
 
-    def _chunk_rows(self, plan: DevicePlan, n_rows: int, watch: Watch) -> int:
+    def _chunk_rows(self, plan: DevicePlan, load: Load, n_rows: int, watch: Watch) -> int:
         planner, network = plan.planner, plan.planner.network
-        size = chunk_rows(planner.row_cost, scratch_bytes(network, planner.dtype, planner.searches), watch)
+        size = chunk_rows(load, watch)
         if self._is_resident:
             return size
         row_bytes = sum(array[:1].nbytes for array in self.arrays.values()) + network.n_outputs * planner.dtype.itemsize
-        return min(size, streamed_rows(n_rows, row_bytes, planner.row_cost))
+        return min(size, streamed_rows(n_rows, row_bytes, load.cost))

@@ -14,7 +14,7 @@ from ._blocks import Blocks
 DeviceArray = Any  # CuPy's
 
 # As in the core, only the fma() calls that are written are fused. CuPy adds the option that makes all code device code.
-COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--diag-suppress=39,177")
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--diag-suppress=39,177,1097")
 _BLOCKS_PER_PROCESSOR = 16
 # One chunk goes up, one is worked on and one comes down. More threads would only wait for each other's Python.
 _N_STREAMS = 3
@@ -68,7 +68,7 @@ class Gpu:
         self.xp, self.number = cupy, number
         with self.selected():
             attributes = cupy.cuda.Device(number).attributes
-            self._most_blocks = _BLOCKS_PER_PROCESSOR * attributes["MultiProcessorCount"]
+            self.n_processors: int = attributes["MultiProcessorCount"]
             self.most_shared_bytes: int = attributes["MaxSharedMemoryPerBlockOptin"]
             # They last, since CuPy keeps freed memory for the stream that used it.
             self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(_N_STREAMS)]
@@ -96,7 +96,7 @@ class Gpu:
 
     def launch(self, kernel: Any, n_items: int, job: Array, blocks: Blocks) -> None:
         """CuPy passes a NumPy array of one item by value."""
-        n_blocks = min(-(-n_items // blocks.n_rows), self._most_blocks)
+        n_blocks = min(-(-n_items // blocks.n_rows), _BLOCKS_PER_PROCESSOR * self.n_processors)
         kernel((n_blocks,), (blocks.size,), (job,), shared_mem=blocks.shared_bytes)
 
     def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, transposes_a: bool, adds: bool) -> None:

@@ -2,14 +2,14 @@
 
 import copy
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._graph._layers import Scaling
 from .._support._arrays import FLOAT64
 from .._support._watch import Watch
-from ._blocks import Blocks, arena_offsets, blocks_for
+from ._blocks import WARP_SIZE, Blocks, arena_offsets, blocks_for
 from ._gpu import DeviceArray, Gpu
 from ._job import packed_job
 from ._passes import Driver, MatrixProduct, Pass, Place
@@ -17,37 +17,65 @@ from ._source import kernel_source, listing_source, staged_steps
 
 # The CPU is quicker on the last few rows than rounds that leave the GPU all but empty.
 _STRAGGLING_SHARE = 1e-3
-_WARP_SIZE = 32
 # The tasks whose rows differ in their number of passes.
-_SEARCHES = ("FirstGuess", "Solver", "Closest", "Fitter")
+_SEARCHES = ("FirstGuess", "Solver", "Closest", "Explorer", "Fitter", "Particle")
+
+Own = TypeVar("Own", bound="Module")
 
 
-class Kernel:
-    def __init__(self, gpu: Gpu, written: Pass, task: str, inputs: Scaling, outputs: Scaling, **of_task: int) -> None:
-        self._gpu, self._dtype, self.is_staged = gpu, written.dtype, written.driver is Driver.STAGED
-        self._searches, self._blocks = task in _SEARCHES, blocks_for(written, task, gpu.most_shared_bytes)
-        self._function = cache(gpu.compiled(kernel_source(written, task, self._blocks, of_task)).get_function)
-        if self._blocks.shared_bytes:
-            self._function("run").max_dynamic_shared_size_bytes = self._blocks.shared_bytes
+class Module:
+    """The kernels of one source, with the fields of their job that never change."""
+
+    def __init__(self, gpu: Gpu, source: str) -> None:
+        self._gpu, self._function = gpu, cache(gpu.compiled(source).get_function)
         self._constants: dict[str, Any] = {}
-        self._constants["weights"], self._constants["positions"] = map(gpu.upload, written.data())
-        for side, scaling in (("input", inputs), ("output", outputs)):
-            self._constants[f"{side}_offset"] = gpu.upload(scaling.offset, FLOAT64)
-            self._constants[f"{side}_scale"] = gpu.upload(scaling.scale, FLOAT64)
+        self._job = packed_job({})
+
+    def given(self: Own, **constants: Any) -> Own:
+        """With more fields of the job: numbers, and arrays that have their field's dtype."""
+        (module := copy.copy(self))._keep(constants)
+        return module
+
+    def launch(self, name: str, n_threads: int, fields: dict[str, Any]) -> None:
+        """Queues a kernel. Unless the fields say otherwise, it has an item for each thread."""
+        job = packed_job({"n_items": n_threads} | fields, self._job)
+        self._gpu.launch(self._function(name), n_threads, job, Blocks())
+
+    def counted(self, name: str, n_threads: int, fields: dict[str, Any]) -> int:
+        """Runs a kernel, and gives what it leaves in the job's counter."""
+        counter = self._gpu.xp.zeros(1, np.uint32)
+        self.launch(name, n_threads, fields | {"counter": counter})
+        return int(counter.get()[0])
+
+    def _keep(self, constants: dict[str, Any]) -> None:
+        own = {name: self._gpu.upload(v) if isinstance(v, np.ndarray) else v for name, v in constants.items()}
+        self._constants = self._constants | own
         self._job = packed_job(self._constants)
+        # Other streams will read them.
+        self._gpu.wait()
+
+
+def scalings(inputs: Scaling, outputs: Scaling) -> dict[str, Any]:
+    """As fields of a job."""
+    sides = {"input": inputs, "output": outputs}
+    return {
+        f"{side}_{part}": np.asarray(getattr(own, part), FLOAT64)
+        for side, own in sides.items()
+        for part in ("offset", "scale")
+    }
+
+
+class Kernel(Module):
+    def __init__(self, gpu: Gpu, written: Pass, task: str, inputs: Scaling, outputs: Scaling, **of_task: int) -> None:
+        self._dtype, self.is_staged = written.dtype, written.driver is Driver.STAGED
+        self._searches, self.blocks = task in _SEARCHES, blocks_for(written, task, gpu.most_shared_bytes)
+        super().__init__(gpu, kernel_source(written, task, self.blocks, of_task))
+        if self.blocks.shared_bytes:
+            self._function("run").max_dynamic_shared_size_bytes = self.blocks.shared_bytes
+        self._keep(dict(zip(("weights", "positions"), written.data(), strict=True)) | scalings(inputs, outputs))
         if self.is_staged:
             self._steps, (self._offsets, self._arena_width) = staged_steps(written), arena_offsets(written)
-            self._task_bytes = self._counted("measure", 1, {})
-        # Other streams will read the constants.
-        gpu.wait()
-
-    def given(self, **constants: Any) -> "Kernel":
-        """With more fields of the job: numbers, and host arrays that have their field's dtype."""
-        own = {name: self._gpu.upload(v) if isinstance(v, np.ndarray) else v for name, v in constants.items()}
-        (kernel := copy.copy(self))._constants = self._constants | own
-        kernel._job = packed_job(kernel._constants)
-        self._gpu.wait()
-        return kernel
+            self._task_bytes = self.counted("measure", 1, {})
 
     def __call__(self, n_items: int, watch: Watch, n_rows: int = 0, **fields: Any) -> None:
         """Queues the work, which may be for a part of `n_rows`.
@@ -57,11 +85,11 @@ class Kernel:
         gpu, fields["n_items"] = self._gpu, n_items
         if not self.is_staged:
             fields["counter"] = gpu.xp.zeros(1, np.uint32) if self._searches else None
-            return gpu.launch(self._function("run"), n_items, packed_job(fields, self._job), self._blocks)
+            return gpu.launch(self._function("run"), n_items, packed_job(fields, self._job), self.blocks)
         arena = gpu.xp.empty(self._arena_width * _whole_warps(n_items), self._dtype)
         fields |= {"arena": arena, "tasks": gpu.xp.empty(n_items * self._task_bytes, np.uint8), "n_active": n_items}
         active, spare = (gpu.xp.empty(n_items, np.uint32) for _ in range(2))
-        count = self._counted("advance", n_items, fields | {"next_active": active})
+        count = self.counted("advance", n_items, fields | {"next_active": active})
         fewest = _STRAGGLING_SHARE * max(n_items, n_rows)
         while count and not (self._searches and (count < fewest or watch.seconds_left <= 0)):
             watch.require_wanted()
@@ -71,17 +99,8 @@ class Kernel:
                 if isinstance(step, MatrixProduct):
                     self._multiply(step, arena, fields["stride"])
                 else:
-                    gpu.launch(self._function(f"segment{number}"), count, job, self._blocks)
-            count, active, spare = self._counted("advance", count, fields), spare, active
-
-    def launch(self, name: str, n_threads: int, fields: dict[str, Any]) -> None:
-        """Queues another kernel of the same source."""
-        self._gpu.launch(self._function(name), n_threads, packed_job(fields, self._job), Blocks())
-
-    def _counted(self, name: str, n_threads: int, fields: dict[str, Any]) -> int:
-        counter = self._gpu.xp.zeros(1, np.uint32)
-        self.launch(name, n_threads, fields | {"counter": counter})
-        return int(counter.get()[0])
+                    gpu.launch(self._function(f"segment{number}"), count, job, self.blocks)
+            count, active, spare = self.counted("advance", count, fields), spare, active
 
     def _multiply(self, step: MatrixProduct, arena: DeviceArray, stride: int) -> None:
         def matrix(place: Place, width: int) -> DeviceArray:
@@ -105,4 +124,4 @@ def open_rows(gpu: Gpu, status: DeviceArray, lowest: int, among: DeviceArray | N
 
 
 def _whole_warps(count: int) -> int:
-    return -(-count // _WARP_SIZE) * _WARP_SIZE
+    return -(-count // WARP_SIZE) * WARP_SIZE

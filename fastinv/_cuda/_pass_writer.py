@@ -8,13 +8,27 @@ from typing import NamedTuple
 import numpy as np
 
 from .._graph._activations import IDENTITY
-from .._graph._layers import Layer
-from .._graph._nodes import Affine, Dense, Diagonal, Graph, Map, Maximum, Node, Norm, Product, Softmax, Span, Stencil
+from .._graph._layers import Layer, Scaling
+from .._graph._nodes import (
+    Affine,
+    Dense,
+    Diagonal,
+    Graph,
+    Head,
+    Map,
+    Maximum,
+    Node,
+    Norm,
+    Product,
+    Softmax,
+    Span,
+    Stencil,
+)
 from .._graph._sparse import densified
-from .._graph._structure import sources_of, widths_of
+from .._graph._structure import Builder, output_count, output_spans, sources_of, widths_of
 from .._support._arrays import DType
 from ._blocks import arena_bytes
-from ._passes import Driver, MatrixProduct, Pass, PassSize, Place, flag, literal, parameters
+from ._passes import Driver, Ending, MatrixProduct, Pass, PassSize, Place, flag, literal, parameters
 
 # Of shared memory, for one row. The smallest tile then fits every GPU since 2017.
 _MOST_TILED_BYTES = 14_000
@@ -36,7 +50,7 @@ class _Term(NamedTuple):
 class _GraphWriter:
     def __init__(self, graph: Graph, written: Pass) -> None:
         self._graph, self._pass, self._widths = graph, written, widths_of(graph)
-        self._is_adjoint = written.n_outputs < written.n_inputs
+        self._is_adjoint = written.n_outputs < written.n_inputs and written.size.ending is Ending.VALUES
         readers = Counter(
             [*(k for node in graph.nodes for k in sources_of(node)), *(h.source.node for h in graph.heads)]
         )
@@ -48,11 +62,32 @@ class _GraphWriter:
                 self._homes[number] = k if is_whole else number
 
     def write(self) -> None:
-        written, graph = self._pass, self._graph
-        inputs, outputs = Span(0, 0, graph.n_inputs), []
+        written, inputs = self._pass, Span(0, 0, self._graph.n_inputs)
         written.steps.append(f"put_point(task.point, {self._values(inputs)});")
-        terms = [term for number, node in enumerate(graph.nodes, 1) for term in self._node(number, node)]
-        first = 0
+        terms = [term for number, node in enumerate(self._graph.nodes, 1) for term in self._node(number, node)]
+        if written.size.ending is Ending.VALUES:
+            self._hand_over(inputs, terms)
+        elif written.size.ending is Ending.SQUARES:
+            self._multiply_out(inputs, terms, self._graph.heads[0].source)
+        else:
+            written.steps.append(f"task.take_cost(job, {self._values(self._graph.heads[0].source)});")
+
+    def _multiply_out(self, inputs: Span, terms: list[_Term], outputs: Span) -> None:
+        written, n = self._pass, inputs.size
+        written.steps[0] = f"announce(task.row), {written.steps[0]}"
+        self._sweep([(inputs, 0)], terms, [])
+        # Only a law of the noise has terms, but one source serves all.
+        gains, costs = (written.buffer(name, outputs.size) for name in ("gains", "terms"))
+        weighed, tangents = f"{self._values(outputs)}, {gains}, {costs}", self._derivatives(outputs)
+        sums = written.buffer("sums", (n + 1) * (n + 2) // 2)
+        written.derivative_steps += [
+            f"weigh(job, task.row, {weighed});",
+            f"multiply_out({weighed}, {tangents}, {sums});",
+            f"take<n_products>({sums}, task.products);",
+        ]
+
+    def _hand_over(self, inputs: Span, terms: list[_Term]) -> None:
+        written, graph, outputs, first = self._pass, self._graph, [], 0
         for span, link in graph.heads:
             written.steps.append(f"take<{span.size}>({self._values(span)}, task.values + {first});")
             written.links.append((link, first, span.size))
@@ -111,18 +146,19 @@ class _GraphWriter:
         written.steps.append(write(*places, True))
         return _Term(block.source, target, write, True)
 
+    def _name(self, span: Span) -> str:
+        return f"derivatives{self._homes[span.node]}"
+
+    def _derivatives(self, span: Span, is_cleared: bool = True) -> Place:
+        written, name, width = self._pass, self._name(span), self._widths[span.node]
+        if is_cleared and name not in written.buffers:
+            written.derivative_steps.append(f"fill<{width * written.group}>(0, {name} + 0);")
+        return written.buffer(name, width, written.group)._replace(start=span.start)
+
     def _sweep(self, seeds: list[tuple[Span, int]], terms: list[_Term], results: list[tuple[Span, int]]) -> None:
         """Tangents or adjoints. Each span comes with the number of its first input or output."""
         written = self._pass
-        add, group = written.derivative_steps.append, written.group
-
-        def name(span: Span) -> str:
-            return f"derivatives{self._homes[span.node]}"
-
-        def place(span: Span, is_cleared: bool = True) -> Place:
-            if is_cleared and name(span) not in written.buffers:
-                add(f"fill<{self._widths[span.node] * group}>(0, {name(span)} + 0);")
-            return written.buffer(name(span), self._widths[span.node], group)._replace(start=span.start)
+        add, group, name, place = written.derivative_steps.append, written.group, self._name, self._derivatives
 
         for span, index in seeds:
             add(f"seed<{span.size}, {index}, {group}>(first, {place(span)});")
@@ -146,7 +182,27 @@ def _with_best_driver(size: PassSize, write: Callable[[Pass], None]) -> Pass:
 def graph_pass(graph: Graph, dtype: DType, has_jacobian: bool) -> Pass:
     """It ends before the links."""
     graph = densified(graph)
-    return _with_best_driver(PassSize.of(graph, dtype, has_jacobian), lambda to: _GraphWriter(graph, to).write())
+    size = PassSize.of(graph, dtype, has_jacobian, Ending.VALUES)
+    return _with_best_driver(size, lambda to: _GraphWriter(graph, to).write())
+
+
+def _with_one_head(graph: Graph) -> Graph:
+    """Its links become nodes, and all outputs lie side by side."""
+    builder = Builder(graph.n_inputs, graph.nodes)
+    spans = output_spans(builder, graph.heads, Scaling.identity(output_count(graph)))
+    return densified(builder.graph([Head(builder.joined(spans), IDENTITY)]))
+
+
+def fit_pass(graph: Graph, dtype: DType) -> Pass:
+    size = PassSize.of(graph := _with_one_head(graph), dtype, True, Ending.SQUARES)
+    return _with_best_driver(size, lambda to: _GraphWriter(graph, to).write())
+
+
+def sampler_pass(graph: Graph, dtype: DType) -> Pass:
+    """Always in a tile. The caller asks whether that has room."""
+    size = PassSize.of(graph := _with_one_head(graph), dtype, False, Ending.COST)
+    _GraphWriter(graph, written := Pass(size, Driver.TILED)).write()
+    return written
 
 
 def inverse_pass(steps: Sequence[Layer], dtype: DType) -> Pass:

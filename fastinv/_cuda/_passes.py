@@ -36,6 +36,12 @@ class Driver(Enum):
     STAGED = "a pass is a run of kernels, with cuBLAS between them"
 
 
+class Ending(Enum):
+    VALUES = "the task gets the outputs, and perhaps their Jacobian"
+    SQUARES = "the task gets the normal equations of its row's measurement: see kernels/squares.hpp"
+    COST = "the task reads the outputs where they lie, in a tile"
+
+
 class Place(NamedTuple):
     """Features of a buffer, from `start` on. Each takes `depth` values: one, or one for each direction."""
 
@@ -67,19 +73,23 @@ class PassSize(NamedTuple):
     work: int
     dtype: DType
     has_stencil: bool = False
+    ending: Ending = Ending.VALUES
 
     @staticmethod
-    def of(graph: Graph, dtype: DType, has_jacobian: bool) -> "PassSize":
+    def of(graph: Graph, dtype: DType, has_jacobian: bool, ending: Ending) -> "PassSize":
         widths, n, m = widths_of(graph), graph.n_inputs, output_count(graph)
         # Activations mostly work in place.
         n_features = n + sum(w for w, node in zip(widths[1:], graph.nodes, strict=True) if not isinstance(node, Map))
         work = sum(map(multiplications, blocks_of(graph))) + sum(widths)
         has_stencil = any(isinstance(block, Stencil) for block in blocks_of(graph))
-        return PassSize(n, m, min(n, m) * has_jacobian, n_features, work, dtype, has_stencil)
+        n_directions = n if ending is Ending.SQUARES else min(n, m) * has_jacobian
+        return PassSize(n, m, n_directions, n_features, work, dtype, has_stencil, ending)
 
     @property
     def task_bytes(self) -> int:
         """About."""
+        if self.ending is Ending.SQUARES:
+            return (self.n_inputs + 4) ** 2 * self.dtype.itemsize
         copies = 10 + self.n_directions if self.n_directions else 2
         return (self.n_inputs + self.n_outputs) * copies * self.dtype.itemsize
 
@@ -94,6 +104,8 @@ class PassSize(NamedTuple):
         fits_a_thread = self.work <= _MOST_FUSED and row_bytes <= _MOST_LOCAL_BYTES
         is_small = fits_a_thread and self.n_features <= _MOST_UNROLLED and self.task_bytes <= _MOST_SMALL_BYTES
         may_tile = self.work <= _MOST_TILED and self.task_bytes <= _MOST_LOCAL_BYTES and not self.has_stencil
+        if self.ending is not Ending.VALUES:
+            return [Driver.TILED] * may_tile + [Driver.STAGED]
         return [Driver.TILED] * (may_tile and not is_small) + [Driver.FUSED if fits_a_thread else Driver.STAGED]
 
 

@@ -17,12 +17,13 @@ from .._graph._units import standard_units
 from .._planning import _closed_form, _comparison
 from .._planning._factors import layer_factors
 from .._planning._planner import Planner
-from .._planning._sections import FIT_TABLE, LARGE_TABLE, SMALL_TABLE, Section
+from .._planning._sections import LARGE_TABLE, SMALL_TABLE, Section
 from .._planning._standardise import standard_body
 from .._planning._tolerance import Growth, float32_margin
 from .._support._arrays import FLOAT64, DType
 from .._support._lazy import cached_property
 from .._support._watch import OutOfTime, Watch
+from ._chunks import Load
 from ._gpu import DeviceArray, Gpu
 from ._kernel import Kernel
 from ._local_inverses import local_inverses_of
@@ -32,8 +33,6 @@ from ._starts import start_table
 
 Made = TypeVar("Made")
 
-# A fit's starts on the device, by default and at most.
-_USUAL_FIT_ATTEMPTS, _MOST_FIT_ATTEMPTS = 8, 25
 # The attempts that a row has had after each round of the solver. Only a hard network gets more than the first two.
 _EASY_ROUNDS, _HARD_ROUNDS = (4, 16), (64, 400, 1600)
 # On an easy network, a row whose attempts leave this cost, a miss of a third of the spread, is left to the prover.
@@ -43,7 +42,7 @@ _EASY_THRESHOLD = 0.1
 _FIRST_ATTEMPT = {"patience": 5, "random_every": 8}
 _LATER_ATTEMPTS = {"patience": 10, "radius": 0.25, "random_every": 16}
 # So that no search holds the GPU for long.
-_MOST_STEPS = 200
+MOST_STEPS = 200
 # A round lasts as long as its longest attempt.
 _MOST_LATER_STEPS = 50
 # Of a graph's nodes and blocks, which the compiler's time follows; and of the products in one thread's step.
@@ -83,23 +82,32 @@ class DevicePlan:
         self._parts: dict[Callable[..., Any], futures.Future[Any]] = {}
         self._lock = Lock()
 
-    def part(self, make: Callable[["DevicePlan"], Made], patience: Watch) -> Made:
-        """The compiler cannot be interrupted, so it has a thread of its own, and goes on if we stop waiting."""
+    def begin(self, *makers: Callable[["DevicePlan"], Any]) -> list[futures.Future[Any]]:
+        """The compiler cannot be interrupted, so each part has a thread of its own, and goes on if we stop waiting."""
 
-        def made() -> Made:
+        def made(make: Callable[["DevicePlan"], Any]) -> Any:
             with self.gpu.selected():
                 return make(self)
 
         with self._lock:
-            if make not in self._parts or (self._parts[make].done() and self._parts[make].exception()):
-                thread = futures.ThreadPoolExecutor(1)
-                self._parts[make] = thread.submit(made)
-                thread.shutdown(wait=False)
-            future: futures.Future[Made] = self._parts[make]
+            for make in makers:
+                if make not in self._parts or (self._parts[make].done() and self._parts[make].exception()):
+                    thread = futures.ThreadPoolExecutor(1)
+                    self._parts[make] = thread.submit(made, make)
+                    thread.shutdown(wait=False)
+            return [self._parts[make] for make in makers]
+
+    def part(self, make: Callable[["DevicePlan"], Made], patience: Watch) -> Made:
+        future: futures.Future[Made] = self.begin(make)[0]
         try:
             return future.result(max(patience.seconds_left, 0) if patience.is_timed else None)
         except futures.TimeoutError:
             raise OutOfTime from None
+
+    def load(self) -> Load:
+        """Of a row's inversion."""
+        planner = self.planner
+        return Load(planner.row_cost, scratch_bytes(planner.network, planner.dtype, planner.searches))
 
     def box(self) -> dict[str, DeviceArray]:
         ends = {"low": self.gpu.matrix(self.planner.box.low), "high": self.gpu.matrix(self.planner.box.high)}
@@ -155,23 +163,6 @@ class DevicePlan:
                 own_threshold = _EASY_THRESHOLD if not threshold else threshold if done else np.inf
                 yield {"first_turn": done + 1, "n_turns": end - done, "restart_threshold": own_threshold}
 
-    def fitter(self) -> Kernel:
-        domain, how = self.planner.domain, self.planner.measurement
-        assert how
-        restarts = self.planner.options.restarts
-        return self._search(
-            "Fitter",
-            _comparison.output_model(domain),
-            FIT_TABLE,
-            random_every=3,
-            n_attempts=_USUAL_FIT_ATTEMPTS if restarts is None else min(1 + restarts, _MOST_FIT_ATTEMPTS),
-            noise_floor=how.noise.floor,
-            whitening=how.whitening,
-            skips_nan=how.skips_nan,
-            input_spread=np.where(domain.units_are_guessed, np.inf, domain.units.scale),
-            output_spread=domain.total_variance,
-        )
-
     def _tolerance(self) -> dict[str, Any]:
         finest = self.planner.tolerance.finest
         growth = self.planner.tolerance.growth or Growth(0 * finest, 0 * finest, finest)
@@ -189,18 +180,18 @@ class DevicePlan:
         return _comparison.root_model(domain, _comparison.compared_values(domain), no_sums)
 
     @cached_property
-    def _standard_graph(self) -> Graph:
+    def standard_graph(self) -> Graph:
         body = standard_body(self.planner.network, self.planner.domain.units)
         return body if isinstance(body, Graph) else chain_graph(body)
 
     def on_standard_network(self, task: str, model: _comparison.Comparison, **of_task: int) -> Kernel:
         planner, dtype = self.planner, self.planner.dtype
-        written = graph_pass(self._standard_graph, dtype, task != "FirstGuess")
+        written = graph_pass(self.standard_graph, dtype, task != "FirstGuess")
         kernel = Kernel(self.gpu, written, task, planner.domain.units, output_scaling(planner.network), **of_task)
         with np.errstate(over="ignore"):
             arrays = {"output_weights": model.weights.astype(dtype), "typical_outputs": model.centre.astype(dtype)}
-        return kernel.given(**arrays, max_iter=min(planner.options.max_iter, _MOST_STEPS))
+        return kernel.given(**arrays, max_iter=min(planner.options.max_iter, MOST_STEPS))
 
     def _search(self, task: str, model: _comparison.Comparison, table: int, **constants: Any) -> Kernel:
-        constants |= start_table(self.planner, table, self._standard_graph, model)
+        constants |= start_table(self.planner, table, self.standard_graph, model)
         return self.on_standard_network(task, model).given(**constants)

@@ -6,11 +6,11 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
-from .._problem._status import Stage, Status, Stop, Verdict
+from .._problem._status import Stage, Status, Stop
 from .._support._arrays import FLOAT32
-from ._blocks import Blocks, arena_offsets
+from ._blocks import WARP_SIZE, Blocks, arena_offsets
 from ._local_inverses import Grade
-from ._passes import Driver, MatrixProduct, Pass, parameters
+from ._passes import Driver, Ending, MatrixProduct, Pass, PassSize, parameters
 from ._starts import MOST_KEYS
 
 # Statuses on the way: no stage has decided the row; none is to try; it has its closest point, and lacks only a proof;
@@ -19,31 +19,74 @@ OPEN, GIVEN_UP, MISSED, _HANDED_IN = 255, 254, 253, 252
 # Every GPU gives a block this much without being asked.
 _MOST_SHARED_BYTES = 48 * 1024
 
-_GRAPH = ["activations", "functions", "operations/product", "operations/maximum"]
-_CORE = ["scalar", *(f"../../_native/graph/{name}" for name in _GRAPH)]
-_SEARCH = ["../../_native/search/trust_region", "damped_step", "search"]
-_DESCENT = [
-    *(f"../../_native/linalg/{name}" for name in ("active_set", "box_cholesky")),
-    *(f"../../_native/search/{name}" for name in ("trust_region", "root_state", "closest_iteration", "random_start")),
+
+def _core(folder: str, *names: str) -> list[str]:
+    return [f"../../_native/{folder}/{name}.hpp" for name in names]
+
+
+_BASE = ["integers", "../../include/fastinv.h", "../../_native/core.h", "scalar", "standard"]
+_GRAPH = _core("graph", "activations", "functions", "operations/product", "operations/maximum")
+_STEPS = ["columns", *_core("search", "trust_region"), *_core("linalg", "active_set", "box_cholesky")]
+_LIKELIHOOD = ["warp", *_core("search", "noise_law", "prior"), "likelihood"]
+_FIT = [
+    *_STEPS,
+    *_LIKELIHOOD,
+    *_core("linalg", "normal_equations"),
+    *_core("search", "fit_iteration"),
 ]
-_ROOT = ["../../_native/search/root_state", "../../_native/search/root_iteration"]
-_FIT = ["../../_native/linalg/normal_equations", "../../_native/search/fit_iteration"]
+_RULES = _core(
+    "driver",
+    "chi_square",
+    "fit_limits",
+    "fit_model",
+    "fits",
+    "fit_row",
+    "fit_test",
+    "optima",
+    "fit_waves",
+    "fit_report",
+    "posterior_report",
+)
+_SAMPLER = _core(
+    "stages/sampling", "prior_mass", "mixture", "laplace", "importance", "clusters", "tempering", "summary", "sampling"
+)
 _TASKS = {
     "Forward": ["forward"],
     "Judge": ["forward"],
     "Sweeper": ["forward"],
     "ClosedForm": ["closed_form"],
-    "FirstGuess": ["../../_native/search/guess", "aims", "first_guess"],
-    "Closest": ["columns", *_DESCENT, "search", "aims", "closest"],
-    "Solver": [*_SEARCH, *_ROOT, "aims", "solver"],
-    "Fitter": ["../../_native/driver/chi_square", "../../_native/driver/fit_limits", *_SEARCH, *_FIT, "fitter"],
+    "FirstGuess": [*_core("search", "guess"), "aims", "first_guess"],
+    "Solver": [
+        *_core("search", "trust_region", "root_state", "root_iteration"),
+        "damped_step",
+        "search",
+        "aims",
+        "solver",
+    ],
+    "Closest": [
+        *_STEPS,
+        *_core("search", "root_state", "closest_iteration", "random_start"),
+        "search",
+        "aims",
+        "closest",
+    ],
+    "Explorer": [*_FIT, *_core("search", "rough_iteration"), "squares", "local_fit", "explorer"],
+    "Fitter": [*_FIT, "damped_step", "squares", "local_fit", "fitter"],
+    "Particle": [
+        "columns",
+        *_LIKELIHOOD,
+        *_core("stages/sampling", "random", "symmetric", "particles"),
+        "target",
+        *_SAMPLER,
+    ],
 }
+_FIT_ROWS = [*_FIT, *_core("search", "rough_iteration", "random_start", "fit_starts"), *_RULES, "fit_rows"]
 
 
 @cache
 def header(name: str) -> str:
-    """Without its includes: scalar.hpp stands in for them."""
-    text = (Path(__file__).parent / "kernels" / f"{name}.hpp").read_text()
+    """Without its includes, which the lists above stand in for."""
+    text = (Path(__file__).parent / "kernels" / (name if "/" in name else f"{name}.hpp")).read_text()
     return re.sub(r"^#(include|pragma once).*", "", text, flags=re.MULTILINE)
 
 
@@ -65,10 +108,10 @@ def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str
         f"constexpr int block_size = {blocks.size}, tile_rows = {blocks.n_rows}, n_sharers = {blocks.n_sharers};",
         f"constexpr int blocks_at_once = {blocks.at_once}, n_shared_weights = {written.n_weights * is_shared};",
         f"constexpr bool is_tiled = {int(written.driver is Driver.TILED)};",
+        f"constexpr size_t n_lane_threads = {WARP_SIZE if written.size.ending is Ending.COST else 1};",
         *(f"constexpr int {name} = {value};" for name, value in of_task.items()),
         f"constexpr bool has_jacobian = {int(written.n_directions > 0)}, is_unrolled = {int(written.is_unrolled)};",
-        *map(_enum, (Status, Stage, Stop, Verdict, Grade)),
-        *(f"constexpr int FASTINV_{stop.name} = {stop.value};" for stop in Stop),
+        *map(_enum, (Status, Stage, Stop, Grade)),
         "template <class Visit> FASTINV_INLINE void each_head(Visit visit) {",
         *(f"    visit(fastinv_activation{link}, {first}, {size});" for link, first, size in links),
         "}",
@@ -77,7 +120,8 @@ def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str
 
 def _fused_pass(written: Pass) -> str:
     return _generated(
-        "FASTINV_INLINE void pass(const T *weights, const int *positions, Task &task) {",
+        "FASTINV_INLINE void pass(const Job &job, const T *weights, Task &task) {",
+        "    const int *const positions = job.positions;",
         *(f"    T {name}[{size}];" for name, size in written.buffers.items()),
         *(f"    {step}" for step in written.steps),
         "#pragma unroll 1",
@@ -92,7 +136,7 @@ def _fused_pass(written: Pass) -> str:
 def _tiled_pass(written: Pass) -> str:
     """It takes all directions at once."""
     return _generated(
-        "FASTINV_INLINE void pass(const T *__restrict__ weights, const int *, Task &task) {",
+        "FASTINV_INLINE void pass(const Job &job, const T *__restrict__ weights, Task &task) {",
         "    constexpr int first = 0;",
         *(f"    const Strided {name} = tile_at({offset});" for name, offset in arena_offsets(written)[0].items()),
         *(f"    {step} __syncthreads();" for step in [*written.steps, *written.derivative_steps]),
@@ -125,20 +169,31 @@ def _segment(number: int, statements: list[str], offsets: dict[str, int]) -> str
     )
 
 
+def _beginning(written: Pass, blocks: Blocks, of_task: Mapping[str, int], headers: list[str]) -> list[str]:
+    later = ["job", "team", "operations", *_core("search", "head"), "task", *headers]
+    return [*map(header, [*_BASE, *_GRAPH]), _constants(written, blocks, of_task), *map(header, later)]
+
+
 def kernel_source(written: Pass, task: str, blocks: Blocks, of_task: Mapping[str, int]) -> str:
     """`of_task` are further constants, which the task names."""
-    parts = [*map(header, _CORE), _constants(written, blocks, of_task)]
-    parts += map(header, ["job", "team", "operations", "../../_native/search/head", "task", *_TASKS[task]])
+    parts = _beginning(written, blocks, of_task, _TASKS[task])
     parts.append(_generated(f"using Task = {task};"))
     if written.driver is Driver.FUSED:
         return "\n".join([*parts, _fused_pass(written), header("fused")])
     if written.driver is Driver.TILED:
-        return "\n".join([*parts, header("tile"), _tiled_pass(written), header("fused")])
+        driver = header("sampler" if written.size.ending is Ending.COST else "fused")
+        return "\n".join([*parts, header("tensor_product"), header("tile"), _tiled_pass(written), driver])
     (offsets, _), steps = arena_offsets(written), enumerate(staged_steps(written))
     segments = [_segment(number, step, offsets) for number, step in steps if isinstance(step, list)]
     return "\n".join([*parts, header("staged"), *segments])
 
 
+def fit_rows_source(n_inputs: int, n_outputs: int, constants: Mapping[str, int]) -> str:
+    """Its kernels make no pass."""
+    no_pass = Pass(PassSize(n_inputs, n_outputs, 0, 0, 0, FLOAT32), Driver.STAGED)
+    return "\n".join(_beginning(no_pass, Blocks(), constants, _FIT_ROWS))
+
+
 @cache
 def listing_source() -> str:
-    return "\n".join([header("scalar"), _generated("using T = float;"), header("job"), header("open_rows")])
+    return "\n".join([*map(header, _BASE), _generated("using T = float;"), header("job"), header("open_rows")])

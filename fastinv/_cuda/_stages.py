@@ -54,7 +54,7 @@ def _box(gpu: Gpu, box: Box, problem: Problem, n_inputs: int) -> dict[str, Devic
     }
 
 
-def _asked(plan: DevicePlan, problem: Problem, patience: Watch) -> dict[str, Any]:
+def asked_of(plan: DevicePlan, problem: Problem, patience: Watch) -> dict[str, Any]:
     gpu, planner = plan.gpu, plan.planner
     if problem.box or problem.fixed:
         box = _box(gpu, problem.box or planner.box, problem, planner.network.n_inputs)
@@ -72,7 +72,7 @@ class Inversion:
     ) -> None:
         self._plan, self._problem, self._watch, self._patience = plan, problem, watch, patience
         failure = OPEN if plan.planner.searches else Status.APPROXIMATE.value
-        self._job: dict[str, Any] = _asked(plan, problem, patience) | answers | {"failure": failure}
+        self._job: dict[str, Any] = asked_of(plan, problem, patience) | answers | {"failure": failure}
         # The rows that are open. None stands for all.
         self._rows: DeviceArray | None = None
         self._count = problem.n_rows
@@ -158,13 +158,3 @@ class Inversion:
             job |= {"costs": xp.full(n_items, np.inf, x.dtype), "candidates": xp.empty((n_items, x.shape[1]), x.dtype)}
             solver(n_items, self._watch, len(x), **job)
             solver.launch("pick", len(rows), job | {"n_items": n_items})
-
-
-def fit_chunk(plan: DevicePlan, problem: Problem, fits: dict[str, DeviceArray], watch: Watch, patience: Watch) -> None:
-    job = _asked(plan, problem, patience) | fits
-    # A fit on the GPU has no rivals.
-    for name in ("below", "above"):
-        job.pop(name).fill(0)
-    job["deviations"] = None if problem.deviations is None else plan.gpu.matrix(problem.deviations)
-    fits["status"].fill(OPEN)
-    plan.part(DevicePlan.fitter, patience)(problem.n_rows, watch, **job)

@@ -6,13 +6,13 @@ from typing import Any
 from .._graph._network import Network, pass_cost
 from .._support._arrays import FLOAT64, DType, Floats
 from .._support._watch import Watch
-from ._chunks import chunk_rows, run_chunks, streamed_rows
+from ._chunks import Load, chunk_rows, run_chunks, streamed_rows
 from ._gpu import DeviceArray, Gpu
 from ._plan import forward_kernel, scratch_bytes, too_large
 
 
 def _chunk_rows(network: Network, dtype: DType) -> int:
-    return chunk_rows(pass_cost(network, dtype), scratch_bytes(network, dtype, False), Watch())
+    return chunk_rows(Load(pass_cost(network, dtype), scratch_bytes(network, dtype, False)), Watch())
 
 
 def outputs_on_gpu(gpu: Gpu, network: Network, x: DeviceArray) -> DeviceArray:

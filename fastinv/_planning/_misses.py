@@ -61,7 +61,7 @@ class MissRehearsal:
         if len(x := self._closest_points(count)) < N_GROUPS:
             return [0]
         points = off_corners(self._domain, self._domain.units.inner(x))
-        points = np.ascontiguousarray(points[_in_groups(points)])
+        points = np.ascontiguousarray(points[in_cells(points, N_GROUPS)])
         x = self._domain.units.outer(points)
         y = network(x.reshape(-1, network.n_inputs), threads=1).reshape(*x.shape[:2], -1)
         values = np.concatenate([output_scaling(network).inner(y), x @ constraints.matrix.T], axis=2)
@@ -145,10 +145,10 @@ class MissRehearsal:
         return Distances((y - self._centre) / self._unit)((targets - self._centre) / self._unit)
 
 
-def _in_groups(points: Floats) -> Array:
+def in_cells(points: Floats, n_cells: int) -> Array:
     """Indices, with a column for each cell of a k-d tree. Some points repeat, so that all cells are full."""
-    cells = np.resize(np.arange(len(points)), (1, -(-len(points) // N_GROUPS) * N_GROUPS))
-    while len(cells) < N_GROUPS:
+    cells = np.resize(np.arange(len(points)), (1, -(-len(points) // n_cells) * n_cells))
+    while len(cells) < n_cells:
         inside = points[cells]
         along = inside[np.arange(len(cells)), :, inside.var(axis=1).argmax(axis=1)]
         cells = np.take_along_axis(cells, along.argsort(axis=1, kind="stable"), axis=1).reshape(2 * len(cells), -1)

@@ -7,7 +7,7 @@ depends on the rows.
 import pickle
 from dataclasses import astuple, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -50,7 +50,7 @@ from ._misses import MissRehearsal
 from ._noise_fields import noise_fields
 from ._output_sizes import OutputSizes
 from ._pricing import OBJECTIVES, cost_fields, shared_cost
-from ._projection import projection_fields
+from ._projection import projection_fields, projection_of
 from ._recent import reused
 from ._rehearsal import Failures, PartialRun, Rehearsal, rehearse
 from ._safeguarded import safeguarded
@@ -273,7 +273,9 @@ class Planner:
                 assert self.measurement
                 if len(options.constraints) or self.methods.descends_by_gradients:
                     return [0]
-                return projection_fields(domain, network, self.measurement, self._fit_points, watch)
+                return projection_fields(
+                    network, projection_of(domain, network, self.measurement, self._fit_points, watch)
+                )
             case Section.FIT_TRIAL:
                 return [self._rehearsed_fit_starts(watch)]
             case Section.SAMPLE:
@@ -463,9 +465,9 @@ class Planner:
         assert self.measurement
         return _starts.fit_table(self.domain, self.options.seed, self.measurement.prior)
 
-    def fits_from_one_start(self, watch: Watch) -> bool:
-        """False too, if there is no time to rehearse."""
-        return self.section(Section.FIT_TRIAL, 0, watch) == [1]
+    def fit_starts(self, watch: Watch) -> int | None:
+        """For each row, by the rehearsal. None if there is no time for that."""
+        return None if (fields := self.section(Section.FIT_TRIAL, 0, watch)) is None else cast(int, fields[0])
 
     def _rehearsed_fit_starts(self, watch: Watch) -> int:
         """For each row. The rehearsal has no spikes and no groups, and only the priors that the plan knows."""

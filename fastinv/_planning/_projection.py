@@ -1,11 +1,13 @@
 """A narrower network for a fit's first search: the leading principal components of the outputs, in units of noise."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._graph._activations import IDENTITY
 from .._graph._fields import network_fields
 from .._graph._layers import Layer, Scaling
-from .._graph._network import Network, is_chain, layers_of, pass_cost, with_body
+from .._graph._network import Body, Network, is_chain, layers_of, pass_cost, with_body
 from .._graph._nodes import Graph
 from .._graph._simplify import folded
 from .._problem._noise import Law, Measurement, followed_by
@@ -27,6 +29,14 @@ _FEWEST_OUTPUTS, _DRAWS, _MOST_WIDTH = 16, 256, 96
 _WORTH_IT = 0.9
 
 
+class Projection(NamedTuple):
+    matrix: Floats
+    shift: Floats
+    body: Body  # from the standardised inputs to the components
+    spreads: Floats
+    blur: float
+
+
 def _can_project(network: Network, how: Measurement) -> bool:
     """Each row must weigh its channels alike, and the last layer must be able to take the projection in."""
     noise = how.noise
@@ -36,10 +46,12 @@ def _can_project(network: Network, how: Measurement) -> bool:
     return is_plain and is_linear and network.n_outputs >= _FEWEST_OUTPUTS
 
 
-def projection_fields(domain: Domain, network: Network, how: Measurement, points: Floats, watch: Watch) -> Fields:
+def projection_of(
+    domain: Domain, network: Network, how: Measurement, points: Floats, watch: Watch
+) -> Projection | None:
     """`points` are standardised draws."""
     if not _can_project(network, how):
-        return [0]
+        return None
     watch.require_time(_DRAWS * (pass_cost(network, FLOAT32) + _DRAWS * network.n_outputs) / 1e9)
     is_known = (deviations := how.noise.deviations) is not None
     with np.errstate(all="ignore"):
@@ -48,10 +60,10 @@ def projection_fields(domain: Domain, network: Network, how: Measurement, points
         centre = y.mean(axis=0)
     # float32 must hold the components, and tell the noise from their rounding.
     if not 1e-10 < np.abs(y - centre).max() < (1e5 if is_known else 1e10):
-        return [0]
+        return None
     signals = np.log(np.maximum(y.std(axis=0), 1))
     if is_known and signals.max() - signals.mean() > np.log(_MOST_WEIGHT):
-        return [0]
+        return None
     # The components come from one half of the draws, and the other half tells what they miss.
     seen, unseen = np.array_split(y - centre, 2)
     is_tall = len(seen) >= network.n_outputs
@@ -61,7 +73,7 @@ def projection_fields(domain: Domain, network: Network, how: Measurement, points
     blurs = np.sqrt(np.abs(np.quantile(squares[:, None] - np.cumsum(scores**2, axis=1), 0.95, axis=0)))
     enough = np.flatnonzero(blurs <= (_BLUR if is_known else _BLUR_SHARE * squares.mean() ** 0.5))
     if not len(enough) or (width := max(enough[0] + 1, network.n_inputs + 1)) > len(blurs):
-        return [0]
+        return None
     # With next to nothing left out, one step in float64 is often enough.
     sharp = np.flatnonzero(blurs[width - 1 : int(_SHARP_WIDTH * width)] <= _SHARP * blurs[width - 1])
     width += sharp[0] if len(sharp) else 0
@@ -70,8 +82,14 @@ def projection_fields(domain: Domain, network: Network, how: Measurement, points
     body = standard_body(narrow := followed_by(network, matrix, shift), domain.units)
     body = folded(body) if isinstance(body, Graph) else body
     if pass_cost(with_body(narrow, body), FLOAT32) > _WORTH_IT * pass_cost(network, FLOAT32):
+        return None
+    spreads = np.maximum(scores[:, :width].std(axis=0), 1e-9 * squares.mean() ** 0.5)
+    return Projection(matrix, shift, body, spreads, blurs[width - 1])
+
+
+def projection_fields(network: Network, own: Projection | None) -> Fields:
+    if own is None:
         return [0]
-    inputs, outputs, keys = map(Scaling.identity, (network.n_inputs, network.n_outputs, width))
-    of_outputs = network_fields([Layer(matrix, shift, IDENTITY, 0)], outputs, keys)
-    spread = np.maximum(scores[:, :width].std(axis=0), 1e-9 * squares.mean() ** 0.5)
-    return [width, blurs[width - 1], len(of_outputs), *of_outputs, 1 / spread, *network_fields(body, inputs, keys)]
+    inputs, outputs, keys = map(Scaling.identity, (network.n_inputs, network.n_outputs, width := len(own.matrix)))
+    of_outputs = network_fields([Layer(own.matrix, own.shift, IDENTITY, 0)], outputs, keys)
+    return [width, own.blur, len(of_outputs), *of_outputs, 1 / own.spreads, *network_fields(own.body, inputs, keys)]

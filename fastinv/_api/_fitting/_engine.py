@@ -138,23 +138,28 @@ class FitEngine:
         if (fixed if fixed_as_given is None else fixed_as_given) is self._own_fixed or fixed is None:
             self.engine.mark_held(self.planner, problem, None)
 
-        if draws is not None:
-            fits = self._folding(problem, lambda own, posed: own._sampled(posed, groups, watch, draws))
-            return Posterior(net, measurements, problem, not shape, fits, self._planned, None)
-
-        def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit:
+        def shown(problem: Problem, fits: Fits, handover: Any = None) -> Fit | Posterior:
+            if draws is not None:
+                return Posterior(net, measurements, problem, not shape, fits, self._planned, None, handover)
             box = within_supports(problem.box or self.planner.box, how.prior)
             return Fit(
                 net, measurements, replace(problem, box=box), not shape, fits, self._planned, self.keep, handover
             )
 
+        def on_cpu(own: FitEngine, engine: Engine, posed: Problem) -> Fits:
+            return (
+                own._on_cpu(watch, numbers, engine, posed)
+                if draws is None
+                else own._sampled(watch, draws, engine, posed)
+            )
+
+        if draws is not None:
+            self._require_posterior(problem, groups)
         numbers = group_numbers(groups, problem.n_rows) if how.shared else None
         if not self.engine.device:
-            fits = self._folding(problem, lambda own, posed: own._on_cpu(watch, numbers, self.engine, posed))
-            return shown(problem, fits)
-        on_cpu = partial(self._on_cpu, watch, numbers)
+            return shown(problem, self._folding(problem, lambda own, posed: on_cpu(own, self.engine, posed)))
         foreign = foreign or Foreign(self.engine.device, net, ())
-        return fitted_on_gpu(self, foreign, problem, watch, on_cpu, shown, not shape)
+        return fitted_on_gpu(self, foreign, problem, watch, partial(on_cpu, self), shown, not shape, draws)
 
     def _folding(self, problem: Problem, run: Callable[["FitEngine", Problem], Fits]) -> Fits:
         if problem.held is None:
@@ -190,31 +195,34 @@ class FitEngine:
             return None
         return Fit(self.network, None, problem, True, fits, self._planned, keep)
 
-    def empty(self, n_rows: int) -> Fits:
-        return Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)
+    def empty(self, n_rows: int, draws: int | None = None) -> Fits:
+        fits = Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)
+        if draws is not None:
+            fits.make_room_for_draws(draws)
+        return fits
 
-    def _sampled(self, problem: Problem, groups: Any, watch: Watch, draws: int) -> Fits:
+    def sampling_repeats(self, draws: int, watch: Watch) -> int:
+        """About what a posterior costs, in the planner's rows."""
+        passes = max(draws, 200) * (3 if self.planner.fit_starts(watch) == 1 else _PASSES_PER_HARD_DRAW)
+        return 1 + int(passes * pass_cost(self.planner.network, FLOAT32) / self.planner.row_cost)
+
+    def _require_posterior(self, problem: Problem, groups: Any) -> None:
         box = problem.box or self.planner.box
         refused: dict[str, object] = {
             "shared": self._planned.shared,
             "keep": self.keep,
             "covariance": self._keeps_covariance,
             "groups": groups is not None,
-            "device": self.engine.device,
         }
         if names := [name for name, value in refused.items() if value]:
             raise ValueError(f"a posterior does not take {listing(names)}")
         is_free = np.any(np.atleast_2d(box.low < box.high), axis=0)
         if (n_free := is_free.sum() - is_free[list(problem.fixed)].sum()) > MOST_SAMPLED:
             raise ValueError(f"a posterior may have up to {MOST_SAMPLED} free inputs, but this one has {n_free}")
-        (fits := self.empty(problem.n_rows)).make_room_for_draws(draws)
 
-        def task(call: Call, chunk: slice) -> None:
-            call.fit(fits, chunk.start)
-
-        passes = max(draws, 200) * (3 if self.planner.fits_from_one_start(watch) else _PASSES_PER_HARD_DRAW)
-        repeats = 1 + int(passes * pass_cost(self.planner.network, FLOAT32) / self.planner.row_cost)
-        self.engine.run(self.planner, problem, watch, fits, repeats, task, rows_fill_lanes=False)
+    def _sampled(self, watch: Watch, draws: int, engine: Engine, problem: Problem) -> Fits:
+        fits, repeats = self.empty(problem.n_rows, draws), self.sampling_repeats(draws, watch)
+        engine.run(self.planner, problem, watch, fits, repeats, lambda call, at: call.fit(fits, at.start), False)
         return fits
 
     def _on_cpu(self, watch: Watch, groups: Array | None, engine: Engine, problem: Problem) -> Fits:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._graph._network import Network
 from ..._kernels import TRACE, Fits
-from ..._problem._handover import Handover
+from ..._problem._handover import Handover, decided_on_gpu
 from ..._problem._noise import Measurement
 from ..._problem._problem import Problem
 from ..._problem._status import Stop, Verdict, is_success
@@ -82,6 +82,11 @@ class Fitted:
         self._given, self._measurement = given, measurement
         self._shape: tuple[int, ...] = (() if single else (problem.n_rows,)) + (() if keep is None else (keep,))
         self._coordinates: Coordinates | None = None
+
+    @property
+    def on_gpu(self) -> Any:
+        """Whether the GPU answered each row."""
+        return self._shaped(decided_on_gpu(self._handover, len(self)))
 
     def to_frame(self) -> Any:
         """A table of the inputs, their errors and the verdicts. If the measurements were a frame, it begins with them.

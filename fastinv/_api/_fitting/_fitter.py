@@ -286,7 +286,7 @@ def posterior(net: Network, measurements: ArrayLike, *, draws: int = 200, **opti
 
     Args:
         draws: So many are kept for each row. With 0 there are only the means, deviations, quantiles and evidence.
-        options: Those of `fit`, except `shared`, `groups`, `keep`, `covariance` and `device`.
+        options: Those of `fit`, except `shared`, `groups`, `keep` and `covariance`.
 
     >>> net = fi.Network.from_arrays([[[1], [1]]], activations="identity")  # two readings of one input
     >>> p = fi.posterior(net, [0.9, 1.1], noise=0.1, bounds=(0, 2))

@@ -9,7 +9,6 @@ from ..._graph._network import input_labels, levels_of, output_labels
 from ..._graph._units import labelled_columns
 from ..._kernels import Fits
 from ..._problem._box import Box
-from ..._problem._handover import decided_on_gpu
 from ..._problem._noise import Law
 from ..._problem._status import Verdict
 from ..._support._arrays import Array, Floats
@@ -62,11 +61,6 @@ class Fit(Fitted):
     """
 
     x_std, cost, on_bound, identifiable, covariance = Field(), Field(), Field(), Field(), Field()
-
-    @property
-    def on_gpu(self) -> Any:
-        """Whether the GPU made each row's fit."""
-        return self._shaped(decided_on_gpu(self._handover, len(self)))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """Lower and upper ends for x, within the bounds. They come from Student's t where the noise was estimated.

@@ -6,12 +6,6 @@
 
 namespace fastinv::cuda {
 
-template <int Count> FASTINV_INLINE T dot(const T *a, const T *b) {
-    T sum = 0;
-    FASTINV_LOOP(i, Count) sum = fma(a[i], b[i], sum);
-    return sum;
-}
-
 #define FASTINV_SOME(i, count) FASTINV_PRAGMA(unroll((Rows) * Own <= 160 ? count : 2)) for (int i = 0; i < count; ++i)
 
 // Only a Jacobian with fewer rows than columns is shared among threads.

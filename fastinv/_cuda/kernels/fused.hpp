@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_at_once) run(con
         }
         // A warp or a block makes each pass together, idle threads included.
         if (!(is_tiled ? __syncthreads_or(next == Next::pass) : __any_sync(~0u, next == Next::pass))) return;
-        pass(weights, job.positions, task);
+        pass(job, weights, task);
         if constexpr (n_sharers == 1) {
             if (next == Next::pass) next = Next::advance;
         } else if (threadIdx.x < max(tile_rows * n_sharers, 32)) {

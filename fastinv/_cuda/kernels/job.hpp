@@ -18,12 +18,6 @@ struct Matrix {
     }
 };
 
-struct Trace {
-    uint32_t steps;
-    uint8_t stage, stop;
-    uint16_t broken;
-};
-
 struct Job {
     // The network. `offset + scale * value` is in the user's units.
     const T *weights;
@@ -36,7 +30,7 @@ struct Job {
 
     // A search, and its table of starts. `metrics` and `passes` may be null.
     const T *output_weights, *typical_outputs, *to_keys, *planes, *entry_keys, *metrics, *entries, *passes;
-    long n_leaves, leaf_size, random_every, n_attempts, max_iter, patience;
+    long n_leaves, leaf_size, random_every, max_iter, patience;
     double radius;
 
     // The solver's later turns. `winners` has a turn for each listed row, and the others hold each item's result.
@@ -62,16 +56,38 @@ struct Job {
     uint8_t *status;
     int16_t *layer;
     double *residual;
-    Trace *trace;
+    fastinv_trace *trace;
     long failure, is_checked;
 
-    // A fit.
-    Matrix deviations;
-    const double *noise_floor, *whitening, *input_spread;
-    double output_spread;
-    long skips_nan;
-    double *x_std, *chi2, *dof, *p_value, *noise, *covariance;
+    // A fit's likelihood, and its priors. Their forms are of the standardised inputs, with the length 1.
+    const double *measured, *channel_weights, *noise_floor, *relative_share, *relative_floor;
+    long weight_stride, is_scaled;
+    const T *law_share, *law_floor, *law_variance, *prior_forms;
+    const fastinv_prior *priors;
+    const double *prior_lengths, *prior_centres;
+    Matrix prior_values, deviations;
+
+    // Its local fits. Each row has `width` points, which they replace by their ends.
+    double *points, *fit_costs, *covariances, *prior_gains, *curvatures, *blurs, *strongest;
+    long width, takes_kinks;
+
+    // Its rows: see fit_rows.hpp.
+    const size_t *prior_inputs, *level_starts;
+    const float *draw_points, *draw_keys;
+    const double *projection, *shift, *spreads, *expected;
+    double *keys, *own_weights, *own_low, *own_high, *ends, *end_costs;
+    double output_spread, log_whitening_gain, projection_blur;
+    long per_cell, n_done, first_attempt, planned_starts, has_fitted, n_draws;
+    long has_restarts, units_are_guessed, skips_nan, has_forms;
+    unsigned *next_wave;
+    fastinv_sampling *samplings;
+    void *workspace;
+    long capacity, workspace_stride;
+
+    // Its answers.
+    double *x_std, *below, *above, *cost, *chi2, *dof, *p_value, *noise, *covariance;
     uint8_t *on_bound, *identifiable;
+    double *mean, *quantiles, *draws, *ess, *log_evidence;
 
     // A sweep.
     const double *betas, *centre, *origin;
@@ -91,5 +107,13 @@ struct Job {
 
     FASTINV_INLINE long row_of(long item) const { return listed ? listed[unsigned(item) % unsigned(n_listed)] : item; }
 };
+
+#define FASTINV_KERNEL extern "C" __global__ void
+
+// A thread for each.
+template <class Body> FASTINV_INLINE void each_item(const Job &job, Body body) {
+    const long n_threads = long(gridDim.x) * blockDim.x;
+    for (long item = long(blockIdx.x) * blockDim.x + threadIdx.x; item < job.n_items; item += n_threads) body(item);
+}
 
 }  // namespace fastinv::cuda

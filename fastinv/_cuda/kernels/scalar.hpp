@@ -4,30 +4,20 @@
 #define FASTINV_ISA cuda
 #define FASTINV_INLINE __forceinline__
 // NVRTC lacks these.
+#define __builtin_asinh asinh
+#define __builtin_ctz(word) (__ffs(word) - 1)
+#define __builtin_exp exp
+#define __builtin_fabs fabs
 #define __builtin_floor floor
 #define __builtin_isfinite is_finite
+#define __builtin_isnan std::isnan
+#define __builtin_log log
+#define __builtin_sinh sinh
+#define __builtin_sqrt sqrt
+#define __builtin_tgamma tgamma
 #define __is_same(A, B) is_same<A, B>
 
-typedef unsigned char uint8_t;
-typedef short int16_t;
-typedef unsigned short uint16_t;
-typedef unsigned uint32_t;
-typedef unsigned long uint64_t;
-
 namespace fastinv {
-
-// As in core.h.
-struct fastinv_activation {
-    int kind;
-    double parameters[2];
-};
-
-enum { FASTINV_MOST_KEYS = 3 };
-
-struct fastinv_activation_info {
-    const char *name, *parameters[2];
-    double defaults[2];
-};
 
 template <class T> using Vec = T;
 template <class T> using Mask = bool;
@@ -35,6 +25,7 @@ template <class T> using Element = T;
 
 template <class T> struct Format {
     static constexpr T epsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52, smallest = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+    static constexpr T largest = sizeof(T) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
 };
 
 #if defined(__CUDACC_RTC__)
@@ -61,6 +52,8 @@ template <class T> FASTINV_INLINE T splat(T value) { return value; }
 template <class T> constexpr T min(T a, T b) { return a < b ? a : b; }
 template <class T> constexpr T max(T a, T b) { return a > b ? a : b; }
 template <class T> constexpr T clip(T value, T low, T high) { return min(high, max(low, value)); }
+template <class T> constexpr T clamp(T value, T low, T high) { return clip(value, low, high); }
+constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
 
 template <class T> FASTINV_INLINE T abs(T x) { return fabs(x); }
 template <class T> FASTINV_INLINE bool is_finite(T x) { return abs(x) < T(infinity); }
@@ -98,13 +91,5 @@ template <class T> FASTINV_INLINE T erf(T x, T &slope) {
     slope = exp(-x * x) * T(1.12837916709551257390);
     return ::erf(x);
 }
-
-// What chi_square.hpp takes from the standard library, which NVRTC does not have.
-namespace std {
-using ::erfc, ::exp, ::floor, ::log, ::sqrt, fastinv::min;
-FASTINV_INLINE bool isnan(double x) { return x != x; }
-FASTINV_INLINE bool isinf(double x) { return abs(x) == infinity; }
-FASTINV_INLINE double clamp(double value, double low, double high) { return clip(value, low, high); }
-}  // namespace std
 
 }  // namespace fastinv

@@ -1,4 +1,4 @@
-// What the solver and the fitter share: a box in standardised inputs, and starts from the table that _starts.py makes.
+// What the searches for a target share: a box in standardised inputs, and starts from the table that _starts.py makes.
 
 namespace fastinv::cuda {
 

@@ -12,6 +12,11 @@ FASTINV_INLINE Strided tile_at(int offset) {
 // Each thread keeps the sums of a patch of outputs by columns in registers. Their order is that of `Dense`.
 template <int In, int Out, int G> struct TileProduct {
     template <bool Adds> static FASTINV_INLINE void forward(const T *weights, Strided from, Strided to) {
+#if __CUDA_ARCH__ >= 800
+        if constexpr (sizeof(T) == 8 && columns % 8 == 0)
+            return TensorProduct<In, Out, columns, Adds>::run(weights, from.data - threadIdx.x % tile_rows,
+                                                              to.data - threadIdx.x % tile_rows);
+#endif
         constexpr int height = patch().height, width = patch().width, across = columns / width;
         struct alignas(width * sizeof(T)) Line {
             T items[width];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "box_builder.hpp"
-#include "fit_model.hpp"
+#include "fit_test.hpp"
 #include "selection.hpp"
 
 namespace fastinv {
@@ -24,6 +24,9 @@ class FitRows : Part {
     bool is_scaled() const { return call_.request.noise.values || noise.is_known(); }
     // Whether a fit with unknown noise leaves something out, which a second one then weighs against the estimate.
     bool needs_second_fit() const { return !is_scaled() && (noise.has_validation || !noise.priors.empty()); }
+    double error_scale(double estimate) const {
+        return fastinv::error_scale(estimate, is_scaled() || needs_second_fit());
+    }
 
     const Noise &noise;
     const FitModel model;

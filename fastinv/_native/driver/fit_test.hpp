@@ -92,4 +92,7 @@ struct FitTest {
 // Of a noise that was not given.
 inline double estimated_noise(double chi2, double dof) { return dof > 0 ? std::sqrt(chi2 / dof) : infinity; }
 
+// By which a fit's errors grow. The weights of a scaled one hold the noise already, or any finite estimate of it.
+inline double error_scale(double estimate, bool is_scaled) { return is_scaled && estimate != infinity ? 1 : estimate; }
+
 }  // namespace fastinv

@@ -9,11 +9,6 @@
 
 namespace fastinv {
 
-// By which the errors of a fit with that estimate grow.
-inline double error_scale(const FitRows &rows, double estimate) {
-    return rows.is_scaled() || (rows.needs_second_fit() && estimate < infinity) ? 1 : estimate;
-}
-
 class Fitting : Part {
   public:
     Fitting(Call &call, Arena &arena)
@@ -67,7 +62,7 @@ class Fitting : Part {
             // A later effort that was broken off may have less to show than the glance before it.
             const bool is_broken_off = search_.rows[row].ending == FitSearch::lacks_planned_starts;
             if (!is_broken_off || call_.effort == FASTINV_GLANCE)
-                report_fit(call_, report, row, rows_.target(row), estimates_[row], error_scale(rows_, estimates_[row]));
+                report_fit(call_, report, row, rows_.target(row), estimates_[row], rows_.error_scale(estimates_[row]));
         }
         if (!posteriors_) return;
         if (!rows_.is_scaled()) rows_.weigh_by_estimates(problem, estimates_);

@@ -391,7 +391,7 @@ void GroupFitting::hand_in(const Problem &problem) {
         }
         for (size_t rank = 0; !group.descents[group.best].has_converged && rank < optima.count(row); ++rank)
             optima.fits.trace[optima.at(row, rank)].stop = FASTINV_MAX_ITER;
-        report_fit(call_, report, row, target, group.estimate, error_scale(rows_, group.estimate));
+        report_fit(call_, report, row, target, group.estimate, rows_.error_scale(group.estimate));
         // An estimated noise, and so each interval, rests on the whole group.
         for (size_t rank = 0; call_.job.answer.dof && !rows_.is_scaled() && rank < call_.answers_per_row(); ++rank)
             if (rank < optima.count(row))

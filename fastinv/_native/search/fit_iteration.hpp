@@ -41,6 +41,9 @@ struct FitIteration {
     static constexpr double negligible_gain = 1e-9;
     // The first test allows the ridge this share of a variance. Less sends more rows to the slower method.
     static constexpr double slightly_unseen = 1e-6;
+    // A step stumbles if it promises at most this share of chi-square, and fails. The slower method takes over after so
+    // many: fewer would send it smooth fits, and more are wasted on kinks.
+    static constexpr double near_optimum = 0.05, most_stumbles = 3;
 
     // `ratio` is the last step's gain ratio. With a damping of `halving`, that step would have been half as long.
     template <class Value> static FASTINV_INLINE Value next_damping(Value damping, Value ratio, Value halving) {
@@ -61,7 +64,12 @@ struct FitIteration {
         progress.damping = is_first ? progress.damping : damping;
         progress.has_failed = is_first | (ratio > TrustRegion::poor_ratio) ? progress.has_failed : one;
         progress.has_met_nan = is_first | (gain == gain) ? progress.has_met_nan : one;
+        progress.n_stumbles += (moves == 0) & (progress.predicted < near_optimum * progress.chi2) ? one : V{};
         return moves;
+    }
+
+    static FASTINV_INLINE Lanes keeps_stumbling(const Progress &progress) {
+        return progress.n_stumbles >= most_stumbles;
     }
 
     struct Outcome {

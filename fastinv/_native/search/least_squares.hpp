@@ -50,9 +50,7 @@ class LeastSquares {
         const Lanes is_sound = keeps_jacobian_ ? has_finite_slopes(fits, values) : multiply_out(fits, values, cost);
         if (poll_.has_happened()) return Lanes{} - 1;
         V *const model = fits.kept + model_start;
-        Progress &progress = fits.progress;
         const Lanes moves = FitIteration::accept(fits, k_, cost, is_sound);
-        progress.n_stumbles += ~moves & (progress.predicted < near_optimum * progress.chi2) ? splat(1.0) : V{};
         if (keeps_jacobian_) {
             keep_jacobian(fits, values, moves, model);
             return take_step(fits, model + n_rows_, model, first_lanes<double>(count));
@@ -100,10 +98,7 @@ class LeastSquares {
   private:
     // A search keeps this value of its last step's outcome, and then its linear model.
     static constexpr size_t held_back = 0, model_start = 1;
-    // A step stumbles if it promises at most this share of chi-square, and fails. The slower method takes over after so
-    // many: fewer would send it smooth fits, and more are wasted on kinks.
-    static constexpr double near_optimum = 0.05, most_stumbles = 3;
-    // Likewise after so many steps, if the condition number of J'J is past this.
+    // The slower method takes over after so many steps, if the condition number of J'J is past this.
     static constexpr double patient_steps = 20, worst_balance = 1e5;
 
     // With more unknowns than this and than residuals, the Jacobian is smaller to keep than the normal equations.
@@ -175,7 +170,7 @@ class LeastSquares {
 
     // Whether a search keeps stumbling, or has taken long while its pivots show that the Jacobian is ill conditioned.
     Lanes is_crawling(const State &fits) const {
-        const Lanes stumbles = fits.progress.n_stumbles >= most_stumbles;
+        const Lanes stumbles = FitIteration::keeps_stumbling(fits.progress);
         const Lanes is_slow = fits.progress.steps >= patient_steps;
         if (keeps_jacobian_ || !any(is_slow)) return stumbles;
         V least = splat(infinity), most{};

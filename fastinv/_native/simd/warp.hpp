@@ -6,6 +6,8 @@
 
 // Before a short loop whose arrays must stay in registers.
 #define FASTINV_UNROLLED _Pragma("GCC unroll 16")
+// Before a long function with many callers. A GPU's compiler would take minutes to copy it into each.
+#define FASTINV_CALLED
 
 namespace fastinv::FASTINV_ISA {
 

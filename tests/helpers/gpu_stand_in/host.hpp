@@ -14,6 +14,8 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
+#define __grid_constant__
+#define __CUDA_ARCH__ 900
 
 struct Launch {
     unsigned n_blocks, n_threads, shared_bytes;
@@ -70,8 +72,25 @@ static bool __any_sync(unsigned lanes, bool holds) {
     return holds;
 }
 
-static void __syncwarp() {}
+template <class T> static T __shfl_sync(unsigned lanes, T value, int source) { return T(offer(lanes, value)(source)); }
 
+static void __syncwarp() {
+    if (blockDim.x >= 32) offer(~0u, 0);
+}
+
+// mma.m16n8k4 in float64: see tensor_product.hpp.
+static void multiply_fragment(const double *weights, double input, double *sums) {
+    static double given[1024][3];
+    double (*const warp)[3] = given + threadIdx.x / 32 * 32, *const own = given[threadIdx.x];
+    own[0] = weights[0], own[1] = weights[1], own[2] = input;
+    __syncwarp();
+    for (unsigned lane = threadIdx.x % 32, at = 0; at < 4; ++at)
+        for (unsigned k = 0; k < 4; ++k)
+            sums[at] = fma(warp[lane / 4 * 4 + k][at / 2], warp[(lane % 4 * 2 + at % 2) * 4 + k][2], sums[at]);
+    __syncwarp();
+}
+
+static int __ffs(unsigned word) { return __builtin_ffs(word); }
 static unsigned atomicAdd(unsigned *sum, unsigned term) { return (*sum += term) - term; }
 static void atomicMin(unsigned *least, unsigned value) { *least = value < *least ? value : *least; }
 static long __double_as_longlong(double value) { return __builtin_bit_cast(long, value); }

@@ -114,6 +114,10 @@ def empty(shape, dtype=float):
     return array
 
 
+def ascontiguousarray(array, dtype):
+    return ndarray(np.ascontiguousarray(array.on_host, dtype))
+
+
 def asarray(array):
     return _allocated(np.array(array))
 
@@ -154,7 +158,7 @@ class RawModule:
         entries = [
             f'extern "C" void host_{name}(const Launch *launch, const fastinv::cuda::Job *job) '
             f"{{ launch_on_host(fastinv::cuda::{name}, *launch, *job); }}"
-            for name in re.findall(r"(\w+)\(const Job job\)", self._code)
+            for name in re.findall(r"(\w+)\(const (?:__grid_constant__ )?Job job\)", self._code)
         ]
         entries.append('extern "C" int job_size() { return sizeof(fastinv::cuda::Job); }')
         code = self._code.replace("extern __shared__ Pack tile[];", "Pack *const tile = (Pack *)shared_memory;")

@@ -24,7 +24,7 @@ template <class T> class Clusters {
           scratch_(stride_, arena) {}
 
     // The parts' weights add up to 1. One of them spans all the particles.
-    void fit(const Particles<T> &particles, size_t count, size_t d, Mixture<T> &mixture) {
+    FASTINV_CALLED void fit(const Particles<T> &particles, size_t count, size_t d, Mixture<T> &mixture) {
         particles_ = &particles;
         count_ = count;
         d_ = d;
@@ -58,14 +58,14 @@ template <class T> class Clusters {
     }
     V is_member(size_t c, size_t label) const { return labels_[c] == T(label) ? splat(T(1)) : V{}; }
 
-    void measure(size_t k, size_t label) {
+    FASTINV_CALLED void measure(size_t k, size_t label) {
         for (size_t c = 0; c < count_ / lanes<T>; ++c) members_[c] = is_member(c, label);
         sizes_[k] = particles_->moments(count_, d_, [&](size_t c) -> V { return members_[c]; }, mean(k), scratch_);
         for (size_t i = 0; i < d_; ++i)
             for (size_t j = 0; j <= i; ++j) scatter(k, i, j) = scratch_[i][j];
     }
 
-    void halve(size_t k, size_t other) {
+    FASTINV_CALLED void halve(size_t k, size_t other) {
         measure(k, k);
         size_t gapped = d_;
         double clearest = gap_share;
@@ -105,7 +105,7 @@ template <class T> class Clusters {
     }
 
     // Returns how many clusters have members. A small one borrows from the others' covariance.
-    size_t fill(size_t n_labels, Mixture<T> &mixture) {
+    FASTINV_CALLED size_t fill(size_t n_labels, Mixture<T> &mixture) {
         size_t n_clusters = 0;
         for (size_t label = 0; label < n_labels; ++label) {
             measure(n_clusters, label);

@@ -27,7 +27,7 @@ template <class T> class ImportanceSampler {
           interrupted_(arena.interrupted) {}
 
     // In rounds of `size` draws, until they are worth most of one round.
-    Sample run(const Particles<T> &particles, size_t size, size_t capacity) {
+    FASTINV_CALLED Sample run(const Particles<T> &particles, size_t size, size_t capacity) {
         proposal_.clear(target_.d);
         laplace_.add_optima(proposal_, 1, 1);
         bool is_adapted = false;

@@ -24,7 +24,7 @@ template <class T> class Laplace {
           cells_(arena.take<Stored<T>>(PriorMass::n_cells / lanes<T>)) {}
 
     // Returns false if the posterior has no mass to speak of: an input has no bounds and no prior, and is not seen.
-    bool find() {
+    FASTINV_CALLED bool find() {
         d_ = target_.d;
         for (size_t k = 0; k < asked_.n_optima; ++k) {
             target_.find_curvature(asked_.optima + k * n_, scratch_);
@@ -46,7 +46,7 @@ template <class T> class Laplace {
     }
 
     // It shrinks toward the best optimum, which keeps to every limit.
-    void add_prior(Mixture<T> &mixture, double size) const {
+    FASTINV_CALLED void add_prior(Mixture<T> &mixture, double size) const {
         scratch_.fill(d_, [&](size_t i, size_t j) { return precision_[i][j]; });
         scratch_.invert(d_, ridge);
         for (size_t i = 0; i < d_; ++i) {
@@ -58,7 +58,7 @@ template <class T> class Laplace {
     }
 
     // With the measurement to this power. The optima share the weight equally.
-    void add_optima(Mixture<T> &mixture, double weight, double power) const {
+    FASTINV_CALLED void add_optima(Mixture<T> &mixture, double weight, double power) const {
         for (size_t k = 0; k < asked_.n_optima; ++k) {
             invert_precision(k, power);
             for (size_t i = 0; i < n_; ++i)
@@ -79,7 +79,7 @@ template <class T> class Laplace {
 
     Uniform<double> *curvature(size_t k, size_t i) const { return curvatures_ + (k * stride_ + i) * stride_; }
 
-    void invert_precision(size_t k, double power) const {
+    FASTINV_CALLED void invert_precision(size_t k, double power) const {
         scratch_.fill(d_, [&](size_t i, size_t j) { return power * curvature(k, i)[j] + precision_[i][j]; });
         scratch_.invert(d_, ridge);
     }
@@ -111,7 +111,7 @@ template <class T> class Laplace {
             if (own < n_priors) {
                 add_own_prior(i, own);
             } else if (low < high && high - low < widest) {
-                add(input_alone(i), (low + high) / 2, (high - low) / __builtin_sqrt(12));
+                add(input_alone(i), (low + high) / 2, (high - low) / __builtin_sqrt(12.0));
                 log_prior_mass += __builtin_log(target_.is_category(i) ? target_.width_of_levels(i) : high - low);
                 has_free_category |= target_.is_category(i);
             }
@@ -125,7 +125,7 @@ template <class T> class Laplace {
         }
     }
 
-    void add_own_prior(size_t i, size_t p) {
+    FASTINV_CALLED void add_own_prior(size_t i, size_t p) {
         const Prior<T> &prior = target_.prior(p);
         const PriorValues<Vec<T>> values = target_.prior_values(p);
         if (!(target_.low[i] < target_.high[i])) {
@@ -141,7 +141,7 @@ template <class T> class Laplace {
     void add_constraints() {
         target_.each_constraint([&](const T *form, double least, double most) {
             const double width = most - least;
-            if (width > 0 && width < widest) add(form, least + width / 2, width / __builtin_sqrt(12));
+            if (width > 0 && width < widest) add(form, least + width / 2, width / __builtin_sqrt(12.0));
             log_prior_mass = not_a_number;
         });
     }

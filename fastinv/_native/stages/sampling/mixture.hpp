@@ -23,7 +23,7 @@ template <class T> class Mixture {
           squares_(arena.take<Stored<T>>(most_parts)),
           scratch_(arena.take<Stored<T>>(most_dimensions)) {}
 
-    void clear(size_t d) {
+    FASTINV_CALLED void clear(size_t d) {
         const bool is_resized = d != d_;
         d_ = d;
         if (is_resized)
@@ -33,7 +33,7 @@ template <class T> class Mixture {
     }
 
     // It overwrites the covariance.
-    void add(double weight, const Uniform<double> *mean, const Symmetric &covariance) {
+    FASTINV_CALLED void add(double weight, const Uniform<double> *mean, const Symmetric &covariance) {
         Uniform<T> *const own = values_ + n_parts_ * stride_;
         double log_height = __builtin_log(weight) - 0.5 * d_ * __builtin_log(3.141592653589793 * degrees());
         covariance.factor(d_, 1e-14);
@@ -51,7 +51,7 @@ template <class T> class Mixture {
     }
 
     // It also notes each part's share, for the next two.
-    V log_density(const Stored<T> *x) const {
+    FASTINV_CALLED V log_density(const Stored<T> *x) const {
         V most = splat(-Format<T>::largest), sum{};
         for (size_t k = 0; k < n_parts_; ++k) {
             const Uniform<T> *const mean = values_ + k * stride_, *inverse = mean + d_ + triangle();
@@ -81,7 +81,7 @@ template <class T> class Mixture {
     }
 
     // From the point of the last log_density. A size of 1 forgets all of it but its part and its scale.
-    void step(Random<T> &random, const Stored<T> *from, T size, Stored<T> *x) const {
+    FASTINV_CALLED void step(Random<T> &random, const Stored<T> *from, T size, Stored<T> *x) const {
         const V chosen = random.uniform() * logs_[n_parts_ - 1];
         V part{}, squares = squares_[0];
         for (size_t k = 1; k < n_parts_; ++k) {
@@ -92,7 +92,7 @@ template <class T> class Mixture {
         place(random, part, scale, from, T(__builtin_sqrt(1 - double(size) * size)), x);
     }
 
-    void draw(Random<T> &random, Stored<T> *x) const {
+    FASTINV_CALLED void draw(Random<T> &random, Stored<T> *x) const {
         const V chosen = n_parts_ > 1 ? random.uniform() * T(total_) : V{};
         V part{};
         for (size_t k = 1; k < n_parts_; ++k) part = chosen > T(parts_[k - 1].weights_so_far) ? splat(T(k)) : part;
@@ -109,7 +109,7 @@ template <class T> class Mixture {
     size_t degrees() const { return d_ + 4; }
     size_t triangle() const { return d_ * (d_ + 1) / 2; }
 
-    void place(Random<T> &random, V part, V scale, const Stored<T> *from, T kept, Stored<T> *x) const {
+    FASTINV_CALLED void place(Random<T> &random, V part, V scale, const Stored<T> *from, T kept, Stored<T> *x) const {
         random.normals(scratch_, d_);
         for (size_t k = 0; k < n_parts_; ++k) {
             const Mask<T> is_own = part == T(k);

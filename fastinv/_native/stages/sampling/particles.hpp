@@ -9,6 +9,14 @@ namespace fastinv::FASTINV_ISA {
 // It stands for the logarithm of 0, and can be subtracted from itself.
 template <class T> constexpr T never = -Format<T>::largest / 8;
 
+// Under Jeffreys' prior, from chi-square at the estimated noise.
+template <class V, class T> FASTINV_INLINE V cost_of_unknown_noise(V chi2, T n_channels) {
+    return n_channels * log(chi2 / n_channels + Format<T>::smallest);
+}
+
+// A typical change of a cost by the rounding of the outputs, from the squares of their weighted sizes.
+template <class T> double blur_of(double squares) { return 8 * Format<T>::epsilon * __builtin_sqrt(squares); }
+
 struct Weighing {
     double log_mean, effective_size, largest;  // the last is in units of the mean
 };
@@ -41,7 +49,7 @@ template <class T> class Particles {
     }
 
     // By the ratio of the target to the start, to this power.
-    Weighing weigh(size_t count, double power) const {
+    FASTINV_CALLED Weighing weigh(size_t count, double power) const {
         V most = splat(never<T>), sum{}, squares{};
         const auto log_ratio = [&](size_t c) { return (*this)[c][log_target] - (*this)[c][log_start]; };
         for (size_t c = 0; c < count / lanes<T>; ++c) most = max(log_ratio(c), most);
@@ -73,8 +81,8 @@ template <class T> class Particles {
 
     // Under the weights that weight_of(column) gives. Returns their sum, and leaves sums of products in `scatter`.
     template <class WeightOf>
-    double moments(size_t count, size_t d, const WeightOf &weight_of, Uniform<double> *mean,
-                   const Symmetric &scatter) const {
+    FASTINV_CALLED double moments(size_t count, size_t d, const WeightOf &weight_of, Uniform<double> *mean,
+                                  const Symmetric &scatter) const {
         const size_t n_columns = count / lanes<T>;
         V sum{};
         for (size_t c = 0; c < n_columns; ++c) sum += weight_of(c);

@@ -18,8 +18,8 @@ template <class T> class Summary {
           ends_(own_part<uint32_t>(capacity + 1, arena)),
           sources_(arena.take<Uniform<uint32_t>>(n_draws)) {}
 
-    void write(const Particles<T> &particles, const Sample &sample, Random<T> &random,
-               const fastinv_sampling &out) const {
+    FASTINV_CALLED void write(const Particles<T> &particles, const Sample &sample, Random<T> &random,
+                              const fastinv_sampling &out) const {
         // They come out shuffled, so any part of them is a sample too.
         particles.resample(sample.count, n_draws_, random, [&](size_t k, size_t source) {
             const size_t other = size_t(double(first_lane(random.uniform())) * (k + 1));

@@ -15,13 +15,13 @@ struct Symmetric {
             for (size_t j = 0; j <= i; ++j) (*this)[i][j] = value_of(i, j);
     }
 
-    void add_outer(size_t d, double weight, const Uniform<double> *a) const {
+    FASTINV_CALLED void add_outer(size_t d, double weight, const Uniform<double> *a) const {
         for (size_t i = 0; i < d; ++i)
             for (size_t j = 0; j <= i; ++j) (*this)[i][j] += weight * a[i] * a[j];
     }
 
     // Cholesky's L, in place. A pivot keeps at least `ridge` of its diagonal entry, so the matrix may be singular.
-    void factor(size_t d, double ridge) const {
+    FASTINV_CALLED void factor(size_t d, double ridge) const {
         for (size_t i = 0; i < d; ++i)
             for (size_t j = 0; j <= i; ++j) {
                 Uniform<double> *const row = (*this)[i];
@@ -32,7 +32,7 @@ struct Symmetric {
     }
 
     // Of a factor, in place.
-    void invert_factor(size_t d) const {
+    FASTINV_CALLED void invert_factor(size_t d) const {
         for (size_t i = 0; i < d; ++i) {
             Uniform<double> *const row = (*this)[i];
             for (size_t j = 0; j < i; ++j) {
@@ -45,7 +45,7 @@ struct Symmetric {
     }
 
     // Of the symmetric matrix, in place.
-    void invert(size_t d, double ridge) const {
+    FASTINV_CALLED void invert(size_t d, double ridge) const {
         factor(d, ridge);
         invert_factor(d);
         fill(d, [&](size_t i, size_t j) {

@@ -142,7 +142,6 @@ template <class T> class Target {
         }
     }
 
-    // A typical change of the cost by the rounding of the outputs.
     double blur() const {
         double squares = 0;
         for (size_t o = 0; o < m_; ++o) {
@@ -151,7 +150,7 @@ template <class T> class Target {
             const double size = weight[0] * (__builtin_fabs(measured) + 1 / plan.model.weights[o]);
             squares += size * size;
         }
-        return 8 * Format<T>::epsilon * __builtin_sqrt(squares);
+        return blur_of<T>(squares);
     }
 
     const FitPlan<T> &plan;
@@ -259,7 +258,7 @@ template <class T> class Target {
                 point[n + f] = error;
             }
             V cost = likelihood.find_measurement_cost(fits, point, values);
-            if (asked_.has_unknown_noise) cost = T(n_channels_) * log(cost / T(n_channels_) + Format<T>::smallest);
+            if (asked_.has_unknown_noise) cost = cost_of_unknown_noise(cost, T(n_channels_));
             for (size_t lane = 0; lane < min(lanes<T>, count - first); ++lane) {
                 T &own = particles.at(waiting_[first + lane], particles.log_target);
                 own = cost[lane] < -never<T> ? own - cost[lane] / 2 : never<T>;

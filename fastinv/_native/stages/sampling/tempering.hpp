@@ -31,7 +31,7 @@ template <class T> class Tempering {
           interrupted_(arena.interrupted) {}
 
     // With `is_prior`, of the prior alone.
-    Sample run(const Cloud &particles, size_t count, bool is_prior) {
+    FASTINV_CALLED Sample run(const Cloud &particles, size_t count, bool is_prior) {
         particles_ = &particles;
         count_ = count;
         is_prior_ = is_prior;
@@ -75,7 +75,7 @@ template <class T> class Tempering {
     size_t half() const { return count_ / 2; }
 
     // Draws from the start within the limits. It shrinks until enough of them lie there.
-    bool set_out() {
+    FASTINV_CALLED bool set_out() {
         constexpr size_t most_rounds = 48, most_halvings = 24;
         for (size_t halving = 0; halving < most_halvings; ++halving) {
             start_.clear(d_);
@@ -116,7 +116,7 @@ template <class T> class Tempering {
         }
         power_ = rise == 1 - power_ ? 1 : power_ + rise;
         log_mass_ += particles_->weigh(count_, rise).log_mean;
-        for (const size_t first : {size_t(0), half()}) {
+        for (size_t first = 0; first < count_; first += half()) {
             const Cloud own = particles_->from(first);
             own.weigh(half(), rise);
             own.resample(half(), half(), random_,
@@ -126,7 +126,7 @@ template <class T> class Tempering {
     }
 
     // Returns the correlation that is left.
-    double move() {
+    FASTINV_CALLED double move() {
         const bool is_last = power_ == 1;
         double memory = 1, draws_accepted = 0;
         from_draws_ = from_particles_ = 0;
@@ -154,7 +154,7 @@ template <class T> class Tempering {
 
     // One Metropolis move of each particle. Returns how many were accepted. Meanwhile, a weight is the mixture's
     // density.
-    double sweep_half(size_t own, bool draws, bool is_new_mixture) {
+    FASTINV_CALLED double sweep_half(size_t own, bool draws, bool is_new_mixture) {
         const Cloud particles = particles_->from(own * half());
         const Mixture<T> &mixture = mixtures_[own];
         for (size_t c = 0; c < half() / lanes<T>; ++c) {
@@ -187,7 +187,7 @@ template <class T> class Tempering {
         double mean, variance;
     };
 
-    Spread spread_of(const Cloud &particles, size_t count, size_t feature) const {
+    FASTINV_CALLED Spread spread_of(const Cloud &particles, size_t count, size_t feature) const {
         V sum{}, squares{};
         for (size_t c = 0; c < count / lanes<T>; ++c) sum += particles[c][feature];
         const double mean = total_of(sum) / count;
