@@ -25,7 +25,7 @@ template <class T, class Model> class ClosestIteration {
     static constexpr bool suits(size_t m, size_t n) { return n <= 32 && m * n <= 4096; }
     static constexpr size_t width(size_t m, size_t n) { return 1 + m * (1 + n) + n * n; }
     // The vectors that it takes from an arena.
-    static constexpr size_t scratch_width(size_t n) { return BoxCholesky<T>::width(n) + n * (n + 4); }
+    static constexpr size_t scratch_width(size_t n) { return BoxCholesky<T>::width(n) + n * (n + 5); }
 
     // The cost to beat, which the caller sets for each attempt. One that falls too slowly for that is given up.
     static V &rival(V *memory) { return *memory; }
