@@ -28,7 +28,8 @@ _FINE = {"radius": 0.25, "patience": 10, "precision": 1e-4}
 # Within this share of tol a miss costs nothing, in the last descent. The rest is room for rounding.
 _DEAD_ZONE = 0.98
 # The turns that a row has had after each heat. Later heats give up early on what cannot beat the earlier ones.
-_HEATS = (5, 13, 33, 129, 1601)
+# The first two go on from where the solver has ended.
+_N_RESUMED, _HEATS = 2, (6, 14, 34, 130, 1602)
 # A row stops taking random starts once so many descents have ended within this share of its least squares.
 _RANDOM_STARTS, _QUORUM, _SAME_DISTANCE = 32, 6, 4e-3
 # In roundings of an output's spread. A row that misses by less may lack only digits, so the CPU searches it again.
@@ -54,7 +55,8 @@ def _descent(plan: DevicePlan) -> Kernel:
     planner, domain = plan.planner, plan.planner.domain
     finest, options = planner.tolerance.finest, planner.options
     spread = spread_of(domain.outputs, finest) / np.abs(output_scaling(planner.network).scale)
-    kernel = plan.on_standard_network("Closest", _comparison.closest_model(domain, finest), n_groups=N_GROUPS)
+    model = _comparison.closest_model(domain, finest)
+    kernel = plan.on_standard_network("Closest", model, n_groups=N_GROUPS, n_resumed=_N_RESUMED)
     with np.errstate(over="ignore"):
         rounding = (_ROUNDINGS * np.finfo(planner.dtype).eps * spread).astype(planner.dtype)
     return kernel.given(
@@ -88,7 +90,10 @@ class ClosestSearch:
     def __init__(self, plan: DevicePlan, problem: Problem, job: dict[str, Any], watch: Watch, patience: Watch) -> None:
         self._plan, self._watch, self._patience, planner = plan, watch, patience, plan.planner
         has_own_box = problem.box is not None or bool(problem.fixed)
-        self._job = job | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
+        xp, x = plan.gpu.xp, job["x"]
+        # For the solver's later turns to fill.
+        self.nearest = {"nearest": xp.empty(x.shape, x.dtype), "nearest_costs": xp.full(len(x), np.inf, x.dtype)}
+        self._job = job | self.nearest | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
         # What the plan has rehearsed holds for points in its own box.
         self._is_rehearsed = (
             not (has_own_box or isinstance(problem.wanted, Ranges)) and planner.options.restarts is None
@@ -103,7 +108,7 @@ class ClosestSearch:
         """Each row is then MISSED, or waits for the judge, or keeps its status if no descent has found it a point."""
         kernel, xp, x = self._plan.part(_descent, self._patience), self._plan.gpu.xp, self._job["x"]
         n_starts, starts = self._starts()
-        heats = list(self._heats(1 + n_starts))
+        heats = list(self._heats(_N_RESUMED + n_starts))
         most_items = max(len(x), 0 if kernel.is_staged else most_bytes // (x[:1].nbytes + 16))
         size = max(most_items // max(map(len, heats)), 1)
         for first in range(0, len(rows), size):

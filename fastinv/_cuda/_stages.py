@@ -107,14 +107,16 @@ class Inversion:
         if (unsolved := self._rows) is None or self._count <= fewest:
             return
         rounds = plan.rounds(self._patience)
-        closest = ClosestSearch(plan, problem, self._job, self._watch, self._patience)
+        closest = None
+        if finds_closest_points(planner):
+            closest = ClosestSearch(plan, problem, self._job, self._watch, self._patience)
         with suppress(OutOfTime):
-            if (comes_closest := finds_closest_points(planner)) and closest.follows_early_attempts:
+            if closest and closest.follows_early_attempts:
                 rounds = islice(rounds, 1)
             while self._count > fewest and self._watch.seconds_left > 0 and (fields := next(rounds, None)):
-                self._restart(self._part(DevicePlan.restarter), **fields)
+                self._restart(self._part(DevicePlan.restarter), **fields, **(closest.nearest if closest else {}))
                 self._decide()
-            if comes_closest and self._watch.seconds_left > 0:
+            if closest and self._watch.seconds_left > 0:
                 self._come_closest(closest, unsolved, fewest)
 
     def _part(self, make: Callable[[DevicePlan], Any]) -> Any:

@@ -126,17 +126,18 @@ template <class Visit> FASTINV_INLINE void each_unsettled(const Job &job, Visit 
         if (!Closest::is_settled(job, slot)) visit(slot, job.row_of(slot));
 }
 
-// Turn 0 starts from the solver's point, and the others from the boundary, or else at random.
+// The first turns go on from the solver's first attempt, and from the best of its later ones. The others start from the
+// boundary, or else at random.
 extern "C" __global__ void place_starts(const Job job) {
     each_unsettled(job, [&](long slot, long row) {
-        const auto place = [&](auto standardised) {
+        const auto place = [&](auto draw) {
             for (long item = slot, turn = job.first_turn; item < job.n_items; item += job.n_listed, ++turn) {
                 T *const start = job.candidates + item * N;
-                if (turn)
-                    standardised(turn - 1,
-                                 [&](int i, double u) { start[i] = fma(u, job.input_scale[i], job.input_offset[i]); });
+                const auto put = [&](int i, double u) { start[i] = fma(u, job.input_scale[i], job.input_offset[i]); };
+                if (turn >= n_resumed)
+                    draw(turn - n_resumed, put);
                 else
-                    copy(job.x + row * N, N, start);
+                    copy((turn && is_finite(job.nearest_costs[row]) ? job.nearest : job.x) + row * N, N, start);
                 job.costs[item] = infinity;
                 job.steps[item] = 0;
             }
@@ -150,7 +151,7 @@ extern "C" __global__ void place_starts(const Job job) {
                 }
             });
         BoundaryOffers offers(job, row);
-        for (long turn = 1; turn < job.first_turn; ++turn) offers.take();
+        for (long turn = n_resumed; turn < job.first_turn; ++turn) offers.take();
         place([&](long, auto put) {
             const T *const entry = job.boundary_points + offers.take() * N;
             for (int i = 0; i < N; ++i) put(i, entry[i]);

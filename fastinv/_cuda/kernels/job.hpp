@@ -44,6 +44,7 @@ struct Job {
     double restart_threshold;
     unsigned *winners, *steps;
     T *costs, *candidates;
+    T *nearest, *nearest_costs;  // for each row, the best of those turns; null unless a descent will start there
 
     // The closest points. `rivals` has each listed row's least cost, and `n_agreed` the descents that ended there.
     const T *boundary_points, *boundary_values, *rounding;

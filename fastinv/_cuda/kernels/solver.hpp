@@ -61,9 +61,8 @@ struct Solver : Search {
         }
         job.steps[item] = uint32_t(progress.steps);
         job.costs[item] = progress.best_cost;
-        if (stop != Stop::ROUNDING) return Next::row;
-        store_best(job, row, job.candidates + item * N);
-        atomicMin(job.winners + item % unsigned(job.n_listed), turn_of(job));
+        if (stop == Stop::ROUNDING || job.nearest) store_best(job, row, job.candidates + item * N);
+        if (stop == Stop::ROUNDING) atomicMin(job.winners + item % unsigned(job.n_listed), turn_of(job));
         return Next::row;
     }
 
@@ -90,7 +89,7 @@ struct Solver : Search {
     DampedStep<M> step_;
 };
 
-// After a launch of later turns, for each listed row. One that came nowhere near its target is left to the CPU.
+// After a launch of later turns, for each listed row. One that came nowhere near its target gets no more of them.
 extern "C" __global__ void pick(const Job job) {
     const long n_threads = long(gridDim.x) * blockDim.x;
     for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_listed; slot += n_threads) {
@@ -100,6 +99,9 @@ extern "C" __global__ void pick(const Job job) {
         for (long item = slot; item <= min(winner, job.n_items - 1); item += job.n_listed) {
             steps += job.steps[item];
             least = min(job.costs[item], least);
+            if (!job.nearest || !(job.costs[item] < job.nearest_costs[row])) continue;
+            job.nearest_costs[row] = job.costs[item];
+            for (int i = 0; i < N; ++i) job.nearest[row * N + i] = job.candidates[item * N + i];
         }
         job.trace[row].steps = steps;
         if (winner >= job.n_items) {
