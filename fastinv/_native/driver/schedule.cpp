@@ -15,6 +15,20 @@ size_t shared_proof_budget(const Call &call, const fastinv_prover &prover) {
     return shared_budgets * TreeSearch::budget_for(call, prover, false);
 }
 
+// Short of this, even the few rows that one box proves before the provable distance are rare. Where the plan's trial
+// found no such distance, it is that of a miss by an output's typical radius.
+double hopeful_distance(Call &call) {
+    // Of the squares. Less proves a few more rows, and spends a box on many.
+    constexpr double share = 1.0 / 64;
+    const double provable = Schedule::provable_distance(call);
+    const Extremes *const extremes = provable ? call.plan.extremes(call) : nullptr;
+    if (!extremes) return 0;
+    double least = share * provable;
+    for (size_t o = 0; o < call.settings.m; ++o)
+        least = std::min(least, std::pow(extremes->radius[o] / call.settings.tol[o], 2));
+    return least;
+}
+
 }  // namespace
 
 bool Schedule::run(const Strategy &strategy, const SharedProofs *shared_proofs) {
@@ -73,8 +87,10 @@ void Schedule::run(const Stage &stage, uint32_t n_new_attempts, const SharedProo
 // The rows that are too close for the stage's limit sit it out.
 void Schedule::run_prover(const Stage &stage) {
     constexpr uint8_t too_close = SharedProofs::set_aside - 1;
-    const double least = std::max(stage.method == Method::walk_box_tree ? doubtful_distance(call_) : 0,
-                                  stage.limit == Stage::Limit::provable_distance ? provable_distance(call_) : 0);
+    const double limit = stage.limit == Stage::Limit::provable_distance  ? provable_distance(call_)
+                         : stage.limit == Stage::Limit::hopeful_distance ? hopeful_distance(call_)
+                                                                         : 0;
+    const double least = std::max(stage.method == Method::walk_box_tree ? doubtful_distance(call_) : 0, limit);
     for (size_t row = 0; least && row < batch_.n_rows; ++row)
         if (batch_.status[row] == FASTINV_APPROXIMATE && batch_.distance[row] < least) batch_.status[row] = too_close;
     batch_.proof_budget = boxes_of(stage);

@@ -187,15 +187,18 @@ class Strategy::Writer {
         if (most_attempts_ >= early_attempts && has_box_tree()) walk_box_tree();
     }
 
-    // The proofs of `whole_search`, for rows that come with their closest points.
+    // The proofs of `whole_search`, for rows that come with their closest points. Beside a search, a box that is most
+    // likely tried in vain costs little. Here it would be nearly all the work, so such rows get only the intervals.
     void only_proofs() {
         screen().search.keeps_x0 = true;
         rule_out(false);
         next_.effort = FASTINV_EARLY;
         if (has_plain_points()) {
-            prove(few_boxes).when(is_hard_network);
+            prove(few_boxes).when(is_hard_network).unless(has_own_box).limit = Stage::Limit::hopeful_distance;
             next_.effort = FASTINV_FULL;
-            return prove_missed_points();
+            prove_missed_points(Stage::Limit::hopeful_distance);
+            prove(0).unless(has_own_box);
+            return;
         }
         prove(few_boxes);
         next_.effort = FASTINV_FULL;
@@ -309,15 +312,15 @@ class Strategy::Writer {
         from_random(missed).when(has_own_box);
         from_random(missed).unless(has_own_box | knows_boundary);
         polish(missed);
-        prove_missed_points();
+        prove_missed_points(Stage::Limit::none);
     }
 
-    void prove_missed_points() {
+    void prove_missed_points(Stage::Limit of_first_box) {
         // Proofs were tried in the plan's box too, so a row with a box of its own gets them at any distance.
         if (has_box_tree()) walk_box_tree().when(has_own_box);
         if (has_box_tree()) walk_box_tree().unless(has_own_box).limit = Stage::Limit::provable_distance;
         prove(quick_boxes).when(has_own_box);
-        prove(1).unless(has_own_box);
+        prove(1).unless(has_own_box).limit = of_first_box;
         prove(quick_boxes).unless(has_own_box).limit = Stage::Limit::provable_distance;
     }
 

@@ -68,7 +68,7 @@ enum Fact : unsigned {
 struct Stage {
     enum class Rows { all, unsolved, near_misses, unsolved_or_unreachable, solved };
     // A distance that the plan learns. A search takes the rows within it, and a proof those beyond it.
-    enum class Limit { none, reach_of_data, restart_threshold, provable_distance };
+    enum class Limit { none, reach_of_data, restart_threshold, provable_distance, hopeful_distance };
 
     Stage &when(unsigned facts) {
         needs |= facts;
