@@ -46,6 +46,13 @@ def some_out_of_reach(n_rows: int) -> Job:
     return Job(job.net, job.bounds, job.y)
 
 
+def moved_by_noise(name: str, deviations: float, n_rows: int) -> Job:
+    """Many of these targets are out of reach. The noise is in deviations of each output."""
+    job = reachable(name, n_rows)
+    job.y += deviations * job.y.std(axis=0) * np.random.default_rng(2).standard_normal(job.y.shape, np.float32)
+    return Job(job.net, job.bounds, job.y)
+
+
 def tglf(n_rows: int) -> Job:
     from graphs import file_and_box
 
@@ -75,6 +82,7 @@ JOBS: dict[str, tuple[Callable[[int], Job], int, float]] = {
     "arm_float64": (partial(reachable, "arm_tanh_64", dtype="float64"), 2**23, 1),
     "arm_one_known": (one_input_known, 2**22, 1),
     "arm_some_out": (some_out_of_reach, 2**19, 1),
+    "arm_noisy": (partial(moved_by_noise, "arm_tanh_64", 0.5), 2**22, 1),
     "arm_tanh_500": (partial(reachable, "arm_tanh_500"), 2**18, 1),
     "digits": (partial(reachable, "digits"), 2**20, 3),
     "fit_spectra": (partial(noisy, spectra), 2**18, 3),
@@ -84,6 +92,7 @@ if PUBLISHED.is_dir():
     JOBS |= {
         "tglf": (tglf, 2**18, 3),
         "sofc": (partial(reachable, "idaes_sofc"), 2**18, 3),
+        "sofc_noisy": (partial(moved_by_noise, "idaes_sofc", 0.05), 2**14, 1),
         "reformer": (partial(reachable, "idaes_reformer"), 2**22, 1),
         "calcite": (partial(reachable, "idaes_calcite"), 2**22, 1),
         "acas_xu": (partial(reachable, "nnet_acasxu"), 2**17, 1),

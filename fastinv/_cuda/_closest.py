@@ -38,6 +38,8 @@ _ROUNDINGS = 4096
 # aside for every thread that the GPU can hold.
 _MOST_INPUTS, _MOST_BYTES = 32, 16_000
 _ENDLESS = 2**31
+# Of the kernel's source.
+CONSTANTS = {"n_groups": N_GROUPS, "n_resumed": _N_RESUMED}
 
 
 class _Boundary(NamedTuple):
@@ -56,7 +58,7 @@ def _descent(plan: DevicePlan) -> Kernel:
     finest, options = planner.tolerance.finest, planner.options
     spread = spread_of(domain.outputs, finest) / np.abs(output_scaling(planner.network).scale)
     model = _comparison.closest_model(domain, finest)
-    kernel = plan.on_standard_network("Closest", model, n_groups=N_GROUPS, n_resumed=_N_RESUMED)
+    kernel = plan.on_standard_network("Closest", model, **CONSTANTS)
     with np.errstate(over="ignore"):
         rounding = (_ROUNDINGS * np.finfo(planner.dtype).eps * spread).astype(planner.dtype)
     return kernel.given(
