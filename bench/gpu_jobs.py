@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from networks import PROBLEMS, PUBLISHED, Problem, spectra
+from networks import EMULATORS, PROBLEMS, PUBLISHED, Problem, in_unit_box, spectra
+from scipy import stats
 
 import fastinv as fi
 
@@ -20,14 +21,22 @@ class Job:
     # A Problem, or the path of an ONNX file, from which JAX's solver is written. Without one, JAX does not run.
     source: Any = None
     fixed: dict[int, Any] = field(default_factory=dict)
-    noise: float | None = None  # of a fit
+    # Those of a `Fitter`, for a fit or a posterior.
+    options: dict[str, Any] = field(default_factory=dict)
+    # Of a posterior's unknown inputs, which come first.
+    truths: Any = None
 
     def solver(self, device: str) -> Callable[[Any, Any], Any]:
         """Takes the targets and the fixed inputs."""
-        if self.noise:
-            return lambda y, _: fi.fit(self.net, y, noise=self.noise, bounds=self.bounds, device=device)
-        inverter = fi.Inverter(self.net, bounds=self.bounds, device=device)
-        return lambda y, fixed: inverter(y, fixed=fixed or None)
+        if self.options:
+            fitter = fi.Fitter(self.net, bounds=self.bounds, device=device, **self.options)
+            call = fitter if self.truths is None else fitter.posterior
+        else:
+            call = fi.Inverter(self.net, bounds=self.bounds, device=device)
+        return lambda y, fixed: call(y, fixed=fixed or None)
+
+    def first(self, n_rows: int) -> tuple[Any, dict[int, Any]]:
+        return self.y[:n_rows], {i: column[:n_rows] for i, column in self.fixed.items()}
 
 
 def reachable(name: str, n_rows: int, dtype: str = "float32") -> Job:
@@ -72,7 +81,32 @@ def noisy(make: Callable[[], Problem], n_rows: int, noise: float = 0.02) -> Job:
     problem = make()
     y = problem.targets(n_rows, "float64")
     y += np.random.default_rng(2).normal(0, noise, y.shape)
-    return Job(problem.network(), (problem.low, problem.high), y, problem, noise=noise)
+    return Job(problem.network(), (problem.low, problem.high), y, problem, options={"noise": noise})
+
+
+def counts_with_priors(n_rows: int) -> Job:
+    problem = spectra()
+    net, random = problem.network().then(lambda y: 20 * np.exp(y)), np.random.default_rng(2)
+    prior = dict.fromkeys(range(5), stats.norm(0, 0.5))
+    y = random.poisson(net(stats.truncnorm(-2, 2, 0, 0.5).rvs((n_rows, 5), random_state=random))).astype(float)
+    return Job(net, (problem.low, problem.high), y, options={"noise": "poisson", "prior": prior})
+
+
+def simulated(problem: Problem, n_unknown: int, floor: float, share: float, n_rows: int) -> Job:
+    """Measurements of truths that are drawn from the prior. The last inputs are known."""
+    net, x = problem.network(), problem.inputs(n_rows)
+    y = np.random.default_rng(2).normal(exact := net(x), floor + share * np.abs(exact))
+    known, noise = (
+        {i: x[:, i].copy() for i in range(n_unknown, x.shape[1])},
+        fi.relative(share, floor) if share else floor,
+    )
+    return Job(net, (problem.low, problem.high), y, problem, known, {"noise": noise}, x[:, :n_unknown])
+
+
+def canopy(n_rows: int) -> Job:
+    with np.load(EMULATORS / "canopy_runs.npz") as runs:
+        problem = in_unit_box(fi.load(EMULATORS / "canopy.npz"), runs["low"], runs["high"])
+    return simulated(problem, 7, 0.002, 0.02, n_rows)
 
 
 # What makes each job from a number of rows; that number; and the target over JAX.
@@ -85,11 +119,14 @@ JOBS: dict[str, tuple[Callable[[int], Job], int, float]] = {
     "arm_noisy": (partial(moved_by_noise, "arm_tanh_64", 0.5), 2**22, 1),
     "arm_tanh_500": (partial(reachable, "arm_tanh_500"), 2**18, 1),
     "digits": (partial(reachable, "digits"), 2**20, 3),
-    "fit_spectra": (partial(noisy, spectra), 2**18, 3),
-    "fit_wide": (partial(noisy, wide_emulator), 2**14, 3),
+    "fit_spectra": (partial(noisy, spectra), 2**20, 3),
+    "fit_counts": (counts_with_priors, 2**19, 1),
+    "fit_wide": (partial(noisy, wide_emulator), 2**15, 3),
+    "posterior_spectra": (lambda n_rows: simulated(spectra(), 5, 0.02, 0, n_rows), 2**18, 3),
 }
 if PUBLISHED.is_dir():
     JOBS |= {
+        "posterior_canopy": (canopy, 2**14, 3),
         "tglf": (tglf, 2**18, 3),
         "sofc": (partial(reachable, "idaes_sofc"), 2**18, 3),
         "sofc_noisy": (partial(moved_by_noise, "idaes_sofc", 0.05), 2**14, 1),

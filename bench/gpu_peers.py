@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import posterior_peers
 from gpu_jobs import Job
 from networks import Problem
 from solver_peers import Standardised, _solve_positive, jitted_solver
@@ -74,7 +75,9 @@ def fit(job: Job, chi2: Any) -> Peer:
 
     def one(n_steps: Any, y: Any) -> Any:
         def linearise(u: Any) -> Any:
-            jacobian, miss = jax.jacfwd(lambda u: ((task.jax_layers(u) - y) / job.noise,) * 2, has_aux=True)(u)
+            jacobian, miss = jax.jacfwd(lambda u: ((task.jax_layers(u) - y) / job.options["noise"],) * 2, has_aux=True)(
+                u
+            )
             return u, miss @ miss, miss @ jacobian, jacobian.T @ jacobian
 
         def step(_: Any, state: Any) -> Any:
@@ -91,3 +94,18 @@ def fit(job: Job, chi2: Any) -> Peer:
     solve, y = jax.jit(jax.vmap(one, (None, 0))), jnp.asarray(job.y)
     steps, share = _fewest_steps(lambda k: float(np.mean(np.asarray(solve(k, y)[1])[: len(chi2)] <= chi2 * (1 + 1e-4))))
     return [partial(solve, steps, y)], share, len(y)
+
+
+def posterior(job: Job) -> Peer:
+    """The samplers of test_posterior.py, with many rows side by side. They give only draws, in float32."""
+    noise, n = job.options["noise"], job.truths.shape[1]
+    if isinstance(noise, float):
+        model, block = posterior_peers.Model(job.source, n, noise), min(2**14, len(job.y))
+        sample = posterior_peers.importance(model, n_steps=4, n_proposals=256, block=block)
+    else:
+        model, block = posterior_peers.Model(job.source, n, noise.floor, noise.share), min(2**12, len(job.y))
+        sample = posterior_peers.tempered_ensemble(
+            model, n_particles=200, n_moves=4, n_last=48, jump_every=2, block=block
+        )
+    known = np.column_stack([np.empty((len(job.y), 0)), *job.fixed.values()])
+    return [partial(sample, 0, jnp.float32(job.y), jnp.float32(known))], 1.0, len(job.y)

@@ -19,6 +19,7 @@ from gpu_stand_in.backend import (  # noqa: F401
     stage_everything,
     tile_everything,
 )
+from gpu_stand_in.compiled import needs_nvrtc, nvrtc_compiles_every_kernel_that_ran
 from random_graphs import (
     KINKED,
     OPERATIONS,
@@ -52,7 +53,6 @@ ARM = Model.random([4, 12, 12, 2], last="identity")
 NARROWING = Model.random([8, 6, 3])
 SPECTRA = Model.random([3, 10, 12], last="identity")
 BOX = {"bounds": (-1, 1), "device": "cuda"}
-needs_nvrtc = pytest.mark.skipif(not nvrtc.library(), reason="pip install nvidia-cuda-nvrtc-cu12")
 
 
 def inside(n_rows, width=4, seed=1):
@@ -430,63 +430,13 @@ def test_jax_without_x64_gets_the_float64_answer_that_was_checked(monkeypatch):
             assert np.asarray(getattr(there, name)).tobytes() == getattr(here, name).tobytes()
 
 
-# ---- Fits and sweeps ----
-
-COVARIANCE = 1e-4 * (np.eye(12) + 0.2)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"noise": 0.01, "covariance": True},
-        {"covariance": True},
-        {"noise": np.linspace(0.01, 0.02, 200)[:, None], "skip_nan": True, "fixed": {1: inside(200, 3)[:, 1]}},
-        pytest.param({"noise": COVARIANCE}, marks=pytest.mark.slow),
-    ],
-    ids=["known", "unknown", "by row", "correlated"],
-)
-def test_fits_agree_with_the_cpus(cupy, options):
-    y = measured(200)
-    y[3, 4], y[4] = np.nan, y[4] + np.arange(12) % 2
-    ours, theirs = fi.fit(SPECTRA.net, y, **BOX, **options), fi.fit(SPECTRA.net, y, bounds=(-1, 1), **options)
-    assert ours.on_gpu.mean() > 0.97 and "settled on the GPU" in repr(ours) and theirs.on_bound.any()
-    for name in ("verdict", "dof", "on_bound", "identifiable", "stop"):
-        np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
-    for name in ("x", "x_std", "chi2", "p_value", "noise", *["covariance"] * ("covariance" in options)):
-        np.testing.assert_allclose(
-            getattr(ours, name), getattr(theirs, name), rtol=2e-3, atol=1e-5 * (name == "x") + 1e-8
-        )
-    options = {name: cupy.asarray(value) if isinstance(value, np.ndarray) else value for name, value in options.items()}
-    there = fi.fit(SPECTRA.net, cupy.asarray(y), **BOX, **options)
-    np.testing.assert_array_equal(there.interval()[0].get(), ours.interval()[0])
-    np.testing.assert_array_equal(there.success.get(), ours.success)
-
-
-@pytest.mark.parametrize("odd", ["units", "weights"])
-def test_an_ill_conditioned_fit_goes_to_the_cpu(cupy, odd):
-    matrix, noise = np.vander(np.linspace(0, 1, 12), 3), np.full((2, 12), 0.1)
-    y = matrix @ [1, 2, 3] + np.random.default_rng(0).normal(0, 0.05, (2, 12))
-    if odd == "units":
-        matrix[:, 1] *= 1e-12
-    else:
-        noise[1, 5] = 1e-8
-    net = fi.Network.from_arrays([matrix], None, "identity")
-    ours, theirs = (fi.fit(net, y, noise=noise, device=device) for device in ("cuda", "cpu"))
-    assert ours.on_gpu.tolist() == [odd == "weights", False] and ours.success.all()
-    np.testing.assert_allclose([ours.x, ours.x_std], [theirs.x, theirs.x_std], rtol=1e-4)
+# ---- Sweeps, and deadlines that have passed ----
 
 
 def test_a_missed_deadline_keeps_starts_and_fixed_inputs(cupy):
     result = fi.invert(ARM.net, targets(9, np.float64), x0=inside(9), time_limit=0, **BOX)
     assert result.success.all() and np.array_equal(result.x, inside(9))
     assert np.all(fi.fit(SPECTRA.net, measured(9), fixed={1: 0.5}, time_limit=0, **BOX).x[:, 1] == 0.5)
-
-
-def test_a_robust_fit_goes_to_the_cpu(cupy):
-    y = measured(30)
-    ours = fi.fit(SPECTRA.net, cupy.asarray(y), noise=0.01, robust=True, **BOX)
-    assert np.array_equal(ours.x.get(), fi.fit(SPECTRA.net, y, noise=0.01, robust=True, bounds=(-1, 1)).x)
-    assert "CPU: 30, as the GPU makes no robust" in repr(ours)
 
 
 def test_sweeps_agree_with_the_cpus(cupy, monkeypatch):
@@ -618,7 +568,7 @@ def test_the_command(tmp_path, capsys):
         assert np.abs(model(np.load(paths[2])["x"]) - rows).max() < 0.05
 
 
-# ---- NVIDIA's compiler. These come last, to see the kernels of the tests above. ----
+# ---- NVIDIA's compiler ----
 
 
 @needs_nvrtc
@@ -630,11 +580,4 @@ def test_a_solver_spills_next_to_no_registers(sizes, last):
     assert nvrtc.usage(nvrtc.compile_source(source, _gpu.COMPILER_OPTIONS))["spills"] < 100
 
 
-@needs_nvrtc
-@on_host_only
-@pytest.mark.slow
-def test_nvrtc_compiles_every_kernel_that_ran():
-    fi.invert(ARM.net, targets(2), **BOX)
-    assert host_cupy.state.sources
-    for source, options in host_cupy.state.sources.items():
-        assert "warning" not in nvrtc.compile_source(source, options, "lto_75")
+test_nvrtc_compiles_every_kernel_that_ran = nvrtc_compiles_every_kernel_that_ran
