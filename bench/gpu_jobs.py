@@ -82,7 +82,7 @@ JOBS: dict[str, tuple[Callable[[int], Job], int, float]] = {
     "arm_float64": (partial(reachable, "arm_tanh_64", dtype="float64"), 2**23, 1),
     "arm_one_known": (one_input_known, 2**22, 1),
     "arm_some_out": (some_out_of_reach, 2**19, 1),
-    "arm_noisy": (partial(moved_by_noise, "arm_tanh_64", 0.5), 2**22, 1),
+    "arm_noisy": (partial(moved_by_noise, "arm_tanh_64", 0.5), 2**23, 1),
     "arm_tanh_500": (partial(reachable, "arm_tanh_500"), 2**18, 1),
     "digits": (partial(reachable, "digits"), 2**20, 3),
     "fit_spectra": (partial(noisy, spectra), 2**18, 3),

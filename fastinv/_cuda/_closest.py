@@ -5,7 +5,7 @@ The descents have the paces and the numbers of starts that _native/driver/strate
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -42,11 +42,6 @@ _ENDLESS = 2**31
 CONSTANTS = {"n_groups": N_GROUPS, "n_resumed": _N_RESUMED}
 
 
-class _Boundary(NamedTuple):
-    n_starts: int
-    fields: dict[str, Any]
-
-
 def finds_closest_points(planner: Planner) -> bool:
     n, m = planner.network.n_inputs, planner.network.n_outputs
     n_bytes = (3 * n * n + 2 * m * n + 15 * n + 6 * m) * planner.dtype.itemsize
@@ -70,7 +65,8 @@ def _descent(plan: DevicePlan) -> Kernel:
     )
 
 
-def _boundary(plan: DevicePlan) -> _Boundary | None:
+def _boundary(plan: DevicePlan) -> dict[str, Any] | None:
+    """The job's fields for the plan's starts, if it has any."""
     fields: list[Any] = plan.planner.fields(Section.BOUNDARY, 0, Watch())
     if not fields[0]:
         return None
@@ -78,8 +74,8 @@ def _boundary(plan: DevicePlan) -> _Boundary | None:
     with np.errstate(over="ignore"):
         points, values = (plan.gpu.upload(array, plan.planner.dtype) for array in arrays)
     plan.gpu.wait()
-    own = {"boundary_points": points, "boundary_values": values, "group_size": group_size}
-    return _Boundary(min(n_starts, N_GROUPS), own)
+    sizes = {"n_on_boundary": min(n_starts, N_GROUPS), "group_size": group_size}
+    return sizes | {"boundary_points": points, "boundary_values": values}
 
 
 def _is_hard(plan: DevicePlan) -> bool:
@@ -128,7 +124,7 @@ class ClosestSearch:
     def _starts(self) -> tuple[int, dict[str, Any]]:
         """Their number, and the job's fields for them."""
         if self._is_rehearsed and (boundary := self._plan.part(_boundary, self._patience)):
-            return boundary.n_starts, boundary.fields | {"quorum": _ENDLESS}
+            return boundary["n_on_boundary"], boundary | {"quorum": _ENDLESS}
         restarts = self._plan.planner.options.restarts
         return (_RANDOM_STARTS, {"quorum": _QUORUM}) if restarts is None else (restarts, {"quorum": _ENDLESS})
 

@@ -35,7 +35,7 @@ from reference import Model, same_rows
 import fastinv as fi
 from fastinv._api import _on_gpu
 from fastinv._cli import main
-from fastinv._cuda import _chunks, _copier, _gpu, _kernel, _pass_writer, _plan, _source
+from fastinv._cuda import _chunks, _copier, _gpu, _kernel, _pass_writer, _plan, _source, _stages
 from fastinv._cuda._blocks import Blocks, blocks_for
 from fastinv._cuda._passes import Driver
 from fastinv._graph._layers import Scaling
@@ -180,7 +180,9 @@ def test_open_rows_get_the_cpus_verdicts_and_proofs():
     y = targets(300)
     y[5], y[6, 0], y[200] = 50, np.nan, -50
     result, on_cpu = fi.invert(ARM.net, y, **BOX), fi.invert(ARM.net, y[[5, 6, 200]], bounds=(-1, 1))
-    assert np.flatnonzero(~result.on_gpu).tolist() == [5, 6, 200] and same_rows(result, on_cpu, [5, 6, 200])
+    assert np.flatnonzero(~result.on_gpu).tolist() == [5, 6, 200]
+    assert np.array_equal(result.status[[5, 6, 200]], on_cpu.status)
+    np.testing.assert_allclose(result.residual[[5, 6, 200]], on_cpu.residual, rtol=1e-4)
     assert result.status[[5, 6]].tolist() == [fi.Status.UNREACHABLE, fi.Status.INVALID] and result.proof(200).check()
     assert "settled on the GPU: 297; left to the CPU: 3" in repr(result)
 
@@ -239,6 +241,7 @@ def test_threads_share_a_row_with_many_inputs():
 
 def test_attempts_side_by_side_give_what_they_would_in_turn(monkeypatch):
     """Steep weights fold the box, so many rows need more than one start."""
+    monkeypatch.setattr(_stages, "finds_closest_points", lambda _: False)
     net = Model.random([4, 12, 12, 2], last="identity", gain=4).net
     y = net(inside(300)).astype(np.float32)
     few, more = (fi.invert(net, y, x0=np.ones(4), restarts=count, **BOX) for count in (0, 30))

@@ -13,6 +13,7 @@ from scipy.optimize import least_squares
 
 import fastinv as fi
 from fastinv._api import _on_gpu
+from fastinv._api._result import outcome_of
 from fastinv._cuda import _chunks, _closest, _gpu, _pass_writer, _source, _stages
 from fastinv._cuda._blocks import blocks_for
 from fastinv._graph._network import graph_of
@@ -182,6 +183,17 @@ def test_closest_points_behind_a_link_and_along_kinks(searched_again):
     y = noisy(150, model=model, deviations=3)
     assert_as_good(model, *on_both(model, y), y)
     assert len(searched_again) <= 5
+
+
+@pytest.mark.slow
+def test_where_near_misses_cannot_be_proved_the_far_ones_still_are():
+    model = Model.random([10, 16, 16, 5], last="identity", gain=2)
+    y = noisy(90, model=model)
+    y[::3] *= np.geomspace(2, 100, 30, dtype=np.float32)[:, None]
+    ours, theirs = on_both(model, y)
+    assert_as_good(model, ours, theirs, y)
+    assert outcome_of(ours).planner.provable_distance > 0 and np.sum(ours.status == fi.Status.APPROXIMATE) > 10
+    assert len(proved := np.flatnonzero(ours.status == fi.Status.UNREACHABLE)) > 10 and ours.proof(proved[0]).check()
 
 
 @pytest.mark.skipif(not nvrtc.library(), reason="pip install nvidia-cuda-nvrtc-cu12")

@@ -86,7 +86,7 @@ struct Closest : Search {
 // The plan's starts on the boundary, as in search/boundary_starts.hpp: each group offers its nearest entry.
 class BoundaryOffers {
   public:
-    FASTINV_INLINE BoundaryOffers(const Job &job, long row) {
+    FASTINV_INLINE void find(const Job &job, long row) {
         Head<T>::Aim aims[M];
         find_aims(job, row, aims, true);
         for (int group = 0; group < n_groups; ++group) {
@@ -126,36 +126,33 @@ template <class Visit> FASTINV_INLINE void each_unsettled(const Job &job, Visit 
         if (!Closest::is_settled(job, slot)) visit(slot, job.row_of(slot));
 }
 
-// The first turns go on from the solver's first attempt, and from the best of its later ones. The others start from the
-// boundary, or else at random.
+// The first turns go on from the solver's first attempt, and from the best of its later ones. Then come `n_on_boundary`
+// of the plan's starts, and the others are random.
 extern "C" __global__ void place_starts(const Job job) {
     each_unsettled(job, [&](long slot, long row) {
-        const auto place = [&](auto draw) {
-            for (long item = slot, turn = job.first_turn; item < job.n_items; item += job.n_listed, ++turn) {
-                T *const start = job.candidates + item * N;
-                const auto put = [&](int i, double u) { start[i] = fma(u, job.input_scale[i], job.input_offset[i]); };
-                if (turn >= n_resumed)
-                    draw(turn - n_resumed, put);
-                else
-                    copy((turn && is_finite(job.nearest_costs[row]) ? job.nearest : job.x) + row * N, N, start);
-                job.costs[item] = infinity;
-                job.steps[item] = 0;
+        const long first_random = n_resumed + job.n_on_boundary;
+        BoundaryOffers offers;
+        if (job.n_on_boundary && job.first_turn < first_random) {
+            offers.find(job, row);
+            for (long turn = n_resumed; turn < job.first_turn; ++turn) offers.take();
+        }
+        for (long item = slot, turn = job.first_turn; item < job.n_items; item += job.n_listed, ++turn) {
+            job.costs[item] = infinity;
+            job.steps[item] = 0;
+            T *const start = job.candidates + item * N;
+            if (turn < n_resumed) {
+                copy((turn && is_finite(job.nearest_costs[row]) ? job.nearest : job.x) + row * N, N, start);
+                continue;
             }
-        };
-        if (!job.boundary_points)
-            return place([&](long draw, auto put) {
-                for (int i = 0; i < N; ++i) {
-                    const double low = inner_input(job, job.low(row, i), i),
-                                 high = inner_input(job, job.high(row, i), i);
-                    put(i, random_start(job.seed, draw, i, low, high, job.has_box_units));
-                }
-            });
-        BoundaryOffers offers(job, row);
-        for (long turn = n_resumed; turn < job.first_turn; ++turn) offers.take();
-        place([&](long, auto put) {
-            const T *const entry = job.boundary_points + offers.take() * N;
-            for (int i = 0; i < N; ++i) put(i, entry[i]);
-        });
+            const T *const entry = turn < first_random ? job.boundary_points + offers.take() * N : nullptr;
+            for (int i = 0; i < N; ++i) {
+                const auto end = [&](const Matrix &ends) { return inner_input(job, ends(row, i), i); };
+                const double drawn = entry ? entry[i]
+                                           : random_start(job.seed, turn - first_random, i, end(job.low), end(job.high),
+                                                          job.has_box_units);
+                start[i] = fma(drawn, job.input_scale[i], job.input_offset[i]);
+            }
+        }
     });
 }
 

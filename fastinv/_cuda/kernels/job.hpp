@@ -48,7 +48,7 @@ struct Job {
 
     // The closest points. `rivals` has each listed row's least cost, and `n_agreed` the descents that ended there.
     const T *boundary_points, *boundary_values, *rounding;
-    long group_size, seed, has_box_units, most_steps, quorum;
+    long n_on_boundary, group_size, seed, has_box_units, most_steps, quorum;
     double precision, dead_zone, same_distance;
     T *rivals;
     unsigned *n_agreed;
