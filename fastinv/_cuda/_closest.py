@@ -24,7 +24,8 @@ from ._plan import DevicePlan
 
 # A rough descent need only tell which valley is the deepest, and a heat lasts as long as its longest one.
 _ROUGH, _MOST_ROUGH_STEPS = {"radius": 2, "patience": 3, "precision": 1e-2}, 40
-_FINE = {"radius": 0.25, "patience": 10, "precision": 1e-4}
+# The fine one goes a digit further than the CPU's, in place of the least squares that follow there.
+_FINE = {"radius": 0.25, "patience": 10, "precision": 1e-5}
 # Within this share of tol a miss costs nothing, in the last descent. The rest is room for rounding.
 _DEAD_ZONE = 0.98
 # The turns that a row has had after each heat. Later heats give up early on what cannot beat the earlier ones.
@@ -91,7 +92,9 @@ class ClosestSearch:
         xp, x = plan.gpu.xp, job["x"]
         # For the solver's later turns to fill.
         self.nearest = {"nearest": xp.empty(x.shape, x.dtype), "nearest_costs": xp.full(len(x), np.inf, x.dtype)}
-        self._job = job | self.nearest | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
+        self._job: dict[str, Any] = (
+            job | self.nearest | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
+        )
         # What the plan has rehearsed holds for points in its own box.
         self._is_rehearsed = (
             not (has_own_box or isinstance(problem.wanted, Ranges)) and planner.options.restarts is None
@@ -144,6 +147,6 @@ class ClosestSearch:
 
     def _finish(self, rows: DeviceArray, **fields: Any) -> None:
         """Past the deadline it takes no step, and only hands on the points that the rows have."""
-        job = self._job | _FINE | fields | {"listed": rows, "n_listed": len(rows)}
+        job: dict[str, Any] = self._job | _FINE | fields | {"listed": rows, "n_listed": len(rows)}
         job |= {} if self._watch.seconds_left > 0 else {"max_iter": 0}
         self._plan.part(_descent, self._patience)(len(rows), self._watch, len(job["x"]), **job)

@@ -182,7 +182,10 @@ def test_open_rows_get_the_cpus_verdicts_and_proofs():
     result, on_cpu = fi.invert(ARM.net, y, **BOX), fi.invert(ARM.net, y[[5, 6, 200]], bounds=(-1, 1))
     assert np.flatnonzero(~result.on_gpu).tolist() == [5, 6, 200]
     assert np.array_equal(result.status[[5, 6, 200]], on_cpu.status)
-    np.testing.assert_allclose(result.residual[[5, 6, 200]], on_cpu.residual, rtol=1e-4)
+    distances = [
+        np.linalg.norm((ARM(x) - y[[5, 6, 200]]) / on_cpu.tol, axis=1) for x in (result.x[[5, 6, 200]], on_cpu.x)
+    ]
+    np.testing.assert_allclose(*distances, rtol=1e-4)
     assert result.status[[5, 6]].tolist() == [fi.Status.UNREACHABLE, fi.Status.INVALID] and result.proof(200).check()
     assert "settled on the GPU: 297; left to the CPU: 3" in repr(result)
 

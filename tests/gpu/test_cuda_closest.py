@@ -83,7 +83,8 @@ def test_noisy_targets_get_the_cpus_verdicts_and_points_as_close(searched_again,
 def test_scipy_finds_no_closer_point_from_many_starts():
     y = noisy(40)
     result = fi.invert(ARM.net, y, bounds=(-1, 1), device="cuda")
-    assert len(missed := np.flatnonzero(~result.success)[:10]) == 10
+    missed = np.flatnonzero(~result.success)[:10]
+    assert len(missed) == 10
     for row in missed:
 
         def in_tols(x, row=row):
