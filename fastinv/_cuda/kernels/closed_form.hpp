@@ -48,11 +48,14 @@ struct ClosedForm : Evaluation {
 
     // Memory traffic limits this task. The answers begin on a pack's boundary, and so do rows of whole packs.
     FASTINV_INLINE void store(T *x) const {
-        if constexpr (n_inputs % pack_size) return copy<n_inputs>(values, x);
-        FASTINV_EACH(p, n_inputs / pack_size) {
-            Pack pack;
-            FASTINV_ALL(k, pack_size) pack.items[k] = values[p * pack_size + k];
-            reinterpret_cast<Pack *>(x)[p] = pack;
+        if constexpr (n_inputs % pack_size) {
+            copy<n_inputs>(values, x);
+        } else {
+            FASTINV_EACH(p, n_inputs / pack_size) {
+                Pack pack;
+                FASTINV_ALL(k, pack_size) pack.items[k] = values[p * pack_size + k];
+                reinterpret_cast<Pack *>(x)[p] = pack;
+            }
         }
     }
 };
