@@ -5,7 +5,7 @@ The descents have the paces and the numbers of starts that _native/driver/strate
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from ._plan import DevicePlan
 
 # A rough descent need only tell which valley is the deepest, and a heat lasts as long as its longest one.
 _ROUGH, _MOST_ROUGH_STEPS = {"radius": 2, "patience": 3, "precision": 1e-2}, 40
-_FINE = {"radius": 0.25, "patience": 10, "precision": 1e-4}
+# The fine one goes a digit further than the CPU's, in place of the least squares that follow there.
+_FINE = {"radius": 0.25, "patience": 10, "precision": 1e-5}
 # Within this share of tol a miss costs nothing, in the last descent. The rest is room for rounding.
 _DEAD_ZONE = 0.98
 # The turns that a row has had after each heat. Later heats give up early on what cannot beat the earlier ones.
@@ -40,11 +41,6 @@ _MOST_INPUTS, _MOST_BYTES = 32, 16_000
 _ENDLESS = 2**31
 # Of the kernel's source.
 CONSTANTS = {"n_groups": N_GROUPS, "n_resumed": _N_RESUMED}
-
-
-class _Boundary(NamedTuple):
-    n_starts: int
-    fields: dict[str, Any]
 
 
 def finds_closest_points(planner: Planner) -> bool:
@@ -70,7 +66,8 @@ def _descent(plan: DevicePlan) -> Kernel:
     )
 
 
-def _boundary(plan: DevicePlan) -> _Boundary | None:
+def _boundary(plan: DevicePlan) -> dict[str, Any] | None:
+    """The job's fields for the plan's starts, if it has any."""
     fields: list[Any] = plan.planner.fields(Section.BOUNDARY, 0, Watch())
     if not fields[0]:
         return None
@@ -78,8 +75,8 @@ def _boundary(plan: DevicePlan) -> _Boundary | None:
     with np.errstate(over="ignore"):
         points, values = (plan.gpu.upload(array, plan.planner.dtype) for array in arrays)
     plan.gpu.wait()
-    own = {"boundary_points": points, "boundary_values": values, "group_size": group_size}
-    return _Boundary(min(n_starts, N_GROUPS), own)
+    sizes = {"n_on_boundary": min(n_starts, N_GROUPS), "group_size": group_size}
+    return sizes | {"boundary_points": points, "boundary_values": values}
 
 
 def _is_hard(plan: DevicePlan) -> bool:
@@ -95,7 +92,9 @@ class ClosestSearch:
         xp, x = plan.gpu.xp, job["x"]
         # For the solver's later turns to fill.
         self.nearest = {"nearest": xp.empty(x.shape, x.dtype), "nearest_costs": xp.full(len(x), np.inf, x.dtype)}
-        self._job = job | self.nearest | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
+        self._job: dict[str, Any] = (
+            job | self.nearest | {"has_box_units": has_own_box and planner.domain.units_are_guessed}
+        )
         # What the plan has rehearsed holds for points in its own box.
         self._is_rehearsed = (
             not (has_own_box or isinstance(problem.wanted, Ranges)) and planner.options.restarts is None
@@ -128,7 +127,7 @@ class ClosestSearch:
     def _starts(self) -> tuple[int, dict[str, Any]]:
         """Their number, and the job's fields for them."""
         if self._is_rehearsed and (boundary := self._plan.part(_boundary, self._patience)):
-            return boundary.n_starts, boundary.fields | {"quorum": _ENDLESS}
+            return boundary["n_on_boundary"], boundary | {"quorum": _ENDLESS}
         restarts = self._plan.planner.options.restarts
         return (_RANDOM_STARTS, {"quorum": _QUORUM}) if restarts is None else (restarts, {"quorum": _ENDLESS})
 
@@ -148,6 +147,6 @@ class ClosestSearch:
 
     def _finish(self, rows: DeviceArray, **fields: Any) -> None:
         """Past the deadline it takes no step, and only hands on the points that the rows have."""
-        job = self._job | _FINE | fields | {"listed": rows, "n_listed": len(rows)}
+        job: dict[str, Any] = self._job | _FINE | fields | {"listed": rows, "n_listed": len(rows)}
         job |= {} if self._watch.seconds_left > 0 else {"max_iter": 0}
         self._plan.part(_descent, self._patience)(len(rows), self._watch, len(job["x"]), **job)
