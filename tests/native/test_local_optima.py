@@ -111,6 +111,58 @@ def test_more_equalities_than_free_inputs_end_at_once(hidden):
     assert result.converged.all() and result.steps.max() < 15
 
 
+@pytest.mark.parametrize(
+    ("sizes", "hidden", "fixed", "most_steps"),
+    [
+        ((4, 24, 40), "tanh", None, 100),
+        ((4, 24, 40), "relu", None, 400),
+        ((9, 24, 6), "tanh", {i: 0.0 for i in range(6)}, 100),
+        ((12, 24, 2, 24, 7), "tanh", None, 150),
+    ],
+    ids=["tall", "tall with kinks", "tall once inputs are fixed", "narrow in the middle"],
+)
+@pytest.mark.parametrize("has_prices", [False, True])
+def test_starts_agree_soon_where_outputs_depend_on_each_other(sizes, hidden, fixed, most_steps, has_prices):
+    """Runs that never met the target would spend every bracket, which takes over twice these steps."""
+    model, random = Model.random(sizes, hidden, "identity"), np.random.default_rng(2)
+    x, near = random.uniform(-1, 1, (2, 40, sizes[0]))
+    x[:, list(fixed or ())] = 0
+    cost = {"cost": near[0]} if has_prices else {"near": near}
+    result = fi.invert(model.net, model(x), bounds=(-1, 1), fixed=fixed, **cost)
+    model.assert_honest(result, model(x))
+    assert result.success.all() and result.steps.mean() < most_steps * (1 + 1.5 * has_prices)
+
+
+@pytest.mark.parametrize("hidden", ["relu", "tanh"])
+def test_outputs_that_repeat_each_other_do_not_hide_the_nearest_root(hidden):
+    front, random = wavy(2, hidden, n_outputs=2), np.random.default_rng(3)
+    mixing = random.normal(size=(20, 2))
+    tall = Model(
+        [*front.weights[:-1], mixing @ front.weights[-1]], [*front.biases[:-1], np.zeros(20)], front.activations
+    )
+    x, near = random.uniform(-1, 1, (2, 200, 2))
+    nearest = fi.invert(front.net, front(x), near=near, bounds=(-1, 1), starts=64).cost
+    result = fi.invert(tall.net, tall(x), near=near, bounds=(-1, 1))
+    square = fi.invert(front.net, front(x), near=near, bounds=(-1, 1))
+    n_missed, usual = (np.count_nonzero(each.cost > 1.01 * nearest) for each in (result, square))
+    assert result.success.all() and n_missed <= usual + 0.05 * len(x)
+
+
+def test_pooled_outputs_give_the_same_answer_in_any_batch():
+    model, random = Model.random((3, 16, 12), "tanh", "identity"), np.random.default_rng(4)
+    x, near = random.uniform(-1, 1, (2, 24, 3))
+    # Rows mix points, ranges and free outputs, so that some lanes of a column pool and others do not.
+    room = random.choice([0, 0.05, np.inf], (24, 12), p=[0.2, 0.4, 0.4])
+    room[::4], room[1::4] = 0, 0.05
+    low, high, inverter = model(x) - room, model(x) + room, fi.Inverter(model.net, bounds=(-1, 1))
+    together = inverter(fi.between(low, high), near=near)
+    assert together.success.all()
+    for k in range(len(x)):
+        row = slice(k, k + 1)
+        alone = inverter(fi.between(low[row], high[row]), near=near[row])
+        assert same_rows(together, alone, row) and together.steps[k] == alone.steps[0]
+
+
 @needs_shared
 @pytest.mark.parametrize(
     ("name", "largest"),

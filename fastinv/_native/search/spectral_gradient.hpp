@@ -52,13 +52,16 @@ class SpectralGradient {
     using Row = ProjectedStep::Row;
 
   public:
-    SpectralGradient(const Cost &cost, size_t m, Arena &arena)
+    // `weights` are one over the spreads of the m outputs.
+    SpectralGradient(const Cost &cost, size_t m, const float *weights, Arena &arena)
         : cost_(cost),
           m_(m),
           n_(cost.n),
           unit_(cost.unit.begin()),
+          weights_(weights),
           has_walls_(cost.surface != FASTINV_SMOOTH),
-          step_(m + 1, n_, unit_, arena),
+          // Among kinks, outputs mostly depend on each other only where units are dead, and a run should leave there.
+          step_(m + 1, n_, unit_, !has_walls_, arena),
           outputs_(arena.take<size_t>(m)),
           gradient_(arena.take<V>(n_)),
           normal_(arena.take<V>(n_)),
@@ -123,7 +126,8 @@ class SpectralGradient {
             if (!any(has_end)) continue;
             outputs_[n_outputs_++] = o;
             const V value = has_end ? values[o] : V{};
-            Row &row = step_.append(values + m_ + o * n_, state.aim_low[o] - value, state.aim_high[o] - value);
+            Row &row =
+                step_.append(values + m_ + o * n_, state.aim_low[o] - value, state.aim_high[o] - value, weights_[o]);
             const V broken = ProjectedStep::side_of(V{}, row), last = state.step_multipliers[o];
             const V held = last > 0 ? splat(1.0f) : last < 0 ? splat(-1.0f) : V{};
             row.side = row.least == row.most ? splat(1.0f) : broken != 0 ? broken : held;
@@ -243,7 +247,7 @@ class SpectralGradient {
         const Lanes blocks = is_kink & (dot(wall_, step_.change, n_) > 0) & is_finite(dot(wall_, wall_, n_));
         if (!any(blocks)) return blocks;
         for (size_t i = 0; i < n_; ++i) wall_[i] = blocks ? wall_[i] : V{};
-        step_.append(wall_, splat(-float(infinity)), V{}).side = blocks ? splat(1.0f) : V{};
+        step_.append(wall_, splat(-float(infinity)), V{}, 0).side = blocks ? splat(1.0f) : V{};
         return blocks;
     }
 
@@ -262,7 +266,7 @@ class SpectralGradient {
 
     const Cost &cost_;
     const size_t m_, n_;
-    const float *const unit_;
+    const float *const unit_, *const weights_;
     const bool has_walls_;
     ProjectedStep step_;
     size_t *const outputs_;  // that the step's rows belong to

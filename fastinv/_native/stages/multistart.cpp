@@ -92,7 +92,7 @@ Multistart::Multistart(const MultistartPlan &plan, const Cost &cost, size_t n_ro
       row_width_(Record::row_width(m_, n_)),
       n_runs_(pool_size(model_, cost, n_rows)),
       loop_(model_, n_runs_, own_width_ + row_width_, arena),
-      method_(cost, m_, arena),
+      method_(cost, m_, model_.weights.begin(), arena),
       runs_(arena.take<float>(n_runs_ * own_width_ + width)),
       rows_(arena.take<float>(n_rows * row_width_ + width)),
       candidate_points_(arena.take<float>(n_rows * Findings::most_candidates * n_)),
