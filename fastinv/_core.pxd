@@ -4,8 +4,12 @@ from libcpp.vector cimport vector
 
 
 cdef extern from "_native/interface.hpp" nogil:
+    cdef cppclass fastinv_row_tree:
+        void measure(size_t, const double *, bint, double, double *) except +
+
     ctypedef struct fastinv_isa:
         const char *name
+        fastinv_row_tree *(*make_row_tree)(size_t, size_t, const double *) except + nogil
 
     ctypedef struct fastinv_sweep:
         size_t n_rays, n_betas, stride

@@ -162,6 +162,34 @@ cdef class PackedNetwork:
         free(workspace)
 
 
+cdef class RowTree:
+    """Finds how far points lie from the nearest of some rows."""
+
+    cdef core.fastinv_row_tree *handle
+    cdef size_t width
+
+    def __cinit__(self, cnp.ndarray rows not None):
+        cdef size_t n_rows = len(rows)
+        if not cnp.PyArray_SIZE(rows):
+            raise ValueError("a tree needs a row")
+        self.width = cnp.PyArray_SIZE(rows) // n_rows
+        rows = readable(rows, cnp.NPY_FLOAT64)
+        cdef const double *source = doubles(rows, n_rows * self.width)
+        with nogil:
+            self.handle = isa.make_row_tree(n_rows, self.width, source)
+
+    def __dealloc__(self):
+        del self.handle
+
+    def measure(self, cnp.ndarray points not None, bint are_rows, double enough, cnp.ndarray out not None):
+        cdef size_t n_points = len(points)
+        points = readable(points, cnp.NPY_FLOAT64)
+        cdef const double *source = doubles(points, n_points * self.width)
+        cdef double *target = <double *>data_of(out, cnp.NPY_FLOAT64, n_points)
+        with nogil:
+            self.handle.measure(n_points, source, are_rows, enough, target)
+
+
 include "_kernels_answers.pxi"
 include "_kernels_call.pxi"
 include "_kernels_control.pxi"

@@ -41,6 +41,9 @@ class StandIns(NamedTuple):
 
 def distinct_positions(rows: Floats) -> Array:
     """With one copy of each row, in order."""
+    # Measured values seldom repeat, and then one column settles it.
+    if np.diff(np.sort(rows[:, 0])).all():
+        return np.arange(len(rows))
     step, random = max(1, VALUES_AT_ONCE // rows.shape[1]), np.random.default_rng(0)
     factors = random.integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
     # Sorting hashes is many times quicker than sorting rows. Adding zero makes -0.0 positive.

@@ -13,6 +13,8 @@ fastinv_controller::fastinv_controller() = default;
 fastinv_controller::~fastinv_controller() = default;
 fastinv_table::fastinv_table() = default;
 fastinv_table::~fastinv_table() = default;
+fastinv_row_tree::fastinv_row_tree() = default;
+fastinv_row_tree::~fastinv_row_tree() = default;
 
 namespace {
 

@@ -56,6 +56,18 @@ struct fastinv_controller {
     fastinv_controller();
 };
 
+// Of at least one finite row.
+struct fastinv_row_tree {
+    virtual ~fastinv_row_tree();
+    // From each point to the nearest row, or to any that is within `enough`. Points that `are_rows` do not count as
+    // their own neighbours. It may throw.
+    virtual void measure(size_t n_points, const double *points, bool are_rows, double enough,
+                         double *distances) const = 0;
+
+  protected:
+    fastinv_row_tree();
+};
+
 // The makers throw std::bad_alloc and trust their arguments.
 struct fastinv_isa {
     const char *name;
@@ -65,6 +77,7 @@ struct fastinv_isa {
     fastinv_table *(*make_table)(const fastinv_model &, size_t n_points, const double *, const fastinv_layer &keys,
                                  bool with_jacobians, fastinv_interrupt *);
     fastinv_controller *(*make_controller)(const fastinv::ControllerSpec &);
+    fastinv_row_tree *(*make_row_tree)(size_t n_rows, size_t width, const double *rows);
     fastinv::StageMakers stage_makers;
 };
 

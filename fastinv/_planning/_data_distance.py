@@ -2,11 +2,10 @@
 
 The nearest row r has the largest score p . r - |r|^2 / 2, so a matrix product finds it. The rows are scanned in tiles
 that stay in the cache. Float32 tells which tiles could hold a nearer row, and only those are searched in float64.
-With few inputs a tree takes over, once scanning has cost about as much as building one.
+With few inputs the core's k-d tree takes their place, which is built in about the time of one scan.
 """
 
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,23 @@ from .._graph._data_summary import HOW_TO_KEEP_ROWS
 from .._graph._network import Network, has_lost_rows, per_network
 from .._graph._stand_ins import distinct_positions
 from .._graph._units import standard_points
+from .._kernels import RowTree
 from .._support._arrays import VALUES_AT_ONCE, Array, Floats, frozen
-from .._support._threads import usable_cpus
+from .._support._threads import run_chunks
 
 # With more inputs, a tree visits most leaves and loses to a matrix product, unless each orthant holds this many rows.
-_MOST_TREE_INPUTS, _ROWS_PER_ORTHANT = 8, 128
-# What building a tree costs, and standardising the rows for a scan; both in points scanned.
-_TREE_COST, _SCAN_COST = 1024, 128
+_MOST_TREE_INPUTS, _ROWS_PER_ORTHANT = 12, 8
+# A search of the tree takes about as long as so many multiply-adds, and twice that for every two inputs.
+_SEARCH_COST = 4e3
+# So many rows stay in the cache while they are standardised.
+_STANDARDISED_ROWS = 4096
 # The scores of so many rows for so many points stay in the cache.
 _TILE_ROWS, _TILE_POINTS = 2048, 128
 # A sample of points may cost this many multiplications in a scan, which take about a quarter of a second.
 _SAMPLE_COST = 2**33
 _FEWEST_SAMPLED, _MOST_SAMPLED = 128, 2**14
+# From this share on, `ordinary_spacing` is a lower bound on `data_spacing`.
+_HIGH_SHARE = 0.95
 
 
 def _may_be_nearer(points: Floats, rows: Floats, distances: Floats) -> Array:
@@ -53,36 +57,36 @@ def _rows_at_once(network: Network) -> int:
     return max(1, VALUES_AT_ONCE // _width(network))
 
 
-def _tree_of(rows: Floats) -> Any:
-    from scipy.spatial import KDTree
-
-    return KDTree(rows, leafsize=32, compact_nodes=False, balanced_tree=False)
-
-
 class _Neighbours:
     def __init__(self, network: Network) -> None:
-        self._network, self.kept = network, distinct_rows(network)
-        self._tree: Any = None
-        self._scanned = 0
-        self._suits_tree = _width(network) <= max(_MOST_TREE_INPUTS, np.log2(len(self.kept) / _ROWS_PER_ORTHANT))
+        self._network, self.kept, width = network, distinct_rows(network), _width(network)
+        suits_tree = width <= max(_MOST_TREE_INPUTS, np.log2(len(self.kept) / _ROWS_PER_ORTHANT))
+        self._tree = RowTree(self._all_rows(width)) if suits_tree else None
 
     def rows(self, chosen: Array | slice) -> Floats:
-        return standard_points(self._network, np.asarray(self._network.data)[self.kept[chosen]])
+        return standard_points(self._network, np.asarray(self._network.data).take(self.kept[chosen], axis=0))
 
-    def distances(self, points: Floats, threads: int | None, own: Array | None = None) -> Floats:
-        """With `own`, the points are these of the rows, and do not count as their own neighbours."""
-        self._scanned += _SCAN_COST + len(points)
-        if not self._suits_tree or self._scanned < _TREE_COST:
+    def _all_rows(self, width: int) -> Floats:
+        rows = np.empty((len(self.kept), width))
+        for first in range(0, len(rows), _STANDARDISED_ROWS):
+            part = slice(first, first + _STANDARDISED_ROWS)
+            rows[part] = self.rows(part)
+        return rows
+
+    def distances(self, points: Floats, threads: int | None, own: Array | None = None, enough: float = 0) -> Floats:
+        """With `own`, the points are these of the rows, and do not count as their own neighbours.
+
+        A distance within `enough` may be to another row than the nearest.
+        """
+        if (tree := self._tree) is None:
             return self._scan(points, own)
-        if self._tree is None:
-            rows = self.rows(slice(None))
-            self._tree = _tree_of(rows[_tree_of(rows).indices])
-        # With rows and points both in a tree's order, one search finds in the cache what the last has read.
-        order, found = _tree_of(points).indices, np.empty(len(points), np.intp)
-        workers = min(threads or len(points), usable_cpus())
-        found[order] = self._tree.query(points[order], [1 if own is None else 2], workers=workers)[1][:, 0]
-        # Measured as a scan measures it. Where the distance overflows, the tree names a row past the last.
-        return np.asarray(np.linalg.norm(points - self._tree.data.take(found, axis=0, mode="clip"), axis=1))
+        distances = np.empty(len(points))
+
+        def measure(chunk: slice) -> None:
+            tree.measure(points[chunk], own is not None, enough, distances[chunk])
+
+        run_chunks(measure, len(points), _SEARCH_COST * 2 ** (points.shape[1] / 2), 1, threads)
+        return distances
 
     def _scan(self, points: Floats, own: Array | None) -> Floats:
         distances = np.full(len(points), np.inf)
@@ -138,20 +142,22 @@ def sample_of(network: Network, count: int, effort: float = 1) -> Array:
 
 
 @per_network
-def row_spacings(network: Network) -> Floats:
+def row_spacings(network: Network, enough: float = 0) -> Floats:
     """From each training row to the nearest other, in standardised inputs, sorted. Large data is sampled.
 
-    Copies of a row count once: repeating a measurement does not make the data denser.
+    Copies of a row count once: repeating a measurement does not make the data denser. Those within `enough` may come
+    out larger, up to that.
     """
-    return _spacings(network, sample_of(network, len(distinct_rows(network))))
+    return _spacings(network, sample_of(network, len(distinct_rows(network))), enough)
 
 
-def _spacings(network: Network, sample: Array) -> Floats:
+def _spacings(network: Network, sample: Array, enough: float = 0) -> Floats:
     neighbours, step = _neighbours(network), _rows_at_once(network)
     if len(neighbours.kept) == 1:
         return frozen(np.zeros(1))
     parts = (sample[k : k + step] for k in range(0, len(sample), step))
-    return frozen(np.sort(np.concatenate([neighbours.distances(neighbours.rows(part), None, part) for part in parts])))
+    spacings = [neighbours.distances(neighbours.rows(part), None, part, enough) for part in parts]
+    return frozen(np.sort(np.concatenate(spacings)))
 
 
 @per_network
@@ -166,4 +172,5 @@ def ordinary_spacing(network: Network) -> float:
 
 def data_spacing(network: Network, share: float) -> float:
     """The distance within which this share of the training rows have another."""
-    return float(np.quantile(row_spacings(network), share))
+    is_among_few = share >= _HIGH_SHARE and len(distinct_rows(network)) > _FEWEST_SAMPLED
+    return float(np.quantile(row_spacings(network, ordinary_spacing(network) if is_among_few else 0), share))

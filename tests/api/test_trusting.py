@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from commands import folder, run  # noqa: F401
 from reference import Model, each_dtype
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
 import fastinv as fi
 from fastinv._api import _extrapolation
+from fastinv._planning import _data_distance
 from fastinv._planning._data_distance import data_distance
+from fastinv._support._threads import run_chunks
 
 pytestmark = pytest.mark.any_path
 
@@ -128,9 +129,7 @@ def test_a_glance_at_the_data_says_what_a_full_look_does(monkeypatch):
 
 
 def test_distances_heed_threads(monkeypatch):
-    net, workers, query = MODEL.net.with_data(data := MODEL.inputs(2000)), [], KDTree.query
-    monkeypatch.setattr(
-        KDTree, "query", lambda *given, **more: workers.append(more["workers"]) or query(*given, **more)
-    )
+    net, workers = MODEL.net.with_data(data := MODEL.inputs(2000)), []
+    monkeypatch.setattr(_data_distance, "run_chunks", lambda *given: workers.append(given[-1]) or run_chunks(*given))
     fi.invert(net, MODEL(data), threads=1).to_frame()
     assert workers == [1]

@@ -26,8 +26,13 @@ template <class... Specs> constexpr MakersOf<Specs...> makers_of(MakersOf<Specs.
 
 }  // namespace
 
-const fastinv_isa isa = {
-    FASTINV_NAME_OF(FASTINV_ISA), activation_at, activation_shape, make_network, make_table, make_controller,
-    makers_of(StageMakers{})};
+const fastinv_isa isa = {FASTINV_NAME_OF(FASTINV_ISA),
+                         activation_at,
+                         activation_shape,
+                         make_network,
+                         make_table,
+                         make_controller,
+                         make_row_tree,
+                         makers_of(StageMakers{})};
 
 }  // namespace fastinv::FASTINV_ISA

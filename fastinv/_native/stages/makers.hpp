@@ -10,6 +10,7 @@ namespace fastinv::FASTINV_ISA {
 template <class Spec> fastinv_stage *make_stage(const fastinv_goal &goal, const Spec &spec);
 
 fastinv_controller *make_controller(const ControllerSpec &spec);
+fastinv_row_tree *make_row_tree(size_t n_rows, size_t width, const double *rows);
 
 // The usual stage: its `Plan` is what all batches share, and a `Run` in the workspace works on one of them.
 template <class Plan, class Run> struct PlannedStage : fastinv_stage {
