@@ -190,6 +190,7 @@ cdef class RowTree:
             self.handle.measure(n_points, source, are_rows, enough, target)
 
 
+include "_kernels_memory.pxi"
 include "_kernels_answers.pxi"
 include "_kernels_call.pxi"
 include "_kernels_control.pxi"

@@ -13,7 +13,7 @@ cdef cnp.ndarray empty_rows(cnp.npy_intp n_rows, cnp.npy_intp width, int typenum
     if n_rows < 256:
         return empty_matrix(n_rows, width, typenum)
     # NumPy aligns to 16 bytes, which would split every vector store across two cache lines.
-    cdef cnp.ndarray padded = np.empty(n_rows * width + 16, cnp.PyArray_DescrFromType(typenum))
+    cdef cnp.ndarray padded = empty_values(n_rows * width + 16, cnp.PyArray_DescrFromType(typenum))
     cdef size_t skip = (-<uintptr_t>cnp.PyArray_DATA(padded) & 63) // cnp.PyArray_ITEMSIZE(padded)
     return padded[skip : skip + n_rows * width].reshape(n_rows, width)
 

@@ -1,3 +1,4 @@
+import weakref
 from functools import partial
 
 import numpy as np
@@ -240,3 +241,21 @@ def test_no_unreachable_hard_case_is_solved(case):
     net = fi.Network.from_arrays(case["weights"], case["biases"], case["activations"])
     result = closed_form(net, np.array(case["targets"], case["dtype"]), tol=case["tol"])
     assert not result.success[np.array(case["expect"]) == "unreachable"].any()
+
+
+@pytest.mark.any_path
+def test_a_large_answer_is_reused_only_once_nothing_shows_it():
+    model = Model.random((256, 2), "tanh")
+    inverter, y = fi.Inverter(model.net, method="closed_form", verify=False), model(model.inputs(10, 0.1))
+    targets, expected = np.tile(y, (1700, 1)), inverter(y).x
+    first = inverter(targets)
+    view, block = first.x[-10:], weakref.ref(first.x.base.base.obj)
+    del first
+    second = inverter(-targets)
+    assert not np.shares_memory(view, second.x) and np.array_equal(view, expected)
+    del view
+    third = inverter(targets[::-1])
+    assert np.shares_memory(third.x, block()) and np.array_equal(third.x[::-1], np.tile(expected, (1700, 1)))
+    # Only the block that was dropped last waits.
+    del third, second
+    assert block() is None
