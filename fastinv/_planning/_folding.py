@@ -18,19 +18,17 @@ from .._graph._network import (
     input_scaling,
     is_chain,
     layers_of,
-    packed_network,
     pass_cost,
     summary_of,
     with_body,
     with_some_inputs,
 )
 from .._graph._nodes import Affine
-from .._kernels import LazyPlan
 from .._problem._box import Box
 from .._problem._cost import Callback, Distance, Linear
 from .._problem._grid import Grid
 from .._problem._problem import Problem
-from .._support._arrays import FLOAT32, FLOAT64, Array, Floats, frozen
+from .._support._arrays import FLOAT32, Array, Floats, frozen
 from .._support._containers import is_series
 from ._domain import like_data
 from ._planner import Planner
@@ -122,11 +120,10 @@ class FoldedPlanner(Planner):
         # An answer holds the values in its own dtype.
         network = _folded(whole.network, values.astype(whole.dtype).astype(np.float64))
         box, dtype = _of_inputs(whole.box, free), whole.dtype
-        super().__init__(network, box, options, dtype, dtype, how, whole.count_threads())
+        tolerances = whole.output_sizes, whole.tolerance
+        super().__init__(network, box, options, dtype, dtype, how, whole.count_threads(), tolerances)
         inner = input_scaling(whole.network).inner(values)
         self.bounded = with_body(network, with_constant_inputs(graph_of(whole.network), inner))
-        self.tolerance, self.output_sizes = whole.tolerance, whole.output_sizes
-        self.plan = LazyPlan(packed_network(network, FLOAT64), dtype, self.settings(), network.n_outputs)
 
     def posed(self, problem: Problem) -> Problem:
         """From a problem for the whole network."""

@@ -73,7 +73,7 @@ from ._sections import (
 )
 from ._shape import DataShape, shape_fields, shape_of
 from ._standardise import standard_body, standard_layers
-from ._tolerance import float32_margin, plan_tolerance
+from ._tolerance import Tolerance, float32_margin, plan_tolerance
 
 # Of its own outputs: the share that a helpful closed form solves, and that the early attempts miss on a hard network.
 _HELPFUL, _HARD = 0.1, 0.01
@@ -98,8 +98,12 @@ class Planner:
         resolution: DType,
         measurement: Measurement | None = None,
         threads: int | None = None,
+        tolerances: tuple[OutputSizes, Tolerance] | None = None,
     ) -> None:
-        """`resolution` is the targets' dtype, which may be coarser than that of the work."""
+        """`resolution` is the targets' dtype, which may be coarser than that of the work.
+
+        `tolerances` are another plan's, and take the place of those that this network would get.
+        """
         self._arguments = network, bounds, options, dtype, resolution, measurement, threads
         self._threads = threads
         if not options.searches:
@@ -110,8 +114,10 @@ class Planner:
         self.bounded = self._safeguarded.bounded
         self.network, self.options, self.dtype, self.measurement = network, options, dtype, measurement
         self.domain = (fit_domain_of if measurement else domain_of)(network, bounds)
-        self.output_sizes = OutputSizes(self.domain, self.asked)
-        self.tolerance = plan_tolerance(self.output_sizes, options.tol, options.constraints, dtype, resolution)
+        if tolerances is None:
+            sizes = OutputSizes(self.domain, self.asked)
+            tolerances = sizes, plan_tolerance(sizes, options.tol, options.constraints, dtype, resolution)
+        self.output_sizes, self.tolerance = tolerances
         # The closed form cannot steer, so the data's range would only spoil its answers.
         self.box = self.domain.box if options.searches or bounds else Box.open(network.n_inputs)
         self.methods = methods_for(network, self.box, options)
