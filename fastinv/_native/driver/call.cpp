@@ -32,12 +32,9 @@ double seconds_now() {
 
 int Call::look_at_clock(fastinv_interrupt *self) {
     Call &call = *static_cast<Call *>(self);
-    if (!call.is_timed() && !call.request.should_stop) return call.has_happened;
+    if (!call.is_timed() && !call.asker_.can_ask()) return call.has_happened;
     const double time = seconds_now();
-    if (call.request.should_stop && time > call.asks_at_) {
-        if (call.asks_at_ && call.request.should_stop(call.request.context)) call.fail(FASTINV_STOPPED);
-        call.asks_at_ = time + seconds_between_asks;
-    }
+    if (call.asker_.says_stop(time)) call.fail(FASTINV_STOPPED);
     return call.has_happened |= time >= call.stops_at_;
 }
 

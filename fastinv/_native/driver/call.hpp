@@ -1,15 +1,13 @@
 // One run of a job against a plan: its clock, its callbacks, its error, and the memory that its stages take in turn.
 #pragma once
 
+#include "stop_asker.hpp"
 #include "strategy.hpp"
 
 namespace fastinv {
 
 // Rows in a block. More let the few hard ones fill the solver's lanes, and take more memory. It changes no bit.
 constexpr size_t usual_block_rows = 4096;
-
-// Asking whether to stop may have to wait for Python. Asking less often makes Ctrl-C slower to act.
-constexpr double seconds_between_asks = 0.05;
 
 double seconds_now();
 
@@ -98,7 +96,8 @@ class Call final : public Source, private fastinv_interrupt {
     void *memory(size_t size);
 
     const double time_limit_;
-    double deadline_ = infinity, stops_at_ = infinity, asks_at_ = 0;
+    double deadline_ = infinity, stops_at_ = infinity;
+    StopAsker asker_{request};
     bool has_postponed_ = false, owns_memory_ = true;
     void *memory_ = nullptr, *held_ = nullptr;
     size_t memory_size_ = 0, held_size_ = 0;

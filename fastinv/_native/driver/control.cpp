@@ -11,11 +11,12 @@ class ControlClock final : public fastinv_interrupt {
   public:
     ControlClock(const fastinv_control_request &request, double seconds)
         : fastinv_interrupt{look_at_clock, false},
-          request_(request),
-          is_read_(seconds < infinity || request.should_stop),
+          asker_(request),
+          is_read_(seconds < infinity || asker_.can_ask()),
           looked_at_(is_read_ ? seconds_now() : 0),
-          asks_at_(looked_at_ + seconds_between_asks),
-          deadline_(looked_at_ + seconds) {}
+          deadline_(looked_at_ + seconds) {
+        asker_.says_stop(looked_at_);  // starts its wait
+    }
 
     void begin(double share) {
         has_happened = false;
@@ -30,16 +31,13 @@ class ControlClock final : public fastinv_interrupt {
         ControlClock &clock = *static_cast<ControlClock *>(self);
         if (!clock.is_read_) return false;
         const double time = seconds_now(), iteration = time - std::exchange(clock.looked_at_, time);
-        if (clock.request_.should_stop && time > clock.asks_at_) {
-            clock.was_stopped = clock.request_.should_stop(clock.request_.context);
-            clock.asks_at_ = time + seconds_between_asks;
-        }
+        clock.was_stopped |= clock.asker_.says_stop(time);
         return clock.has_happened = clock.was_stopped || time + 2 * iteration >= clock.stops_at_;
     }
 
-    const fastinv_control_request &request_;
+    StopAsker asker_;
     const bool is_read_;
-    double looked_at_, asks_at_, stops_at_ = infinity;
+    double looked_at_, stops_at_ = infinity;
     const double deadline_;
 };
 
