@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import fastinv as fi
+from fastinv._kernels import RowTree
 from fastinv._planning._data_distance import data_distance, data_spacing, distinct_rows, row_spacings
 
 pytestmark = pytest.mark.any_path
@@ -77,3 +78,10 @@ def test_searches_that_end_early_change_no_spacing(kind, n_rows):
     net, shares = summing(data), [0.3, 0.9, 0.95, 0.99, 1]
     expected = np.quantile(spacings_of(data), shares)
     np.testing.assert_allclose([data_spacing(net, share) for share in shares], expected, rtol=1e-7)
+
+
+def test_the_tree_finds_no_row_near_a_point_that_is_not_finite():
+    rows, distances = np.arange(600.0).reshape(-1, 2), np.empty(4)
+    rows[5], rows[6] = np.inf, np.nan
+    RowTree(rows).measure(np.array([[np.nan, 0], [np.inf, np.inf], [-np.inf, 0], [0, 3]]), False, 0, distances)
+    assert distances.tolist() == [np.inf, np.inf, np.inf, 2]

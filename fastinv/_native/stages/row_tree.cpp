@@ -121,7 +121,10 @@ class RowTree final : public fastinv_row_tree {
         const Order order(n_points, width_, points);
         for (size_t k = 0; k < n_points; ++k) {
             Search search{points + order[k] * width_, enough * enough, infinity, are_rows};
-            visit_node(n_levels_ - 1, 0, search);
+            // A spare child's empty box would not keep out a point that is not finite.
+            bool is_finite = true;
+            for (size_t i = 0; i < width_; ++i) is_finite &= __builtin_isfinite(search.point[i]);
+            if (is_finite) visit_node(n_levels_ - 1, 0, search);
             distances[order[k]] = __builtin_sqrt(search.least);
         }
     }
