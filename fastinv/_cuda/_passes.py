@@ -13,7 +13,7 @@ import numpy as np
 from .._graph._activations import Activation
 from .._graph._nodes import Graph, Map, Stencil
 from .._graph._structure import blocks_of, multiplications, output_count, widths_of
-from .._support._arrays import Array, DType, Floats
+from .._support._arrays import FLOAT64, Array, DType, Floats
 
 # The most features to keep in registers, and the most multiplications and features for one thread's pass.
 _MOST_UNROLLED, _MOST_FUSED = 160, 50_000
@@ -28,6 +28,7 @@ _FEW_DIRECTIONS, _MOST_DIRECTIONS = 2, 4
 # In a staged pass, a block with so many weights goes to cuBLAS.
 _FEWEST_FOR_CUBLAS = 256
 _PACK_BYTES = 16
+_ROUGH_DERIVATIVES = False
 
 
 class Driver(Enum):
@@ -121,6 +122,12 @@ def flag(value: bool) -> str:
     return "true" if value else "false"
 
 
+def _in_fragments(matrix: Floats) -> Floats:
+    """For kernels/tensor_product.hpp: by 16 outputs, by 4 inputs, and by the lane that reads them."""
+    padded = np.pad(matrix, [(0, -len(matrix) % 16), (0, -matrix.shape[1] % 4)])
+    return padded.reshape(-1, 2, 8, padded.shape[1] // 4, 4).transpose(0, 3, 2, 4, 1).ravel()
+
+
 class Pass:
     """`steps` give the values. `derivative_steps` give `group` directions of the Jacobian, from `first` on."""
 
@@ -171,7 +178,10 @@ class Pass:
         if self.driver is Driver.TILED:
             n_from, n_to = matrix.shape if is_adjoint else matrix.T.shape
             rule = f"TileProduct<{n_from}, {n_to}, {source.depth}>::forward<{flag(adds)}>"
-            return f"{rule}(weights + {self.weights(matrix, not is_adjoint)}, {source}, {target});"
+            places = [self.weights(matrix, not is_adjoint)]
+            if self.dtype == FLOAT64 or (_ROUGH_DERIVATIVES and source.buffer.startswith("derivatives")):
+                places.append(self.weights(_in_fragments(matrix.T if is_adjoint else matrix)))
+            return f"{rule}({''.join(f'weights + {place}, ' for place in places)}{source}, {target});"
         (n_out, n_in), is_large = matrix.shape, self.driver is Driver.STAGED and matrix.size >= _FEWEST_FOR_CUBLAS
         offset = self.weights(matrix, True, not is_large)
         if is_large:

@@ -34,7 +34,7 @@ struct Closest : Search {
         const Model model{job.output_weights};
         const Iteration iteration(model, job.precision, job.patience, job.has_box_units, arena);
         // The compiler decides this. A wrong width then leaves rows to the CPU, and overwrites nothing.
-        if (arena.next != pieces + Iteration::scratch_width(N)) return Next::row;
+        if (arena.taken != sizeof pieces) return Next::row;
         const int stop = iteration(*this, true, values, jacobian, memory_);
         if (stop < 0) return Next::pass;
         if (!job.candidates) return conclude(job, row, stop);

@@ -1,4 +1,5 @@
-// A dense layer on a tile in float64, by the tensor cores. They round as fma() does, and take a fraction of the loads.
+// A dense layer on a tile, by the tensor cores, which take a fraction of the loads. In float64 they round as fma()
+// does. In float32 they keep 11 bits of each factor, which is enough only for derivatives.
 //
 // A warp keeps the sums of some fragments of 16 outputs by 8 columns. With g = lane / 4 and k = lane % 4, a thread
 // gives the weights from input k to outputs g and g + 8, and input k of column g. It gets columns 2k and 2k + 1 of
@@ -20,61 +21,72 @@ FASTINV_INLINE void multiply_fragment(const double *weights, double input, doubl
         : "d"(weights[half]), "d"(input));
 #endif
 }
+
+FASTINV_INLINE void multiply_fragment(const float *weights, float input, float *sums) {
+    asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(__float_as_uint(weights[0])), "r"(__float_as_uint(weights[1])), "r"(__float_as_uint(input)));
+}
 #endif
 
 template <int In, int Out, int Columns, bool Adds> struct TensorProduct {
-    template <class Double>
-    static FASTINV_INLINE void run(const Double *weights, const Double *inputs, Double *outputs) {
+    // The weights are in the order of their fragments, as _passes.py lays them out.
+    static FASTINV_INLINE void run(const T *weights, const T *inputs, T *outputs) {
         constexpr int height = patch().height, width = patch().width, n_across = Columns / 8 / width;
-        const int g = threadIdx.x % 32 / 4, k = threadIdx.x % 4;
+        const int lane = threadIdx.x % 32, g = lane / 4, k = lane % 4;
 #pragma unroll 1
         for (int item = threadIdx.x / 32; item < patch().count(); item += n_warps) {
-            const int first = item / n_across * height * 16 + g, left = item % n_across * width * 8;
-            Double sums[height][width][4];
+            const int top = item / n_across * height, left = item % n_across * width * 8;
+            T sums[height][width][4];
             const auto each_pair = [&](auto use) {
                 FASTINV_ALL(h, height) FASTINV_ALL(w, width) FASTINV_ALL(half, 2) {
-                    const int o = first + 16 * h + 8 * half;
-                    use(sums[h][w] + 2 * half, reinterpret_cast<Pack *>(outputs + o * Columns + left + 8 * w)[k],
+                    const int o = 16 * (top + h) + 8 * half + g;
+                    use(sums[h][w] + 2 * half, reinterpret_cast<Pair *>(outputs + o * Columns + left + 8 * w)[k],
                         Out % (16 * height) == 0 || o < Out);
                 }
             };
-            each_pair([](Double *own, const Pack &kept, bool exists) {
-                const Pack pair = Adds && exists ? kept : Pack{};
+            each_pair([](T *own, const Pair &kept, bool exists) {
+                const Pair pair = Adds && exists ? kept : Pair{};
                 own[0] = pair.items[0], own[1] = pair.items[1];
             });
 #pragma unroll 4
-            for (int step = 0; step < (In + 3) / 4; ++step) {
+            for (int step = 0; step < n_steps; ++step) {
                 const int i = 4 * step + k;
-                const bool exists = In % 4 == 0 || i < In;
-                Double own[height][2];
+                Pair own[height];
                 FASTINV_ALL(h, height)
-                FASTINV_ALL(half, 2)
-                own[h][half] = exists ? weights[i * padded + min(first + 16 * h + 8 * half, Out - 1)] : 0;
+                own[h] =
+                    reinterpret_cast<const Pair *>(weights)[(min(top + h, n_down - 1) * n_steps + step) * 32 + lane];
                 FASTINV_ALL(w, width) {
-                    const Double input = exists ? inputs[i * Columns + left + 8 * w + g] : 0;
-                    FASTINV_ALL(h, height) multiply_fragment(own[h], input, sums[h][w]);
+                    const T input = In % 4 == 0 || i < In ? inputs[i * Columns + left + 8 * w + g] : 0;
+                    FASTINV_ALL(h, height) multiply_fragment(own[h].items, input, sums[h][w]);
                 }
             }
-            each_pair([](const Double *own, Pack &kept, bool exists) {
+            each_pair([](const T *own, Pair &kept, bool exists) {
                 if (exists) kept = {own[0], own[1]};
             });
         }
     }
 
   private:
-    static constexpr int n_warps = block_size / 32, padded = (Out + 1) / 2 * 2;
+    static constexpr int n_warps = block_size / 32, n_down = (Out + 15) / 16, n_steps = (In + 3) / 4;
+
+    struct alignas(2 * sizeof(T)) Pair {
+        T items[2];
+    };
 
     // In fragments.
     struct Patch {
         int height, width;
-        constexpr int count() const { return (Out + 16 * height - 1) / (16 * height) * (Columns / 8 / width); }
-        constexpr int cost() const { return (count() + n_warps - 1) / n_warps * (height * width + 2 * height + width); }
+        constexpr int count() const { return (n_down + height - 1) / height * (Columns / 8 / width); }
+        constexpr int cost() const {
+            return (count() + n_warps - 1) / n_warps * (height * width + 2 * height + 2 * width);
+        }
     };
 
     static constexpr Patch patch() {
-        constexpr int most_fragments = 6;
+        constexpr int most_fragments = 48 / sizeof(T);
         Patch best{1, 1};
-        for (int height = 1; height <= 2; ++height)
+        for (int height = 1; height <= 4; ++height)
             for (int width = 1; width * height <= most_fragments; ++width)
                 if (Columns / 8 % width == 0 && Patch{height, width}.cost() < best.cost()) best = {height, width};
         return best;

@@ -11,12 +11,17 @@ FASTINV_INLINE Strided tile_at(int offset) {
 
 // Each thread keeps the sums of a patch of outputs by columns in registers. Their order is that of `Dense`.
 template <int In, int Out, int G> struct TileProduct {
-    template <bool Adds> static FASTINV_INLINE void forward(const T *weights, Strided from, Strided to) {
+    // With the weights in fragments too, the tensor cores make it where there are any.
+    template <bool Adds>
+    static FASTINV_INLINE void forward(const T *weights, const T *fragments, Strided from, Strided to) {
 #if __CUDA_ARCH__ >= 800
-        if constexpr (sizeof(T) == 8 && columns % 8 == 0)
-            return TensorProduct<In, Out, columns, Adds>::run(weights, from.data - threadIdx.x % tile_rows,
-                                                              to.data - threadIdx.x % tile_rows);
+        if constexpr (const int own = threadIdx.x % tile_rows; columns % 8 == 0)
+            return TensorProduct<In, Out, columns, Adds>::run(fragments, from.data - own, to.data - own);
 #endif
+        forward<Adds>(weights, from, to);
+    }
+
+    template <bool Adds> static FASTINV_INLINE void forward(const T *weights, Strided from, Strided to) {
         constexpr int height = patch().height, width = patch().width, across = columns / width;
         struct alignas(width * sizeof(T)) Line {
             T items[width];

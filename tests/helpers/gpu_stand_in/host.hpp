@@ -78,11 +78,16 @@ static void __syncwarp() {
     if (blockDim.x >= 32) offer(~0u, 0);
 }
 
-// mma.m16n8k4 in float64: see tensor_product.hpp.
-static void multiply_fragment(const double *weights, double input, double *sums) {
-    static double given[1024][3];
-    double (*const warp)[3] = given + threadIdx.x / 32 * 32, *const own = given[threadIdx.x];
-    own[0] = weights[0], own[1] = weights[1], own[2] = input;
+static double as_factor(double value) { return value; }
+static float as_factor(float value) {
+    return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, value) >> 13 << 13);
+}
+
+// mma.m16n8k4: see tensor_product.hpp.
+template <class T> static void multiply_fragment(const T *weights, T input, T *sums) {
+    static T given[1024][3];
+    T(*const warp)[3] = given + threadIdx.x / 32 * 32, *const own = given[threadIdx.x];
+    own[0] = as_factor(weights[0]), own[1] = as_factor(weights[1]), own[2] = as_factor(input);
     __syncwarp();
     for (unsigned lane = threadIdx.x % 32, at = 0; at < 4; ++at)
         for (unsigned k = 0; k < 4; ++k)
