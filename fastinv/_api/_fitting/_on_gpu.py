@@ -119,7 +119,10 @@ def fitted_on_gpu(
         return filled(copied)
 
     kind, verdicts = Fit if draws is None else Posterior, answers.arrays["status"]
-    held = answers.reader(*_HELD[kind]) | {"verdict": lambda: verdicts, "success": partial(is_success, verdicts)}
+    held: dict[str, Any] = answers.reader(*_HELD[kind]) | {
+        "verdict": lambda: verdicts,
+        "success": partial(is_success, verdicts),
+    }
     if kind is Posterior:
         held["std"] = answers.reader("x_std")["x_std"]
     return Resident(kind, foreign, held, to_host, n_rows)

@@ -68,7 +68,7 @@ Budget budget_of(const Stage &stage, uint32_t n_attempts, const Settings &settin
         case Method::dive:
             return Budget("%u side by side", dive_search(settings).n_attempts);
         case Method::prove:
-            return Budget("%zu boxes", stage.boxes);
+            return Budget("%zu box%s", stage.boxes, stage.boxes == 1 ? "" : "es");
         case Method::walk_box_tree:
             return Budget("%s", "by the network's size");
         case Method::rule_out:
