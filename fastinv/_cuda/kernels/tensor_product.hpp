@@ -11,19 +11,19 @@ namespace fastinv::cuda {
 #if defined(__CUDACC_RTC__)
 FASTINV_INLINE void multiply_fragment(const double *weights, double input, double *sums) {
 #if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
         : "d"(weights[0]), "d"(weights[1]), "d"(input));
 #else
     FASTINV_ALL(half, 2)
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
         : "+d"(sums[2 * half]), "+d"(sums[2 * half + 1])
         : "d"(weights[half]), "d"(input));
 #endif
 }
 
 FASTINV_INLINE void multiply_fragment(const float *weights, float input, float *sums) {
-    asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(__float_as_uint(weights[0])), "r"(__float_as_uint(weights[1])), "r"(__float_as_uint(input)));
 }
@@ -41,12 +41,12 @@ template <int In, int Out, int Columns, bool Adds> struct TensorProduct {
             const auto each_pair = [&](auto use) {
                 FASTINV_ALL(h, height) FASTINV_ALL(w, width) FASTINV_ALL(half, 2) {
                     const int o = 16 * (top + h) + 8 * half + g;
-                    use(sums[h][w] + 2 * half, reinterpret_cast<Pair *>(outputs + o * Columns + left + 8 * w)[k],
+                    use(sums[h][w] + 2 * half, reinterpret_cast<Pair *>(outputs + o * Columns + left + 8 * w) + k,
                         Out % (16 * height) == 0 || o < Out);
                 }
             };
-            each_pair([](T *own, const Pair &kept, bool exists) {
-                const Pair pair = Adds && exists ? kept : Pair{};
+            each_pair([](T *own, const Pair *kept, bool exists) {
+                const Pair pair = Adds && exists ? *kept : Pair{};
                 own[0] = pair.items[0], own[1] = pair.items[1];
             });
 #pragma unroll 4
@@ -61,8 +61,8 @@ template <int In, int Out, int Columns, bool Adds> struct TensorProduct {
                     FASTINV_ALL(h, height) multiply_fragment(own[h].items, input, sums[h][w]);
                 }
             }
-            each_pair([](const T *own, Pair &kept, bool exists) {
-                if (exists) kept = {own[0], own[1]};
+            each_pair([](const T *own, Pair *kept, bool exists) {
+                if (exists) *kept = {own[0], own[1]};
             });
         }
     }
