@@ -50,14 +50,14 @@ class Fitting:
             _fit_plan.fit_rows, _fit_plan.explorer, _fit_plan.fitter, *[_fit_plan.float32_sampler] * self._samples
         )
         self._rows = self._part(_fit_plan.fit_rows)
-        self._job: dict[str, Any] = answers | {"capacity": problem.n_rows, "takes_kinks": self._samples}
+        self._job: dict[str, Any] = answers | {"capacity": problem.n_rows}
+        self._job["uncertified"] = self._xp.zeros(problem.n_rows, np.uint8) if self._samples else None
         self._keys: dict[str, Any] = {}
 
     def run(self) -> None:
         job, how = self._job, self._how
         self._begin()
-        if not self._search(self._problem.x0 is not None):
-            return
+        self._search(self._problem.x0 is not None)
         if not job["is_scaled"]:
             weights = self._xp.empty((self._n_rows, self._m)) if how.prior or self._samples else None
             self._launch("estimate_noise", own_weights=weights)
@@ -67,8 +67,7 @@ class Fitting:
             if how.prior:
                 job["is_scaled"] = True
                 self._launch("forget_optima")
-                if not self._search(True):
-                    return
+                self._search(True)
         if self._samples:
             self._sample()
         else:
@@ -119,7 +118,7 @@ class Fitting:
             job["expected"] = xp.empty((n_rows, m))
 
         job["workspace"] = xp.empty(self._rows.counted("measure", 1, job) * _CACHE_LINE, np.uint8)
-        job |= {name: xp.empty((n_rows, n)) for name in ("own_low", "own_high", "points")}
+        job |= {name: xp.empty((n_rows, n)) for name in ("own_low", "own_high", "points", "unseen")}
         job |= {name: xp.empty(n_rows) for name in ("fit_costs", "blurs")}
         job |= {
             "covariances": xp.empty((n_rows, n, n)),
@@ -136,20 +135,19 @@ class Fitting:
         is_unlike_rehearsal = self._problem.box is not None or self._problem.prior is not None
         return max(self._rehearsed, FEW_STARTS * is_unlike_rehearsal) + has_x0
 
-    def _search(self, has_x0: bool) -> bool:
-        """With `has_x0`, each row's point is its first start. Returns whether there was time for all waves."""
+    def _search(self, has_x0: bool) -> None:
+        """With `has_x0`, each row's point is its first start."""
         planned, n_done = self._planned_starts(has_x0), 0
         rows = open_rows(self._plan.gpu, self._job["status"], OPEN)
         while len(rows):
             if self._watch.seconds_left <= 0:
-                return False
+                return self._launch("give_up", rows)
             # As FitWaves::width. The wave of x0 has no rough ends.
             width = min(planned - n_done if n_done < planned else max(n_done, FEW_STARTS - 1), _fit_plan.WIDEST_WAVE)
             wave: dict[str, Any] = {"width": width * (n_done >= has_x0), "n_done": n_done, "planned_starts": planned}
             if wave["width"]:
                 wave |= self._explore(rows, width, n_done - has_x0)
             rows, n_done = self._polish(rows, wave), n_done + max(wave["width"], 1)
-        return True
 
     def _explore(self, rows: DeviceArray, width: int, first_attempt: int) -> dict[str, Any]:
         """Gives the fields that hold the wave's ends."""

@@ -14,7 +14,7 @@ from .._support._watch import OutOfTime
 from ._domain import Domain, spread_of
 
 # In the units of `pass_cost`: one Jacobian of every row. A rehearsal takes some hundred of those.
-_BUDGET = 3e7
+_BUDGET, _BUDGET_FOR_MANY = 3e7, 1e9
 _FEWEST_ROWS, _MOST_ROWS = 12, 256
 # Fewer rows cannot vouch for a single start.
 _CONVINCING_ROWS = 100
@@ -23,10 +23,11 @@ _WITHIN_SIGHT = 36
 FEW_STARTS, _SOME_STARTS, _MANY_STARTS = 4, 8, 16
 
 
-def trial_size(domain: Domain) -> int:
+def trial_size(domain: Domain, is_for_many: bool = False) -> int:
     network = domain.network
     cost = pass_cost(network, FLOAT32) * (1 + min(network.n_inputs, network.n_outputs))
-    return 2 * int(np.clip(_BUDGET / cost, _FEWEST_ROWS, _MOST_ROWS) / 2)
+    can_convince = is_for_many and _CONVINCING_ROWS * cost <= _BUDGET_FOR_MANY
+    return 2 * int(np.clip(_BUDGET / cost, _CONVINCING_ROWS if can_convince else _FEWEST_ROWS, _MOST_ROWS) / 2)
 
 
 def _simulated(domain: Domain, how: Measurement, points: Floats, random: np.random.Generator) -> Problem:

@@ -7,7 +7,7 @@ depends on the rows.
 import pickle
 from dataclasses import astuple, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +127,7 @@ class Planner:
         self.contradictions = Contradictions(network, options, self.box, self.domain.units)
         self.plan = LazyPlan(packed_network(network, FLOAT64), dtype, self.settings(), self.asked.n_outputs)
         self._failures: Failures | None = None
-        self._fit_starts: int | None = None
+        self._fit_starts: dict[int, int] = {}  # by the size of the rehearsal
         self._steps_on_trial: list[Layer] = []
         self.folded: Planner | None = None  # the last plan without the fixed inputs
         self.provable_distance = 0.0  # until a row has asked for the trial
@@ -283,7 +283,7 @@ class Planner:
                     network, projection_of(domain, network, self.measurement, self._fit_points, watch)
                 )
             case Section.FIT_TRIAL:
-                return [self._rehearsed_fit_starts(watch)]
+                return [self._rehearsed_fit_starts(watch, trial_size(domain))]
             case Section.SAMPLE:
                 return sample_fields(domain, options.constraints, options.seed, watch)
             case Section.BOUNDARY:
@@ -471,11 +471,19 @@ class Planner:
         assert self.measurement
         return _starts.fit_table(self.domain, self.options.seed, self.measurement.prior)
 
-    def fit_starts(self, watch: Watch) -> int | None:
-        """For each row, by the rehearsal. None if there is no time for that."""
-        return None if (fields := self.section(Section.FIT_TRIAL, 0, watch)) is None else cast(int, fields[0])
+    def fit_starts(self, watch: Watch, is_for_many: bool = False) -> int | None:
+        """For each row, by the rehearsal. None if there is no time for that.
 
-    def _rehearsed_fit_starts(self, watch: Watch) -> int:
+        A costly network's rehearsal is too small to vouch for one start. `is_for_many` rows, a larger one pays.
+        """
+        try:
+            starts = self._rehearsed_fit_starts(watch, trial_size(self.domain))
+            is_open = is_for_many and starts == FEW_STARTS
+            return self._rehearsed_fit_starts(watch, trial_size(self.domain, True)) if is_open else starts
+        except OutOfTime:
+            return None
+
+    def _rehearsed_fit_starts(self, watch: Watch, n_rows: int) -> int:
         """For each row. The rehearsal has no spikes and no groups, and only the priors that the plan knows."""
 
         def fitted(problem: Problem, n_starts: int, keep: int) -> Fits:
@@ -486,7 +494,7 @@ class Planner:
         # Each of a rehearsal's hundred fits would take as long as a row.
         if self.methods.descends_by_gradients:
             return FEW_STARTS
-        if self._fit_starts is None:
+        if n_rows not in self._fit_starts:
             how = self.measurement
             assert how
             prior, seed = tuple(term for term in how.prior if term.quantiles is not None), self.options.seed
@@ -495,6 +503,6 @@ class Planner:
             least = 1 if all(term.is_log_concave for term in how.prior) else FEW_STARTS
             how = replace(how, shared=(), is_robust=False, prior=prior)
             trial = self if is_plain else Planner(*self._arguments[:5], how)
-            points = _starts.prior_points(self.domain, prior, np.random.default_rng([seed, 5]), trial_size(self.domain))
-            self._fit_starts = max(least, rehearsed_starts(self.domain, how, points, seed, fitted))
-        return self._fit_starts
+            points = _starts.prior_points(self.domain, prior, np.random.default_rng([seed, 5]), n_rows)
+            self._fit_starts[n_rows] = max(least, rehearsed_starts(self.domain, how, points, seed, fitted))
+        return self._fit_starts[n_rows]

@@ -1,6 +1,7 @@
 """Fits with device="cuda", against the CPU path and SciPy. Without a GPU, the kernels run on the host."""
 
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy import stats
 
 import fastinv as fi
 from fastinv._cuda import _chunks, _fits
+from fastinv._planning import _fit_trial
 
 pytestmark = pytest.mark.any_path
 
@@ -140,6 +142,24 @@ def test_a_projection_serves_the_first_search(monkeypatch):
     ours, theirs = on_both(model.net, measured(80, model.net), noise=0.01)
     assert widths and max(widths) <= 8 and ours.on_gpu.all()
     assert_agree(ours, theirs)
+
+
+def test_a_larger_rehearsal_spares_a_costly_network_its_further_starts(monkeypatch):
+    monkeypatch.setattr(_fit_trial, "_BUDGET", 0)
+    ours, theirs = on_both(pickle.loads(pickle.dumps(SPECTRA.net)), measured(50), noise=0.01)
+    assert ours.steps.mean() < theirs.steps.mean() / 2
+    assert_agree(ours, theirs)
+
+
+def test_a_deadline_leaves_no_half_finished_fit(monkeypatch):
+    fitter, y, polish = fi.Fitter(SPECTRA.net, noise=0.01, **BOX), measured(40), _fits.Fitting._polish
+    y[5, ::2] += 0.1
+    wanted = fitter(y)
+    monkeypatch.setattr(_fits.Fitting, "_polish", lambda *given: (polish(*given), time.sleep(0.5))[0])
+    late, is_sure = fitter(y, time_limit=0.5), wanted.p_value > 0.01
+    # The rows that needed no further wave keep their fits.
+    assert late.verdict[5] == fi.Verdict.NOT_CONVERGED and late.stop[5] == fi.Stop.TIME_LIMIT
+    assert is_sure.sum() > 35 and late.success[is_sure].all() and np.array_equal(late.x[is_sure], wanted.x[is_sure])
 
 
 def test_a_rows_bits_depend_neither_on_its_batch_nor_on_chunks(monkeypatch):

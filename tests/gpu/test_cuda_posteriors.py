@@ -76,6 +76,17 @@ def test_counts_under_a_correlated_prior_match_quadrature():
     assert_matches_quadrature(p, [stats.poisson.logpmf(row, net(GRID)).sum(axis=1) + logs for row in y])
 
 
+def test_inputs_that_the_measurement_leaves_undetermined_are_sampled_too():
+    """Both outputs read the same sum."""
+    net = fi.Network.from_arrays([[[1, 0.5]], [[1], [-2]]], activations=["tanh", "identity"])
+    y = simulated(net, 4, 0.05)[1]
+    y[3] += 0.3
+    ours, theirs = (fi.posterior(net, y, noise=0.05, **BOX | {"device": device}) for device in ("cuda", "cpu"))
+    assert_matches_quadrature(ours[:3], normal_logs(net, y[:3], 0.05))
+    np.testing.assert_allclose([ours.chi2, ours.dof], [theirs.chi2, theirs.dof], atol=1e-5)
+    assert ours.verdict[3] == fi.Verdict.POOR and not ours.on_gpu[3]
+
+
 def test_an_unknown_noise_is_integrated_out():
     y = simulated(SMOOTH, 3, 0.1)[1]
     p = fi.posterior(SMOOTH, y, **BOX)

@@ -90,16 +90,19 @@ def fitted_on_gpu(
         problem = foreign.without_stand_ins(problem)
         if reason := _reason_for_cpu(fitter, gpu, problem.deviations is not None, draws):
             return whole_on_cpu(Handover(reason))
-        restarts = planner.options.restarts
-        if (starts := planner.fit_starts(watch) if restarts is None or draws is not None else 1 + restarts) is None:
-            return whole_on_cpu(Handover("the time limit did not allow planning"))
-        row_cost = planner.row_cost * (starts if draws is None else fitter.sampling_repeats(draws, watch))
-        if not (foreign.is_resident or gpu_pays(n_rows, row_cost)):
+        restarts, patience = planner.options.restarts, Watch.allowing(max(0, watch.seconds_left / 2))
+        is_rehearsed = restarts is None or draws is not None
+        if not (starts := planner.fit_starts(patience) if is_rehearsed else 1 + (restarts or 0)):
+            return whole_on_cpu(Handover("the time limit did not allow waiting for the plan"))
+        repeats = 0 if draws is None else fitter.sampling_repeats(draws, patience)
+        if not (foreign.is_resident or gpu_pays(n_rows, planner.row_cost * (starts + repeats))):
             return whole_on_cpu(TOO_SMALL)
+        if is_rehearsed:
+            starts = planner.fit_starts(patience, is_for_many=True) or starts
         stays = foreign.is_resident and not is_single
         fits = fitter.empty(0 if stays else n_rows, draws)
         answers = Destination(gpu, _arrays_of(fits), _BLANK, n_rows if stays else None)
-        load = Load(row_cost, fit_scratch_bytes(planner.network))
+        load = Load(planner.row_cost * (starts + repeats), fit_scratch_bytes(planner.network))
         handover = fill_on_gpu(
             engine,
             planner,

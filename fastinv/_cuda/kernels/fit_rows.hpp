@@ -154,16 +154,16 @@ FASTINV_KERNEL take_turn(const Job job) {
                                   job.blurs[row] + job.projection_blur};
         if (!job.has_fitted || !job.width) records.tried[row] = records.chosen[row] = 0;
         if (job.has_fitted) {
-            double unseen[N];
             for (int i = 0; i < N; ++i) {
                 found.x[row * N + i] = job.points[row * N + i];
-                unseen[i] = (found.variance[row * N + i] = job.covariances[(row * N + i) * N + i]) == infinity;
+                found.variance[row * N + i] = job.covariances[(row * N + i) * N + i];
             }
             std::copy_n(job.covariances + row * N * N, found.covariance_size, found.covariance + row * N * N);
             found.cost[row] = job.fit_costs[row];
             found.trace[row] = {job.steps[row], FASTINV_BY_SOLVER, FASTINV_CONVERGED, 0};
-            FitTest{records.model, waves.optima.rows[row], bool(job.is_scaled), found, size_t(row), unseen}.run(
-                0, job.prior_gains + row * n_priors, job.expected + row * M);
+            FitTest{records.model, waves.optima.rows[row], bool(job.is_scaled), found,
+                    size_t(row),   job.unseen + row * N}
+                .run(0, job.prior_gains + row * n_priors, job.expected + row * M);
             if (job.width) found.tests[row].rough_cost = ends.costs[records.chosen[row]];
             waves.keep(row, found, row, job.n_done + records.chosen[row] + 1);
         } else {
@@ -192,6 +192,11 @@ FASTINV_KERNEL estimate_noise(const Job job) {
     });
 }
 
+// For rows that lack the time for their next wave.
+FASTINV_KERNEL give_up(const Job job) {
+    each_open_row(job, [&](long row) { job.status[row] = given_up; });
+}
+
 FASTINV_KERNEL forget_optima(const Job job) {
     const FitRecords records(job);
     each_open_row(job, [&](long row) { records.waves.clear(row); });
@@ -211,7 +216,8 @@ FASTINV_KERNEL report(const Job job) {
         for (int k = 0; k < FASTINV_MOST_MODES; ++k) points[k * N] = not_a_number;
         const PosteriorReport posterior{records.model, optima, answer, size_t(job.n_draws), std::isnan(estimate)};
         job.samplings[row] = posterior.question(row, row, job.seed, job.planned_starts, points);
-        job.status[row] = open;
+        // A fit may be poor only because it has stopped short.
+        job.status[row] = job.status[row] == FASTINV_FIT_POOR && job.uncertified[row] ? given_up : open;
     });
 }
 

@@ -69,8 +69,9 @@ struct Job {
     Matrix prior_values, deviations;
 
     // Its local fits. Each row has `width` points, which they replace by their ends.
-    double *points, *fit_costs, *covariances, *prior_gains, *curvatures, *blurs, *strongest;
-    long width, takes_kinks;
+    double *points, *fit_costs, *covariances, *unseen, *prior_gains, *curvatures, *blurs, *strongest;
+    long width;
+    uint8_t *uncertified;
 
     // Its rows: see fit_rows.hpp.
     const size_t *prior_inputs, *level_starts;

@@ -23,6 +23,11 @@ struct LocalFit {
         }
     }
 
+    static FASTINV_INLINE void take_out(const NormalEquations<T> &sums, int i) {
+        FASTINV_OWN(j) sums.at(max(i, j), min(i, j)) = 0;
+        sums.at(N, i) = 0;
+    }
+
     // Adds the priors to the products. An input that is held has no slope. Returns whether all is finite.
     FASTINV_INLINE bool complete(const Job &job) {
         const NormalEquations<T> sums(products, N);
@@ -37,10 +42,7 @@ struct LocalFit {
             }
             sums.squares() += term.cost;
         }
-        FASTINV_OWN(i) if (!(low[i] < high[i])) {
-            FASTINV_OWN(j) sums.at(max(i, j), min(i, j)) = 0;
-            sums.at(N, i) = 0;
-        }
+        FASTINV_OWN(i) if (!(low[i] < high[i])) take_out(sums, i);
         return all_finite(products, n_products);
     }
 
