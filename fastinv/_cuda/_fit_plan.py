@@ -21,7 +21,7 @@ from ._gpu import DeviceArray, Gpu
 from ._kernel import Kernel, Module, scalings
 from ._pass_writer import fit_pass, sampler_pass
 from ._passes import Driver, Pass
-from ._plan import MOST_STEPS, DevicePlan
+from ._plan import MOST_STEPS, DevicePlan, forward_kernel
 from ._source import fit_rows_source
 
 # FitStarts::n_cells, and FitWaves::widest.
@@ -123,6 +123,10 @@ def explorer(plan: DevicePlan) -> Kernel:
 
 def fitter(plan: DevicePlan) -> Kernel:
     return _kernel(plan, fit_pass(plan.standard_graph, FLOAT64), "Fitter", output_scaling(plan.planner.network))
+
+
+def forward(plan: DevicePlan) -> Kernel:
+    return forward_kernel(plan.planner.network, plan.gpu, "Forward", FLOAT64)
 
 
 def float32_sampler(plan: DevicePlan) -> Kernel:

@@ -17,6 +17,8 @@ from ._source import kernel_source, listing_source, staged_steps
 
 # The CPU is quicker on the last few rows than rounds that leave the GPU all but empty.
 _STRAGGLING_SHARE = 1e-3
+# As in kernels/columns.hpp.
+_CACHE_LINE = 128
 # The tasks whose rows differ in their number of passes.
 _SEARCHES = ("FirstGuess", "Solver", "Closest", "Explorer", "Fitter", "Particle")
 
@@ -46,6 +48,9 @@ class Module:
         counter = self._gpu.xp.zeros(1, np.uint32)
         self.launch(name, n_threads, fields | {"counter": counter})
         return int(counter.get()[0])
+
+    def workspace_bytes(self, fields: dict[str, Any]) -> int:
+        return self.counted("measure", 1, fields) * _CACHE_LINE
 
     def _keep(self, constants: dict[str, Any]) -> None:
         own = {name: self._gpu.upload(v) if isinstance(v, np.ndarray) else v for name, v in constants.items()}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from enum import IntEnum
 from functools import cache
+from os.path import normpath
 from pathlib import Path
 
 from .._problem._status import Stage, Status, Stop
@@ -19,75 +20,54 @@ OPEN, GIVEN_UP, MISSED, _HANDED_IN = 255, 254, 253, 252
 # Every GPU gives a block this much without being asked.
 _MOST_SHARED_BYTES = 48 * 1024
 
-
-def _core(folder: str, *names: str) -> list[str]:
-    return [f"../../_native/{folder}/{name}.hpp" for name in names]
-
-
-_BASE = ["integers", "../../include/fastinv.h", "../../_native/core.h", "scalar", "standard"]
-_GRAPH = _core("graph", "activations", "functions", "operations/product", "operations/maximum")
-_STEPS = ["columns", *_core("search", "trust_region"), *_core("linalg", "active_set", "box_cholesky")]
-_LIKELIHOOD = ["warp", *_core("search", "noise_law", "prior"), "likelihood"]
-_FIT = [
-    *_STEPS,
-    *_LIKELIHOOD,
-    *_core("linalg", "normal_equations"),
-    *_core("search", "fit_iteration"),
-]
-_RULES = _core(
-    "driver",
-    "chi_square",
-    "fit_limits",
-    "fit_model",
-    "fits",
-    "fit_row",
-    "fit_test",
-    "optima",
-    "fit_waves",
-    "fit_report",
-    "posterior_report",
-)
-_SAMPLER = _core(
-    "stages/sampling", "prior_mass", "mixture", "laplace", "importance", "clusters", "tempering", "summary", "sampling"
-)
-_TASKS = {
-    "Forward": ["forward"],
-    "Judge": ["forward"],
-    "Sweeper": ["forward"],
-    "ClosedForm": ["closed_form"],
-    "FirstGuess": [*_core("search", "guess"), "aims", "first_guess"],
-    "Solver": [
-        *_core("search", "trust_region", "root_state", "root_iteration"),
-        "damped_step",
-        "search",
-        "aims",
-        "solver",
-    ],
-    "Closest": [
-        *_STEPS,
-        *_core("search", "root_state", "closest_iteration", "random_start"),
-        "search",
-        "aims",
-        "closest",
-    ],
-    "Explorer": [*_FIT, *_core("search", "rough_iteration"), "squares", "local_fit", "explorer"],
-    "Fitter": [*_FIT, "damped_step", "squares", "local_fit", "fitter"],
-    "Particle": [
-        "columns",
-        *_LIKELIHOOD,
-        *_core("stages/sampling", "random", "symmetric", "particles"),
-        "target",
-        *_SAMPLER,
-    ],
+_KERNELS = Path(__file__).resolve().parent / "kernels"
+_NATIVE = _KERNELS.parents[1] / "_native"
+# The core's headers that the GPU replaces. For those of simd that are not listed, it has scalar.hpp.
+_STAND_INS = {
+    _NATIVE / "simd/columns.hpp": _KERNELS / "columns.hpp",
+    _NATIVE / "simd/warp.hpp": _KERNELS / "warp.hpp",
+    _NATIVE / "driver/problem.hpp": _KERNELS / "columns.hpp",
+    _NATIVE / "graph/activate.hpp": _KERNELS / "operations.hpp",
+    _NATIVE / "stages/sampling/target.hpp": _KERNELS / "target.hpp",
+    _NATIVE / "fastinv.h": _NATIVE.parent / "include/fastinv.h",
 }
-_FIT_ROWS = [*_FIT, *_core("search", "rough_iteration", "random_start", "fit_starts"), *_RULES, "fit_rows"]
+_FILES_OF_TASKS = {
+    "Judge": "forward",
+    "Sweeper": "forward",
+    "ClosedForm": "closed_form",
+    "FirstGuess": "first_guess",
+    "Particle": "target",
+}
 
 
 @cache
+def _text(path: Path) -> str:
+    return re.sub(r"^#(include <|pragma once).*", "", path.read_text(), flags=re.MULTILINE)
+
+
 def header(name: str) -> str:
-    """Without its includes, which the lists above stand in for."""
-    text = (Path(__file__).parent / "kernels" / (name if "/" in name else f"{name}.hpp")).read_text()
-    return re.sub(r"^#(include|pragma once).*", "", text, flags=re.MULTILINE)
+    return _text(_KERNELS / f"{name}.hpp")
+
+
+def _joined(*parts: str) -> str:
+    """With each header in place of its first include, so that the source, by which CuPy keeps a kernel, is complete."""
+    seen: set[Path] = set()
+
+    def expanded(text: str, folder: Path) -> str:
+        def included(match: re.Match[str]) -> str:
+            path = _STAND_INS.get(path := Path(normpath(folder / match[1])), path)
+            if path in seen or path.parent == _NATIVE / "simd":
+                return ""
+            seen.add(path)
+            return expanded(_text(path), path.parent)
+
+        return re.sub(r'^#include "(.*)"', included, text, flags=re.MULTILINE)
+
+    return expanded("\n".join(parts), _KERNELS)
+
+
+def _include(name: str) -> str:
+    return f'#include "{name}.hpp"'
 
 
 def _generated(*lines: str) -> str:
@@ -158,7 +138,7 @@ def staged_steps(written: Pass) -> list[list[str] | MatrixProduct]:
 def _segment(number: int, statements: list[str], offsets: dict[str, int]) -> str:
     used = sorted(offsets.keys() & set(re.findall(r"\w+", " ".join(statements))))
     return _generated(
-        f'extern "C" __global__ void __launch_bounds__(block_size) segment{number}(const Job job) {{',
+        f"FASTINV_KERNEL __launch_bounds__(block_size) segment{number}(const Job job) {{",
         "    each_active(job, [&](Task &task, long, Strided arena) {",
         "        const T *const weights = job.weights;",
         "        const int *const positions = job.positions, first = 0;",
@@ -169,31 +149,30 @@ def _segment(number: int, statements: list[str], offsets: dict[str, int]) -> str
     )
 
 
-def _beginning(written: Pass, blocks: Blocks, of_task: Mapping[str, int], headers: list[str]) -> list[str]:
-    later = ["job", "team", "operations", *_core("search", "head"), "task", *headers]
-    return [*map(header, [*_BASE, *_GRAPH]), _constants(written, blocks, of_task), *map(header, later)]
-
-
 def kernel_source(written: Pass, task: str, blocks: Blocks, of_task: Mapping[str, int]) -> str:
     """`of_task` are further constants, which the task names."""
-    parts = _beginning(written, blocks, of_task, _TASKS[task])
+    parts = [
+        _include("scalar"),
+        _constants(written, blocks, of_task),
+        _include(_FILES_OF_TASKS.get(task, task.lower())),
+    ]
     parts.append(_generated(f"using Task = {task};"))
     if written.driver is Driver.FUSED:
-        return "\n".join([*parts, _fused_pass(written), header("fused")])
+        return _joined(*parts, _fused_pass(written), _include("fused"))
     if written.driver is Driver.TILED:
-        driver = header("sampler" if written.size.ending is Ending.COST else "fused")
-        return "\n".join([*parts, header("tensor_product"), header("tile"), _tiled_pass(written), driver])
+        driver = "sampler" if written.size.ending is Ending.COST else "fused"
+        return _joined(*parts, _include("tile"), _tiled_pass(written), _include(driver))
     (offsets, _), steps = arena_offsets(written), enumerate(staged_steps(written))
     segments = [_segment(number, step, offsets) for number, step in steps if isinstance(step, list)]
-    return "\n".join([*parts, header("staged"), *segments])
+    return _joined(*parts, _include("staged"), *segments)
 
 
 def fit_rows_source(n_inputs: int, n_outputs: int, constants: Mapping[str, int]) -> str:
     """Its kernels make no pass."""
     no_pass = Pass(PassSize(n_inputs, n_outputs, 0, 0, 0, FLOAT32), Driver.STAGED)
-    return "\n".join(_beginning(no_pass, Blocks(), constants, _FIT_ROWS))
+    return _joined(_include("scalar"), _constants(no_pass, Blocks(), constants), _include("fit_rows"))
 
 
 @cache
 def listing_source() -> str:
-    return "\n".join([*map(header, _BASE), _generated("using T = float;"), header("job"), header("open_rows")])
+    return _joined(_include("scalar"), _generated("using T = float;"), _include("open_rows"))

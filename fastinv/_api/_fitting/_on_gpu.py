@@ -13,6 +13,7 @@ from ..._cuda._fits import Fitting
 from ..._cuda._foreign import Foreign
 from ..._cuda._gpu import Gpu
 from ..._cuda._plan import too_large
+from ..._cuda._posteriors import sample
 from ..._graph._network import levels_of
 from ..._kernels import FIT_ARRAYS, Fits
 from ..._problem._handover import TOO_SMALL, Handover
@@ -79,6 +80,9 @@ def fitted_on_gpu(
         own = foreign.on_host(problem)
         return as_given(shown(own, on_cpu(engine, own), handover), foreign)
 
+    def work(*chunk: Any) -> None:
+        (Fitting.fit if draws is None else sample)(Fitting(starts, *chunk))
+
     def fit_again(sharing: Engine, part: Problem, rows: Any) -> None:
         answers.write(rows, _arrays_of(on_cpu(sharing, part)))
 
@@ -92,7 +96,7 @@ def fitted_on_gpu(
             return whole_on_cpu(Handover(reason))
         restarts, patience = planner.options.restarts, Watch.allowing(max(0, watch.seconds_left / 2))
         is_rehearsed = restarts is None or draws is not None
-        if not (starts := planner.fit_starts(patience) if is_rehearsed else 1 + (restarts or 0)):
+        if not (starts := (planner.fit_starts(patience) or 0) if is_rehearsed else 1 + (restarts or 0)):
             return whole_on_cpu(Handover("the time limit did not allow waiting for the plan"))
         repeats = 0 if draws is None else fitter.sampling_repeats(draws, patience)
         if not (foreign.is_resident or gpu_pays(n_rows, planner.row_cost * (starts + repeats))):
@@ -103,17 +107,7 @@ def fitted_on_gpu(
         fits = fitter.empty(0 if stays else n_rows, draws)
         answers = Destination(gpu, _arrays_of(fits), _BLANK, n_rows if stays else None)
         load = Load(planner.row_cost * (starts + repeats), fit_scratch_bytes(planner.network))
-        handover = fill_on_gpu(
-            engine,
-            planner,
-            problem,
-            watch,
-            foreign,
-            answers,
-            lambda *chunk: Fitting(starts, *chunk).run(),
-            fit_again,
-            load,
-        )
+        handover = fill_on_gpu(engine, planner, problem, watch, foreign, answers, work, fit_again, load)
     if not stays:
         return as_given(filled(fits), foreign)
 

@@ -1,5 +1,7 @@
 // What a row asks of each output, in the space where the searches compare them.
 
+#include "task.hpp"
+
 namespace fastinv::cuda {
 
 // False if some range holds no number. The aims are apart from any task: a loop that indexed one of its arrays would

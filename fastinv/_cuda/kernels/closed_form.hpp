@@ -1,5 +1,7 @@
 // The closed form. Its pass runs from a target to x, followed by the layer at which it left a domain, or -1.
 
+#include "task.hpp"
+
 namespace fastinv::cuda {
 
 struct ClosedForm : Evaluation {

@@ -4,6 +4,11 @@
 // leaves its end there, and `pick_closest` moves the best of them to the row's x. A last descent, which has no
 // candidates, goes on from x and decides who gets the row next.
 
+#include "../../_native/search/closest_iteration.hpp"
+#include "../../_native/search/random_start.hpp"
+#include "aims.hpp"
+#include "search.hpp"
+
 namespace fastinv::cuda {
 
 struct Closest : Search {
@@ -121,14 +126,14 @@ class BoundaryOffers {
 };
 
 template <class Visit> FASTINV_INLINE void each_unsettled(const Job &job, Visit visit) {
-    const long n_threads = long(gridDim.x) * blockDim.x;
-    for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_listed; slot += n_threads)
+    each_item(job.n_listed, [&](long slot) {
         if (!Closest::is_settled(job, slot)) visit(slot, job.row_of(slot));
+    });
 }
 
 // The first turns go on from the solver's first attempt, and from the best of its later ones. Then come `n_on_boundary`
 // of the plan's starts, and the others are random.
-extern "C" __global__ void place_starts(const Job job) {
+FASTINV_KERNEL place_starts(const Job job) {
     each_unsettled(job, [&](long slot, long row) {
         const long first_random = n_resumed + job.n_on_boundary;
         BoundaryOffers offers;
@@ -156,7 +161,7 @@ extern "C" __global__ void place_starts(const Job job) {
     });
 }
 
-extern "C" __global__ void pick_closest(const Job job) {
+FASTINV_KERNEL pick_closest(const Job job) {
     each_unsettled(job, [&](long slot, long row) {
         for (long item = slot; item < job.n_items; item += job.n_listed) {
             const T gain = 1 - job.costs[item] / job.rivals[slot], same = job.same_distance;

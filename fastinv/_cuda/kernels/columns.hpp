@@ -1,5 +1,8 @@
 // Stands in for the core's simd/columns.hpp and simd/memory.hpp, as scalar.hpp does for the rest of that folder.
 
+#include "standard.hpp"
+#include "team.hpp"
+
 namespace fastinv {
 
 struct Interrupt {

@@ -4,6 +4,8 @@
 // takes Gram-Schmidt, this takes normal equations in float64, on the rows or the columns of J, whichever are fewer.
 // They read J once, and memory is what limits a thread.
 
+#include "operations.hpp"
+
 namespace fastinv::cuda {
 
 #define FASTINV_SOME(i, count) FASTINV_PRAGMA(unroll((Rows) * Own <= 160 ? count : 2)) for (int i = 0; i < count; ++i)

@@ -1,5 +1,8 @@
 // Takes a start to near its optimum in float32, by the core's `RoughIteration`.
 
+#include "../../_native/search/rough_iteration.hpp"
+#include "local_fit.hpp"
+
 namespace fastinv::cuda {
 
 struct Explorer : LocalFit {

@@ -2,6 +2,9 @@
 // from a close one goes straight to the judge, and one from a rough one first takes Broyden steps. Other rows stay
 // open.
 
+#include "../../_native/search/guess.hpp"
+#include "aims.hpp"
+
 namespace fastinv::cuda {
 
 struct FirstGuess : Evaluation {

@@ -2,6 +2,13 @@
 //
 // A row is open while the GPU works on it, and any that it cannot finish is given up.
 
+#include "../../_native/driver/fit_row.hpp"
+#include "../../_native/driver/fit_test.hpp"
+#include "../../_native/driver/posterior_report.hpp"
+#include "../../_native/search/fit_starts.hpp"
+#include "../../_native/search/rough_iteration.hpp"
+#include "likelihood.hpp"
+
 namespace fastinv::cuda {
 
 // What lasts from one kernel to the next.
@@ -51,7 +58,7 @@ struct FitRecords {
 };
 
 template <class Body> FASTINV_INLINE void each_open_row(const Job &job, Body body) {
-    each_item(job, [&](long item) {
+    each_item(job.n_items, [&](long item) {
         if (const long row = job.row_of(item); job.status[row] == open) body(row);
     });
 }
@@ -63,13 +70,13 @@ FASTINV_INLINE fastinv_answer answer_of(const Job &job) {
             job.ess,  job.log_evidence};
 }
 
-static_assert(sizeof(fastinv_sampling) <= 256, "_fits.py makes room for them");
+static_assert(sizeof(fastinv_sampling) <= 256, "_posteriors.py makes room for them");
 
 FASTINV_KERNEL measure(const Job job) { *job.counter = FitRecords(job).size / cache_line; }
 
 // An item for each of a row's `width` keys, or for each channel that it whitens.
 FASTINV_KERNEL project(const Job job) {
-    each_item(job, [&](long item) {
+    each_item(job.n_items, [&](long item) {
         const long row = item / job.width, k = item % job.width;
         double sum = job.shift[k];
         FASTINV_EACH(o, M) sum = fma(job.projection[o * job.width + k], job.measured[row * M + o], sum);
@@ -80,14 +87,14 @@ FASTINV_KERNEL project(const Job job) {
 // An item for each channel of each row of the deviations.
 FASTINV_KERNEL weigh_by_noise(const Job job) {
     const FitRecords records(job);
-    each_item(job, [&](long item) {
+    each_item(job.n_items, [&](long item) {
         job.own_weights[item] = weight_of(records.model, job.deviations(item / M, item % M), item % M);
     });
 }
 
 FASTINV_KERNEL begin_rows(const Job job) {
     const FitRecords records(job);
-    each_item(job, [&](long row) {
+    each_item(job.n_items, [&](long row) {
         double *const low = job.own_low + row * N, *const high = job.own_high + row * N, values[4 * n_priors + 1];
         for (int i = 0; i < N; ++i) {
             low[i] = job.low(row, i);

@@ -6,6 +6,10 @@
 //
 // With `curvatures`, it only writes J'J of the measurement at each point that is not NaN.
 
+#include "../../_native/search/fit_iteration.hpp"
+#include "damped_step.hpp"
+#include "local_fit.hpp"
+
 namespace fastinv::cuda {
 
 struct Fitter : LocalFit {

@@ -1,5 +1,7 @@
 // The tasks that make one pass through the user's network.
 
+#include "task.hpp"
+
 namespace fastinv::cuda {
 
 // The outputs at `inputs`.

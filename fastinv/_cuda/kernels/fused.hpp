@@ -3,7 +3,7 @@
 
 namespace fastinv::cuda {
 
-extern "C" __global__ void __launch_bounds__(block_size, blocks_at_once) run(const Job job) {
+FASTINV_KERNEL __launch_bounds__(block_size, blocks_at_once) run(const Job job) {
     const T *weights = job.weights;
     if constexpr (n_shared_weights > 0) {
         __shared__ Pack shared[max(1, n_shared_weights / pack_size)];

@@ -113,9 +113,9 @@ struct Job {
 #define FASTINV_KERNEL extern "C" __global__ void
 
 // A thread for each.
-template <class Body> FASTINV_INLINE void each_item(const Job &job, Body body) {
+template <class Body> FASTINV_INLINE void each_item(long count, Body body) {
     const long n_threads = long(gridDim.x) * blockDim.x;
-    for (long item = long(blockIdx.x) * blockDim.x + threadIdx.x; item < job.n_items; item += n_threads) body(item);
+    for (long item = long(blockIdx.x) * blockDim.x + threadIdx.x; item < count; item += n_threads) body(item);
 }
 
 }  // namespace fastinv::cuda

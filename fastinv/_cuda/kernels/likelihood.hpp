@@ -1,5 +1,8 @@
 // A fit's noise and priors, from the job. Errors that the outputs share are left to the CPU.
 
+#include "../../_native/search/prior.hpp"
+#include "task.hpp"
+
 namespace fastinv::cuda {
 
 constexpr bool has_law = law != FASTINV_NORMAL_NOISE;

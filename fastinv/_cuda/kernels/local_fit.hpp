@@ -1,5 +1,8 @@
 // What the rough and the exact fit share. Each item takes one of its row's `points` to an optimum.
 
+#include "../../_native/linalg/normal_equations.hpp"
+#include "squares.hpp"
+
 namespace fastinv::cuda {
 
 struct LocalFit {

@@ -4,6 +4,11 @@
 // Derivatives hold G directions side by side for each feature. A rule for them adds to `to` if `Adds`, and else sets
 // it.
 
+#include "../../_native/graph/functions.hpp"
+#include "../../_native/graph/operations/maximum.hpp"
+#include "../../_native/graph/operations/product.hpp"
+#include "columns.hpp"
+
 // A network with few features is unrolled, which keeps them in registers.
 #define FASTINV_PRAGMA(text) _Pragma(#text)
 #define FASTINV_EACH(i, count) FASTINV_PRAGMA(unroll(is_unrolled ? count : 4)) for (int i = 0; i < count; ++i)

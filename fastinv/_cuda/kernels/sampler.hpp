@@ -1,6 +1,8 @@
 // The driver of posteriors. The first warp of a block runs the core's sampler on one row after another, each time in
 // the same part of the workspace. Its other warps only help with the passes, which take a tile of 32 particles.
 
+#include "../../_native/stages/sampling/sampling.hpp"
+
 namespace fastinv::cuda {
 
 __noinline__ bool join_pass(const Job &job, Task &task, bool is_wanted) {

@@ -1,6 +1,10 @@
 // Stands in for the core's simd folder, with one row in a thread: a vector is a number, and a mask is a bool.
 // The core's activations, functions, heads and iterations then compile as they are.
 
+#include "integers.hpp"
+
+#include "../../_native/core.h"
+
 #define FASTINV_ISA cuda
 #define FASTINV_INLINE __forceinline__
 // NVRTC lacks these.

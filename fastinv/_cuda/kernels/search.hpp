@@ -1,5 +1,7 @@
 // What the searches for a target share: a box in standardised inputs, and starts from the table that _starts.py makes.
 
+#include "task.hpp"
+
 namespace fastinv::cuda {
 
 struct Search : Evaluation {

@@ -5,6 +5,11 @@
 // A launch runs several of those turns side by side. `pick` then takes the first that succeeded, as if they had run in
 // order, so an attempt may stop once an earlier one has won.
 
+#include "../../_native/search/root_iteration.hpp"
+#include "aims.hpp"
+#include "damped_step.hpp"
+#include "search.hpp"
+
 namespace fastinv::cuda {
 
 struct Solver : Search {
@@ -90,9 +95,8 @@ struct Solver : Search {
 };
 
 // After a launch of later turns, for each listed row. One that came nowhere near its target gets no more of them.
-extern "C" __global__ void pick(const Job job) {
-    const long n_threads = long(gridDim.x) * blockDim.x;
-    for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_listed; slot += n_threads) {
+FASTINV_KERNEL pick(const Job job) {
+    each_item(job.n_listed, [&](long slot) {
         const long row = job.row_of(slot), winner = slot + (job.winners[slot] - job.first_turn) * job.n_listed;
         uint32_t steps = job.trace[row].steps;
         T least = infinity;
@@ -106,11 +110,11 @@ extern "C" __global__ void pick(const Job job) {
         job.trace[row].steps = steps;
         if (winner >= job.n_items) {
             if (least > job.restart_threshold) job.status[row] = given_up;
-            continue;
+            return;
         }
         for (int i = 0; i < N; ++i) job.x[row * N + i] = job.candidates[winner * N + i];
         job.status[row] = handed_in;
-    }
+    });
 }
 
 }  // namespace fastinv::cuda

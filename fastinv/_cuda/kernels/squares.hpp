@@ -1,6 +1,8 @@
 // The end of a fit's pass: from the outputs and their tangents to the normal equations of the row's measurement.
 // All threads of a tile take part, so no task ever holds a Jacobian.
 
+#include "likelihood.hpp"
+
 namespace fastinv::cuda {
 
 constexpr int n_products = (N + 1) * (N + 2) / 2;

@@ -4,19 +4,18 @@
 namespace fastinv::cuda {
 
 template <class Body> FASTINV_INLINE void each_active(const Job &job, Body body) {
-    const long n_threads = long(gridDim.x) * blockDim.x;
-    for (long slot = long(blockIdx.x) * blockDim.x + threadIdx.x; slot < job.n_active; slot += n_threads) {
+    each_item(job.n_active, [&](long slot) {
         const long item = job.active ? job.active[slot] : slot;
         body(static_cast<Task *>(job.tasks)[item], item, Strided{job.arena + slot, job.stride});
-    }
+    });
 }
 
-extern "C" __global__ void measure(const Job job) {
+FASTINV_KERNEL measure(const Job job) {
     if (!threadIdx.x && !blockIdx.x) *job.counter = sizeof(Task);
 }
 
 // Begins every item if there is no list yet. Lists those that need another pass, which compacts the others away.
-extern "C" __global__ void __launch_bounds__(block_size) advance(const Job job) {
+FASTINV_KERNEL __launch_bounds__(block_size) advance(const Job job) {
     each_active(job, [&](Task &task, long item, Strided) {
         const long row = job.row_of(task.item = item);
         Next next = job.active ? Next::advance : task.begin(job, row);

@@ -1,6 +1,9 @@
 // One row's posterior, for the core's sampler: see stages/sampling/target.hpp. Here it has no categories, constraints
 // or shared errors, so its coordinates are the inputs that are free.
 
+#include "../../_native/stages/sampling/particles.hpp"
+#include "likelihood.hpp"
+
 namespace fastinv::cuda {
 
 // One particle's pass, which ends in the cost of the row's measurement.

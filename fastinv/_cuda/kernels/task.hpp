@@ -3,6 +3,9 @@
 // `begin` and `advance` return what is needed next. A pass reads `point`, and fills `values` and perhaps `jacobian`.
 // Every array is a member, so a fused kernel keeps a task in its thread, and a staged one in the device's memory.
 
+#include "../../_native/search/head.hpp"
+#include "job.hpp"
+
 namespace fastinv::cuda {
 
 enum class Next { row, pass, advance };

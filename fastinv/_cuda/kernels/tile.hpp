@@ -1,6 +1,8 @@
 // A tile: the features of a block's rows in shared memory, with the rows side by side. A dense layer on it is a product
 // of matrices, which loads each weight once for all the rows.
 
+#include "tensor_product.hpp"
+
 namespace fastinv::cuda {
 
 // Of the row that this thread works on in a pass.

@@ -1,6 +1,8 @@
 // Stands in for the core's simd/warp.hpp. In a sampler, the 32 threads of a warp are the lanes of its vectors, and all
 // of them repeat whatever is scalar. In other kernels a vector has one lane.
 
+#include "operations.hpp"
+
 #define FASTINV_UNROLLED _Pragma("unroll")
 #define FASTINV_CALLED __noinline__
 #define __builtin_convertvector(value, Type) Type(value)
