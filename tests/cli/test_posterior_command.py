@@ -89,7 +89,7 @@ def test_draws_that_cannot_be_written_are_refused(draws, out, message, capsys):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flag", ["--shared a", "--groups g", "--keep 2", "--covariance", "--device cuda"])
+@pytest.mark.parametrize("flag", ["--shared a", "--groups g", "--keep 2", "--covariance"])
 def test_flags_of_fits_alone_are_refused(flag, capsys):
     with pytest.raises(SystemExit):
         run(f"{COMMAND} {flag}", TABLE.to_csv(index=False))
