@@ -21,7 +21,7 @@ _LIGHT_BLOCKS_AT_ONCE = 3
 _INPUTS_PER_SHARER, _MOST_SHARERS, _FEW_INPUTS = 6, 32, 12
 # A sampler's tile has a particle for each thread of a warp. Its blocks leave a share of a processor's memory to cache
 # the weights, and so many threads leave 168 registers for each.
-WARP_SIZE, _SAMPLER_SHARE, _SAMPLER_THREADS = 32, 0.8, 384
+WARP_SIZE, _SAMPLER_SHARE, _SAMPLER_THREADS = 32, 0.55, 384
 
 
 class Blocks(NamedTuple):
@@ -78,9 +78,9 @@ def blocks_for(written: Pass, task: str, most_shared_bytes: int) -> Blocks:
         n_sharers *= 2
     n_threads = _TILED_THREADS // 2 if n_sharers > 1 and written.n_outputs > _FEW_OUTPUTS else _TILED_THREADS
     for size in (_USUAL_BLOCK_SIZE, 2 * _USUAL_BLOCK_SIZE):
-        # The system keeps 1 kB for each block, and a fit lists its rows.
+        # The system keeps 1 kB for each block, and the kernels' own lists take less than another.
         at_once, n_rows = max(n_threads // size, 1), _MOST_TILE_ROWS
-        room = (most_shared_bytes + 1024) // at_once - 1024 - 4 * _MOST_TILE_ROWS
+        room = (most_shared_bytes + 1024) // at_once - 1024 - 4 * _MOST_TILE_ROWS - 32
         while n_rows > _FEWEST_TILE_ROWS and (n_rows * row_bytes > room or n_rows * n_sharers > size):
             n_rows //= 2
         if n_rows >= _AMPLE_TILE_ROWS or n_sharers > 1:

@@ -56,16 +56,23 @@ def run_chunks(
     # A chunk has ended, or with True a thread.
     news: SimpleQueue[bool] = SimpleQueue()
 
-    def run(first: int, end: int) -> None:
+    # For after the threads, once they have left each other too little memory.
+    postponed: list[tuple[int, int]] = []
+
+    def run(first: int, end: int, is_alone: bool) -> None:
+        if postponed and not is_alone:
+            return postponed.append((first, end))
         try:
             work(slice(first, end))
             return gpu.wait()
         except MemoryError:
-            if end - first <= _FEWEST_ROWS:
+            if end - first <= _FEWEST_ROWS and is_alone:
                 raise
         # Here the failed attempt's arrays have gone, with its traceback.
-        run(first, (first + end) // 2)
-        run((first + end) // 2, end)
+        if end - first <= _FEWEST_ROWS:
+            return postponed.append((first, end))
+        run(first, (first + end) // 2, is_alone)
+        run((first + end) // 2, end, is_alone)
 
     def run_all(stream: Any) -> None:
         nonlocal taken
@@ -75,7 +82,7 @@ def run_chunks(
                     if taken == n_rows or watch.seconds_left <= 0 or watch.abandoned.is_set():
                         return
                     first, end = taken, (taken := min(taken + size, n_rows))
-                run(first, end)
+                run(first, end, stream is None)
                 news.put(False)
 
     def run_beside(stream: Any) -> None:
@@ -110,4 +117,7 @@ def run_chunks(
                 raise
     for thread in running:
         thread.result()
+    with gpu.selected():
+        for first, end in postponed:
+            run(first, end, True)
     return taken

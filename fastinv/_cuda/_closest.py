@@ -36,8 +36,8 @@ _RANDOM_STARTS, _QUORUM, _SAME_DISTANCE = 32, 6, 4e-3
 # In roundings of an output's spread. A row that misses by less may lack only digits, so the CPU searches it again.
 _ROUNDINGS = 4096
 # A descent keeps three matrices of the inputs and two Jacobians in its thread's local memory, which the driver sets
-# aside for every thread that the GPU can hold.
-_MOST_INPUTS, _MOST_BYTES = 32, 16_000
+# aside for every thread that the GPU can hold. With more inputs, one descent outlasts hundreds on the CPU.
+_MOST_INPUTS, _MOST_BYTES = 16, 16_000
 _ENDLESS = 2**31
 # Of the kernel's source.
 CONSTANTS = {"n_groups": N_GROUPS, "n_resumed": _N_RESUMED}

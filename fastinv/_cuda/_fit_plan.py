@@ -1,5 +1,7 @@
 """The kernels of fits and posteriors, as parts of a `DevicePlan`, with the data that they read."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -111,8 +113,8 @@ def _constants(plan: DevicePlan) -> dict[str, int]:
     return {"law": int(_how(plan).noise.law), "n_priors": len(_how(plan).prior)}
 
 
-def _kernel(plan: DevicePlan, written: Pass, task: str, outputs: Scaling) -> Kernel:
-    kernel = Kernel(plan.gpu, written, task, plan.planner.domain.units, outputs, **_constants(plan))
+def _kernel(plan: DevicePlan, written: Pass, task: str, outputs: Scaling, **more: int) -> Kernel:
+    kernel = Kernel(plan.gpu, written, task, plan.planner.domain.units, outputs, **_constants(plan), **more)
     return kernel.given(**_likelihood(plan, written.dtype), max_iter=min(plan.planner.options.max_iter, MOST_STEPS))
 
 
@@ -129,12 +131,13 @@ def forward(plan: DevicePlan) -> Kernel:
     return forward_kernel(plan.planner.network, plan.gpu, "Forward", FLOAT64)
 
 
-def float32_sampler(plan: DevicePlan) -> Kernel:
-    return _kernel(plan, sampler_pass(plan.standard_graph, FLOAT32), "Particle", output_scaling(plan.planner.network))
+@cache
+def sampler(dtype: DType, tempers: bool) -> Callable[[DevicePlan], Kernel]:
+    def make(plan: DevicePlan) -> Kernel:
+        outputs = output_scaling(plan.planner.network)
+        return _kernel(plan, sampler_pass(plan.standard_graph, dtype), "Particle", outputs, tempers=int(tempers))
 
-
-def float64_sampler(plan: DevicePlan) -> Kernel:
-    return _kernel(plan, sampler_pass(plan.standard_graph, FLOAT64), "Particle", output_scaling(plan.planner.network))
+    return make
 
 
 def _draws(plan: DevicePlan, own: Rough, n_keys: int) -> dict[str, Any]:

@@ -96,7 +96,8 @@ class Gpu:
 
     def launch(self, kernel: Any, n_items: int, job: Array, blocks: Blocks) -> None:
         """CuPy passes a NumPy array of one item by value."""
-        n_blocks = min(-(-n_items // blocks.n_rows), _BLOCKS_PER_PROCESSOR * self.n_processors)
+        per_processor = blocks.at_once if blocks.shared_bytes else _BLOCKS_PER_PROCESSOR
+        n_blocks = min(-(-n_items // blocks.n_rows), per_processor * self.n_processors)
         kernel((n_blocks,), (blocks.size,), (job,), shared_mem=blocks.shared_bytes)
 
     def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, transposes_a: bool, adds: bool) -> None:

@@ -76,7 +76,10 @@ class Kernel(Module):
         self._searches, self.blocks = task in _SEARCHES, blocks_for(written, task, gpu.most_shared_bytes)
         super().__init__(gpu, kernel_source(written, task, self.blocks, of_task))
         if self.blocks.shared_bytes:
-            self._function("run").max_dynamic_shared_size_bytes = self.blocks.shared_bytes
+            run, used = self._function("run"), self.blocks.at_once * (self.blocks.shared_bytes + 2048)
+            run.max_dynamic_shared_size_bytes = self.blocks.shared_bytes
+            # In percent. What the tiles do not need serves as the cache.
+            run.preferred_shared_memory_carveout = min(100 * used // gpu.most_shared_bytes, 100)
         self._keep(dict(zip(("weights", "positions"), written.data(), strict=True)) | scalings(inputs, outputs))
         if self.is_staged:
             self._steps, (self._offsets, self._arena_width) = staged_steps(written), arena_offsets(written)

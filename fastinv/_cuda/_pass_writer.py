@@ -63,18 +63,18 @@ class _GraphWriter:
 
     def write(self) -> None:
         written, inputs = self._pass, Span(0, 0, self._graph.n_inputs)
-        written.steps.append(f"put_point(task.point, {self._values(inputs)});")
+        written.steps.append(f"put_point(slot, task.point, {self._values(inputs)});")
         terms = [term for number, node in enumerate(self._graph.nodes, 1) for term in self._node(number, node)]
         if written.size.ending is Ending.VALUES:
             self._hand_over(inputs, terms)
         elif written.size.ending is Ending.SQUARES:
             self._multiply_out(inputs, terms, self._graph.heads[0].source)
         else:
-            written.steps.append(f"task.take_cost(job, {self._values(self._graph.heads[0].source)});")
+            written.steps.append(f"if (slot >= 0) task.take_cost(job, {self._values(self._graph.heads[0].source)});")
 
     def _multiply_out(self, inputs: Span, terms: list[_Term], outputs: Span) -> None:
         written, n = self._pass, inputs.size
-        written.steps[0] = f"announce(task.row), {written.steps[0]}"
+        written.steps[0] = f"announce(slot, task.row), {written.steps[0]}"
         self._sweep([(inputs, 0)], terms, [])
         # Only a law of the noise has terms, but one source serves all.
         gains, costs = (written.buffer(name, outputs.size) for name in ("gains", "terms"))
@@ -83,13 +83,13 @@ class _GraphWriter:
         written.derivative_steps += [
             f"weigh(job, task.row, {weighed});",
             f"multiply_out({weighed}, {tangents}, {sums});",
-            f"take<n_products>({sums}, task.products);",
+            f"take<n_products>(slot, {sums}, task.products);",
         ]
 
     def _hand_over(self, inputs: Span, terms: list[_Term]) -> None:
         written, graph, outputs, first = self._pass, self._graph, [], 0
         for span, link in graph.heads:
-            written.steps.append(f"take<{span.size}>({self._values(span)}, task.values + {first});")
+            written.steps.append(f"take<{span.size}>(slot, {self._values(span)}, task.values + {first});")
             written.links.append((link, first, span.size))
             outputs.append((span, first))
             first += span.size
@@ -168,7 +168,7 @@ class _GraphWriter:
             add(write(place(source), place(target, not sets), **({"adds": not sets} if can_set else {})))
         for span, index in results:
             rule = f"take_adjoints<{group}>" if self._is_adjoint else f"take_tangents<{span.size}, {group}>"
-            add(f"{rule}(first, {place(span)}, task.jacobian + {index * written.n_inputs});")
+            add(f"{rule}(slot, first, {place(span)}, task.jacobian + {index * written.n_inputs});")
 
 
 def _with_best_driver(size: PassSize, write: Callable[[Pass], None]) -> Pass:
@@ -179,10 +179,10 @@ def _with_best_driver(size: PassSize, write: Callable[[Pass], None]) -> Pass:
     return written
 
 
-def graph_pass(graph: Graph, dtype: DType, has_jacobian: bool) -> Pass:
+def graph_pass(graph: Graph, dtype: DType, has_jacobian: bool, has_rough_derivatives: bool = False) -> Pass:
     """It ends before the links."""
     graph = densified(graph)
-    size = PassSize.of(graph, dtype, has_jacobian, Ending.VALUES)
+    size = PassSize.of(graph, dtype, has_jacobian, Ending.VALUES)._replace(has_rough_derivatives=has_rough_derivatives)
     return _with_best_driver(size, lambda to: _GraphWriter(graph, to).write())
 
 
@@ -194,7 +194,7 @@ def _with_one_head(graph: Graph) -> Graph:
 
 
 def fit_pass(graph: Graph, dtype: DType) -> Pass:
-    size = PassSize.of(graph := _with_one_head(graph), dtype, True, Ending.SQUARES)
+    size = PassSize.of(graph := _with_one_head(graph), dtype, True, Ending.SQUARES)._replace(has_rough_derivatives=True)
     return _with_best_driver(size, lambda to: _GraphWriter(graph, to).write())
 
 
@@ -216,7 +216,7 @@ def _write_inverse(steps: Sequence[Layer], written: Pass) -> None:
     width, dtype = written.n_inputs, written.dtype
     add, left_at, values = written.steps.append, written.buffer("left_at", 1), written.buffer("targets", width)
     written.links.append((steps[0].activation, 0, width))
-    add(f"fill<1>(-1, {left_at}), put_point(task.point, {values});")
+    add(f"fill<1>(-1, {left_at}), put_point(slot, task.point, {values});")
     for k, step in enumerate(steps):
         # A dead ReLU's zero comes back from the layer above with rounding of either sign.
         slack = literal(1024 * float(np.finfo(dtype).eps) if k else 0)
@@ -226,4 +226,4 @@ def _write_inverse(steps: Sequence[Layer], written: Pass) -> None:
         sums = written.buffer(f"values{k}", width := len(step.bias))
         add(f"copy<{width}>(weights + {written.weights(step.bias)}, {sums});")
         add(written.dense(step.weights, values, values := sums, False, True))
-    add(f"take<{width}>({values}, task.values), take<1>({left_at}, task.values + {width});")
+    add(f"take<{width}>(slot, {values}, task.values), take<1>(slot, {left_at}, task.values + {width});")

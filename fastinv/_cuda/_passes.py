@@ -23,12 +23,13 @@ _MOST_LOCAL_BYTES = 16_000
 _MOST_SMALL_BYTES = 1200
 # With more multiplications, the weights are too many for a tile's few rows, and cuBLAS is quicker.
 _MOST_TILED = 200_000
+# From so many multiplications on, even a small pass in float64 is quicker in a tile.
+_FEWEST_FOR_TENSOR_CORES = 4000
 # Directions that share each load of a weight.
 _FEW_DIRECTIONS, _MOST_DIRECTIONS = 2, 4
 # In a staged pass, a block with so many weights goes to cuBLAS.
 _FEWEST_FOR_CUBLAS = 256
 _PACK_BYTES = 16
-_ROUGH_DERIVATIVES = False
 
 
 class Driver(Enum):
@@ -75,6 +76,8 @@ class PassSize(NamedTuple):
     dtype: DType
     has_stencil: bool = False
     ending: Ending = Ending.VALUES
+    # Then a tile in float32 may take them to three digits, which costs a Gauss-Newton search no steps.
+    has_rough_derivatives: bool = False
 
     @staticmethod
     def of(graph: Graph, dtype: DType, has_jacobian: bool, ending: Ending) -> "PassSize":
@@ -104,6 +107,7 @@ class PassSize(NamedTuple):
         row_bytes = self.row_bytes(_FEW_DIRECTIONS)
         fits_a_thread = self.work <= _MOST_FUSED and row_bytes <= _MOST_LOCAL_BYTES
         is_small = fits_a_thread and self.n_features <= _MOST_UNROLLED and self.task_bytes <= _MOST_SMALL_BYTES
+        is_small &= not (self.dtype == FLOAT64 and not self.n_directions and self.work >= _FEWEST_FOR_TENSOR_CORES)
         may_tile = self.work <= _MOST_TILED and self.task_bytes <= _MOST_LOCAL_BYTES and not self.has_stencil
         if self.ending is not Ending.VALUES:
             return [Driver.TILED] * may_tile + [Driver.STAGED]
@@ -179,7 +183,7 @@ class Pass:
             n_from, n_to = matrix.shape if is_adjoint else matrix.T.shape
             rule = f"TileProduct<{n_from}, {n_to}, {source.depth}>::forward<{flag(adds)}>"
             places = [self.weights(matrix, not is_adjoint)]
-            if self.dtype == FLOAT64 or (_ROUGH_DERIVATIVES and source.buffer.startswith("derivatives")):
+            if self.dtype == FLOAT64 or (self.size.has_rough_derivatives and source.buffer.startswith("derivatives")):
                 places.append(self.weights(_in_fragments(matrix.T if is_adjoint else matrix)))
             return f"{rule}({''.join(f'weights + {place}, ' for place in places)}{source}, {target});"
         (n_out, n_in), is_large = matrix.shape, self.driver is Driver.STAGED and matrix.size >= _FEWEST_FOR_CUBLAS

@@ -186,7 +186,7 @@ class DevicePlan:
 
     def on_standard_network(self, task: str, model: _comparison.Comparison, **of_task: int) -> Kernel:
         planner, dtype = self.planner, self.planner.dtype
-        written = graph_pass(self.standard_graph, dtype, task != "FirstGuess")
+        written = graph_pass(self.standard_graph, dtype, task != "FirstGuess", has_rough_derivatives=task == "Solver")
         kernel = Kernel(self.gpu, written, task, planner.domain.units, output_scaling(planner.network), **of_task)
         with np.errstate(over="ignore"):
             arrays = {"output_weights": model.weights.astype(dtype), "typical_outputs": model.centre.astype(dtype)}

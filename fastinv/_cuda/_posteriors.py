@@ -13,14 +13,14 @@ from ._kernel import Kernel
 _MOST_MODES, _SAMPLING_BYTES = 6, 256
 # Of a sampler's workspace. Where each row needs much, fewer are sampled at once.
 _MOST_BYTES = 2**31
-# The first hands on the rows whose posterior is too narrow for it.
-_SAMPLERS = {FLOAT32: _fit_plan.float32_sampler, FLOAT64: _fit_plan.float64_sampler}
 
 
 def sample(fitting: Fitting) -> None:
     plan, job, xp = fitting.plan, fitting.job, fitting.plan.gpu.xp
     n_rows, n_draws, n = job["draws"].shape
-    plan.begin(_SAMPLERS[FLOAT32])
+    # Where one start is enough, few rows need tempering. Each would hold up its chunk, so the CPU takes them.
+    tempers = fitting.rehearsed > 1
+    plan.begin(_fit_plan.sampler(FLOAT32, tempers))
     job["uncertified"] = xp.zeros(n_rows, np.uint8)
     fitting.find_optima(weighs_by_estimates=True)
 
@@ -31,10 +31,11 @@ def sample(fitting: Fitting) -> None:
     rows = _unsampled(fitting)
     for rank in range(_MOST_MODES if len(rows) else 0):
         fitting.run_on(fitting.part(_fit_plan.fitter), rows, width=_MOST_MODES, first_attempt=rank)
-    for dtype, make in _SAMPLERS.items():
+    # The first hands on the rows whose posterior is too narrow for it.
+    for dtype in (FLOAT32, FLOAT64):
         has_room = _fit_plan.can_sample(plan.planner.network, plan.gpu, dtype)
         if has_room and fitting.watch.seconds_left > 0 and len(rows := _unsampled(fitting)):
-            _run(fitting, fitting.part(make), rows)
+            _run(fitting, fitting.part(_fit_plan.sampler(dtype, tempers)), rows)
     fitting.launch("report_posteriors")
 
 

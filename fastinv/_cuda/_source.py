@@ -29,6 +29,7 @@ _STAND_INS = {
     _NATIVE / "driver/problem.hpp": _KERNELS / "columns.hpp",
     _NATIVE / "graph/activate.hpp": _KERNELS / "operations.hpp",
     _NATIVE / "stages/sampling/target.hpp": _KERNELS / "target.hpp",
+    _NATIVE / "stages/sampling/summary.hpp": _KERNELS / "summary.hpp",
     _NATIVE / "fastinv.h": _NATIVE.parent / "include/fastinv.h",
 }
 _FILES_OF_TASKS = {
@@ -86,6 +87,7 @@ def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str
         f"constexpr int N = {written.n_inputs}, M = {written.n_outputs}, most_keys = {MOST_KEYS};",
         f"constexpr uint8_t open = {OPEN}, given_up = {GIVEN_UP}, missed = {MISSED}, handed_in = {_HANDED_IN};",
         f"constexpr int block_size = {blocks.size}, tile_rows = {blocks.n_rows}, n_sharers = {blocks.n_sharers};",
+        f"constexpr size_t tile_bytes = {blocks.shared_bytes};",
         f"constexpr int blocks_at_once = {blocks.at_once}, n_shared_weights = {written.n_weights * is_shared};",
         f"constexpr bool is_tiled = {int(written.driver is Driver.TILED)};",
         f"constexpr size_t n_lane_threads = {WARP_SIZE if written.size.ending is Ending.COST else 1};",
@@ -100,7 +102,7 @@ def _constants(written: Pass, blocks: Blocks, of_task: Mapping[str, int]) -> str
 
 def _fused_pass(written: Pass) -> str:
     return _generated(
-        "FASTINV_INLINE void pass(const Job &job, const T *weights, Task &task) {",
+        "FASTINV_INLINE void pass(const Job &job, const T *weights, Task &task, int slot) {",
         "    const int *const positions = job.positions;",
         *(f"    T {name}[{size}];" for name, size in written.buffers.items()),
         *(f"    {step}" for step in written.steps),
@@ -116,7 +118,7 @@ def _fused_pass(written: Pass) -> str:
 def _tiled_pass(written: Pass) -> str:
     """It takes all directions at once."""
     return _generated(
-        "FASTINV_INLINE void pass(const Job &job, const T *__restrict__ weights, Task &task) {",
+        "FASTINV_INLINE void pass(const Job &job, const T *__restrict__ weights, Task &task, int slot) {",
         "    constexpr int first = 0;",
         *(f"    const Strided {name} = tile_at({offset});" for name, offset in arena_offsets(written)[0].items()),
         *(f"    {step} __syncthreads();" for step in [*written.steps, *written.derivative_steps]),
@@ -141,7 +143,7 @@ def _segment(number: int, statements: list[str], offsets: dict[str, int]) -> str
         f"FASTINV_KERNEL __launch_bounds__(block_size) segment{number}(const Job job) {{",
         "    each_active(job, [&](Task &task, long, Strided arena) {",
         "        const T *const weights = job.weights;",
-        "        const int *const positions = job.positions, first = 0;",
+        "        const int *const positions = job.positions, first = 0, slot = 0;",
         *(f"        const Strided {name} = arena + {offsets[name]};" for name in used),
         *(f"        {statement}" for statement in statements),
         "    });",

@@ -72,26 +72,25 @@ template <int Size, class From, class To> FASTINV_INLINE void copy(From from, To
     each_read<Size, To>([&](int i) { return from[i]; }, [&](int i, T value) { to[i] = value; });
 }
 
-FASTINV_INLINE bool holds_a_task() { return !is_tiled || threadIdx.x < tile_rows * n_sharers; }
-
-// The features of the row whose task this thread holds. In a tile, that is not the row that it works on in a pass.
-template <class V> FASTINV_INLINE V of_task(V features) {
-    if constexpr (is_tiled) features.data += int(threadIdx.x / n_sharers) - int(threadIdx.x % tile_rows);
+// The features of this thread's own task. In a tile, that is not the row that it works on in a pass: the task's row
+// lies in the tile's `slot`, which is negative if the task takes no part.
+template <class V> FASTINV_INLINE V of_task(V features, int slot) {
+    if constexpr (is_tiled) features.data += slot - int(threadIdx.x % tile_rows);
     return features;
 }
 
 // From a task to its pass, and back.
-template <class V> FASTINV_INLINE void put_point(const T *point, V to) {
-    if (!holds_a_task()) return;
+template <class V> FASTINV_INLINE void put_point(int slot, const T *point, V to) {
+    if (slot < 0) return;
 #pragma unroll(is_unrolled || Own <= 16 ? Own : 8)
     for (int k = 0; k < Own; ++k)
-        if (is_input(k)) of_task(to)[input_at(k)] = point[k];
+        if (is_input(k)) of_task(to, slot)[input_at(k)] = point[k];
 }
 
-template <int Size, class V> FASTINV_INLINE void take(V from, T *values) {
-    if (!holds_a_task()) return;
+template <int Size, class V> FASTINV_INLINE void take(int slot, V from, T *values) {
+    if (slot < 0) return;
 #pragma unroll(is_unrolled || Size <= 16 ? Size : 8)
-    for (int i = 0; i < Size; ++i) values[i] = of_task(from)[i];
+    for (int i = 0; i < Size; ++i) values[i] = of_task(from, slot)[i];
 }
 
 // `weights` has a row of whole packs for each input. The outputs go a tile at a time, whose sums stay in registers.
@@ -284,19 +283,19 @@ template <int Size, int Index, int G, class V> FASTINV_INLINE void seed(int firs
 }
 
 // Copies the tangents of some outputs to their rows of the Jacobian.
-template <int Size, int G, class V> FASTINV_INLINE void take_tangents(int first, V from, T *jacobian) {
-    if (!holds_a_task()) return;
+template <int Size, int G, class V> FASTINV_INLINE void take_tangents(int slot, int first, V from, T *jacobian) {
+    if (slot < 0) return;
 #pragma unroll(is_unrolled || Size * G <= 160 ? Size : 4)
     for (int o = 0; o < Size; ++o)
-        FASTINV_ALL(g, G) if (first + g < N) jacobian[o * N + first + g] = of_task(from)[o * G + g];
+        FASTINV_ALL(g, G) if (first + g < N) jacobian[o * N + first + g] = of_task(from, slot)[o * G + g];
 }
 
 // Copies the adjoints of this thread's inputs to their columns of the Jacobian.
-template <int G, class V> FASTINV_INLINE void take_adjoints(int first, V from, T *jacobian) {
-    if (!holds_a_task()) return;
+template <int G, class V> FASTINV_INLINE void take_adjoints(int slot, int first, V from, T *jacobian) {
+    if (slot < 0) return;
 #pragma unroll(is_unrolled || Own <= 16 ? Own : 4)
     for (int k = 0; k < Own; ++k) FASTINV_ALL(g, G) if (first + g < M) {
-            jacobian[(first + g) * Own + k] = is_input(k) ? of_task(from)[input_at(k) * G + g] : 0;
+            jacobian[(first + g) * Own + k] = is_input(k) ? of_task(from, slot)[input_at(k) * G + g] : 0;
         }
 }
 

@@ -7,7 +7,7 @@ namespace fastinv::cuda {
 
 __noinline__ bool join_pass(const Job &job, Task &task, bool is_wanted) {
     if (!__syncthreads_or(is_wanted)) return false;
-    pass(job, job.weights, task);
+    pass(job, job.weights, task, is_wanted ? threadIdx.x : -1);
     return true;
 }
 
@@ -22,16 +22,17 @@ FASTINV_KERNEL measure(const Job job) {
 }
 
 FASTINV_KERNEL __launch_bounds__(block_size, blocks_at_once) run(const __grid_constant__ Job job) {
-    while (holds_a_task()) {
+    while (threadIdx.x < n_lane_threads) {
         const long item = first_lane(lane_thread() ? 0 : atomicAdd(job.counter, 1u));
         if (item >= job.n_listed) break;
         const long row = job.listed[item];
         fastinv_sampling asked = job.samplings[row];
         Arena arena{static_cast<char *>(job.workspace) + blockIdx.x * job.workspace_stride, cache_line};
         Target<T> target(job, row, asked, arena);
-        Sampling<T>(target, asked, arena).run();
+        const bool is_done = Sampling<T>(target, asked, arena).run(tempers);
         sync_lanes();
         if (!lane_thread()) job.samplings[row] = asked;
+        if (!is_done) job.status[row] = given_up;
     }
     Task idle;
     while (join_pass(job, idle, false)) continue;

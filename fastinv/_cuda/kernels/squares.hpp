@@ -12,14 +12,14 @@ FASTINV_INLINE unsigned *rows_of_tile() {
     return rows;
 }
 
-// Tells the threads that will work on this task's row which one it is.
-FASTINV_INLINE void announce(unsigned row) {
-    if (is_tiled && holds_a_task()) rows_of_tile()[threadIdx.x] = row;
+// Tells the threads that will work on this task's row which one it is. An empty slot may name any.
+FASTINV_INLINE void announce(int slot, unsigned row) {
+    if (is_tiled && slot >= 0) rows_of_tile()[slot] = row;
 }
 
 // Turns the values into residuals. `gains` gets their slopes by the values, and under a law `terms` their costs.
 FASTINV_INLINE void weigh(const Job &job, long row, Strided values, Strided gains, Strided terms) {
-    if (is_tiled) row = rows_of_tile()[threadIdx.x % tile_rows];
+    if (is_tiled) row = min<long>(rows_of_tile()[threadIdx.x % tile_rows], job.capacity - 1);
     const auto score = [&](int o) {
         Channel channel(job, row, o);
         if (sizeof(T) == 4 && job.strongest)

@@ -12,7 +12,6 @@ struct Particle {
     const T *measured, *weights;  // under normal noise, in the network's units
 
     FASTINV_INLINE void take_cost(const Job &job, Strided values) {
-        if (!holds_a_task()) return;
         T sum = 0;
 #pragma unroll(has_law ? 2 : 8)
         for (int o = 0; o < M; ++o) {
@@ -121,7 +120,7 @@ template <class> class Target {
             for (int p = 0; p < cuda::n_priors; ++p)
                 log_density -= score_prior(job_, p, priors_[p], task.point).cost / 2;
             counts &= is_finite(log_density);
-            if (const size_t n_inside = is_prior ? 0 : total_of(counts)) {
+            if (const size_t n_inside = is_prior ? 0 : total_of(int(counts))) {
                 join_pass(job_, task, true);
                 const T cost = asked_.has_unknown_noise ? cost_of_unknown_noise(task.cost, T(n_channels_)) : task.cost;
                 counts &= cost < -never<T>;

@@ -1,8 +1,9 @@
 // How the threads of a block divide their work.
 //
-// In a tiled kernel, the first threads of a block hold the tasks of `tile_rows` rows, and all threads make the pass.
-// A row with many inputs has `n_sharers` neighbouring threads. Each keeps a share of the inputs, with their columns of
-// the Jacobian, and repeats all work on the outputs. Other kernels are the case of one row, and one sharer.
+// In a tiled kernel, all threads make the passes. Mostly, each also holds a task. But a row with many inputs has
+// `n_sharers` neighbouring threads, and a block then holds only `tile_rows` rows. Each keeps a share of the inputs,
+// with their columns of the Jacobian, and repeats all work on the outputs. Other kernels are the case of one row, and
+// one sharer.
 
 namespace fastinv::cuda {
 

@@ -5,10 +5,14 @@
 
 namespace fastinv::cuda {
 
+FASTINV_INLINE void *tile_memory() {
+    extern __shared__ Pack tile[];
+    return tile;
+}
+
 // Of the row that this thread works on in a pass.
 FASTINV_INLINE Strided tile_at(int offset) {
-    extern __shared__ Pack tile[];
-    return {tile[0].items + offset * tile_rows + threadIdx.x % tile_rows, tile_rows};
+    return {static_cast<T *>(tile_memory()) + offset * tile_rows + threadIdx.x % tile_rows, tile_rows};
 }
 
 // Each thread keeps the sums of a patch of outputs by columns in registers. Their order is that of `Dense`.

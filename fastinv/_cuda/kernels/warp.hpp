@@ -21,7 +21,6 @@ template <class V> struct Stored {
     FASTINV_INLINE operator V() const { return items_[lane_thread()]; }
     FASTINV_INLINE V operator=(V value) { return items_[lane_thread()] = value; }
     FASTINV_INLINE V operator=(const Stored &other) { return *this = V(other); }
-    FASTINV_INLINE V operator[](size_t lane) const { return items_[lane]; }
 
   private:
     V items_[n_lane_threads];
@@ -54,7 +53,7 @@ template <class V> FASTINV_INLINE void set_lane(V &value, size_t, double to) { v
 template <class V> FASTINV_INLINE V first_lane(V value) { return __shfl_sync(~0u, value, 0); }
 
 // Every lane gets the same bits.
-FASTINV_INLINE double total_of(T value) {
+template <class V> FASTINV_INLINE double total_of(V value) {
     FASTINV_ALL(k, 5) value += __shfl_xor_sync(~0u, value, 1 << k);
     return value;
 }

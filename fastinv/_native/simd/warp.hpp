@@ -15,9 +15,8 @@ namespace fastinv::FASTINV_ISA {
 template <class T> using Stored = Vec<T>;
 template <class T> using Uniform = T;
 
-// The threads that share a vector, and this one's place among them.
+// The threads that share a vector.
 constexpr size_t n_lane_threads = 1;
-constexpr size_t lane_thread() { return 0; }
 // Stands between writing vectors and reading their lanes one by one, and back.
 inline void sync_lanes() {}
 

@@ -95,6 +95,14 @@ template <class T> static void multiply_fragment(const T *weights, T input, T *s
     __syncwarp();
 }
 
+static unsigned __ballot_sync(unsigned lanes, bool holds) {
+    const auto offered = offer(lanes, holds);
+    unsigned found = 0;
+    for (unsigned lane = 0; lane < 32; ++lane) found |= unsigned(offered(lane)) << lane;
+    return found;
+}
+
+static int __popc(unsigned word) { return __builtin_popcount(word); }
 static int __ffs(unsigned word) { return __builtin_ffs(word); }
 static unsigned atomicAdd(unsigned *sum, unsigned term) { return (*sum += term) - term; }
 static void atomicMin(unsigned *least, unsigned value) { *least = value < *least ? value : *least; }

@@ -15,6 +15,12 @@ struct Sample {
     bool is_trusted;
 };
 
+// Of n independent draws, a further one lies below the k-th with the chance k / (n + 1). So they are placed there.
+inline double quantile_place(size_t q, const Sample &sample) {
+    constexpr double shares[FASTINV_N_QUANTILES] = FASTINV_QUANTILES;
+    return shares[q] + (shares[q] - 0.5) / max(sample.effective_size, 1.0);
+}
+
 template <class T> class ImportanceSampler {
   public:
     ImportanceSampler(Target<T> &target, const Laplace<T> &laplace, Random<T> &random, Arena &arena)

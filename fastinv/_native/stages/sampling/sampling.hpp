@@ -1,7 +1,7 @@
 // The posterior of one row, whose draws fill the lanes. It tries importance sampling, then tempering, and then
 // tempering with more particles.
 //
-// The GPU compiles this folder too, with a warp for a vector and a `Target` of its own. See simd/warp.hpp.
+// The GPU compiles this folder too, with a warp for a vector and its own `Target` and `Summary`. See simd/warp.hpp.
 #pragma once
 
 #include "summary.hpp"
@@ -23,27 +23,30 @@ template <class T> class Sampling {
           summary_(target_, capacity_, asked_.n_draws, arena),
           interrupted_(arena.interrupted) {}
 
-    void run() {
+    // Returns false if the row needs tempering, and must do without.
+    bool run(bool may_temper = true) {
         asked_.outcome = FASTINV_NOT_SAMPLED;
-        if (!target_.load()) return;
+        if (!target_.load()) return true;
         const bool is_proper = laplace_.find();
         if (sizeof(T) == 4 && !(is_proper && target_.blur() < most_blur && laplace_.finest_detail() > finest_detail)) {
             asked_.outcome = FASTINV_NEEDS_FLOAT64;
-            return;
+            return true;
         }
-        if (!is_proper) return;
+        if (!is_proper) return true;
         random_.restart(asked_.key);
         Sample sample{};
         if (!target_.d || (asked_.may_be_easy && !laplace_.has_free_category))
             sample = importance_.run(particles_, easy_size(), capacity_);
+        if (!sample.is_trusted && !may_temper) return false;
         if (!sample.is_trusted) sample = tempering_.run(particles_, size_, false);
         if (!sample.is_trusted && asked_.is_worth_effort) sample = tempering_.run(particles_, capacity_, false);
         asked_.n_passes = target_.n_passes;
-        if (!sample.count || interrupted_.has_happened()) return;
+        if (!sample.count || interrupted_.has_happened()) return true;
         summary_.write(particles_, sample, random_, asked_);
         asked_.effective_size = sample.effective_size;
         asked_.log_evidence = sample.log_mass + target_.log_error_volume - log_prior_mass();
         asked_.outcome = sample.is_trusted ? FASTINV_TRUSTED : FASTINV_DOUBTED;
+        return true;
     }
 
   private:

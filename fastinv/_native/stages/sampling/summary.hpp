@@ -13,27 +13,26 @@ template <class T> class Summary {
         : target_(target),
           n_(target.n),
           n_draws_(n_draws),
-          values_(own_part<double>(capacity, arena)),
-          sorted_(own_part<Weighted>(capacity, arena)),
-          ends_(own_part<uint32_t>(capacity + 1, arena)),
-          sources_(arena.take<Uniform<uint32_t>>(n_draws)) {}
+          values_(arena.take<double>(capacity)),
+          sorted_(arena.take<Weighted>(capacity)),
+          ends_(arena.take<uint32_t>(capacity + 1)),
+          sources_(arena.take<uint32_t>(n_draws)) {}
 
-    FASTINV_CALLED void write(const Particles<T> &particles, const Sample &sample, Random<T> &random,
-                              const fastinv_sampling &out) const {
+    void write(const Particles<T> &particles, const Sample &sample, Random<T> &random,
+               const fastinv_sampling &out) const {
         // They come out shuffled, so any part of them is a sample too.
         particles.resample(sample.count, n_draws_, random, [&](size_t k, size_t source) {
             const size_t other = size_t(double(first_lane(random.uniform())) * (k + 1));
             sources_[k] = sources_[other];
             sources_[other] = uint32_t(source);
         });
-        for (size_t i = lane_thread(); i < n_; i += n_lane_threads) {
+        for (size_t i = 0; i < n_; ++i) {
             const Moments own = find_values(particles, sample.count, i);
             if (out.mean) out.mean[i] = own.mean;
             if (out.deviation) out.deviation[i] = own.deviation;
             for (size_t k = 0; k < n_draws_; ++k) out.draws[k * n_ + i] = values_[sources_[k]];
             if (out.quantiles) write_quantiles(sort(particles, sample.count, own), sample, own.total, i, out.quantiles);
         }
-        sync_lanes();
     }
 
   private:
@@ -43,12 +42,6 @@ template <class T> class Summary {
     struct Moments {
         double total, mean, deviation, least, most;
     };
-
-    // Threads that share the lanes take an input each.
-    template <class Item> Item *own_part(size_t count, Arena &arena) const {
-        const size_t n_parts = min(n_, size_t(n_lane_threads));
-        return arena.take<Item>(count * n_parts) + count * (lane_thread() % n_parts);
-    }
 
     Moments find_values(const Particles<T> &particles, size_t count, size_t i) const {
         for (size_t k = 0; k < count; ++k) values_[k] = target_.origin[i];
@@ -98,12 +91,10 @@ template <class T> class Summary {
         return n_sorted;
     }
 
-    // Of n independent draws, a further one lies below the k-th with the chance k / (n + 1). So they are placed there.
     void write_quantiles(size_t count, const Sample &sample, double total, size_t i, double *quantiles) const {
-        constexpr double shares[FASTINV_N_QUANTILES] = FASTINV_QUANTILES;
         double middle = sorted_[0].weight / 2;
         for (size_t q = 0, k = 0; q < FASTINV_N_QUANTILES; ++q) {
-            const double wanted = total * (shares[q] + (shares[q] - 0.5) / max(sample.effective_size, 1.0));
+            const double wanted = total * quantile_place(q, sample);
             const auto gap = [&] { return (sorted_[k].weight + sorted_[k + 1].weight) / 2; };
             for (; k + 1 < count && middle + gap() < wanted; ++k) middle += gap();
             const double share = k + 1 < count ? max(wanted - middle, 0.0) / gap() : 0;
@@ -118,8 +109,7 @@ template <class T> class Summary {
     const size_t n_, n_draws_;
     double *const values_;
     Weighted *const sorted_;
-    uint32_t *const ends_;
-    Uniform<uint32_t> *const sources_;
+    uint32_t *const ends_, *const sources_;
 };
 
 }  // namespace fastinv::FASTINV_ISA
