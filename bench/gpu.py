@@ -35,7 +35,7 @@ def best_seconds(run, repeats=5):
     run()
     wait_until_idle()
     times = []
-    while len(times) < 2 or (len(times) < repeats and sum(times) < 0.5):
+    while len(times) < repeats and sum(times) < (1 if len(times) < 2 else 0.5):
         start = time.perf_counter()
         answer = run()
         times.append(time.perf_counter() - start)

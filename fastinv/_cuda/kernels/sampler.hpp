@@ -7,7 +7,7 @@ namespace fastinv::cuda {
 
 __noinline__ bool join_pass(const Job &job, Task &task, bool is_wanted) {
     if (!__syncthreads_or(is_wanted)) return false;
-    pass(job, job.weights, task, is_wanted ? threadIdx.x : -1);
+    pass(job, job.weights, task, is_wanted ? int(threadIdx.x) : -1);
     return true;
 }
 
