@@ -21,7 +21,7 @@ _LIGHT_BLOCKS_AT_ONCE = 3
 _INPUTS_PER_SHARER, _MOST_SHARERS, _FEW_INPUTS = 6, 32, 12
 # A sampler's tile has a particle for each thread of a warp. Its blocks leave a share of a processor's memory to cache
 # the weights, and so many threads leave 168 registers for each.
-WARP_SIZE, _SAMPLER_SHARE, _SAMPLER_THREADS = 32, 0.55, 384
+WARP_SIZE, _SAMPLER_SHARE, _SAMPLER_THREADS = 32, 0.8, 384
 
 
 class Blocks(NamedTuple):
