@@ -121,7 +121,7 @@ def prepared(name, shrink):
 def small_batches(name):
     job = JOBS[name][0](2**18 if name.startswith("arm") else 2**15)
     solvers = job.solver("cuda"), job.solver("cpu")
-    for n_rows in (1, 2**11, 2**13, 2**15, 2**18):
+    for n_rows in (1, 2**11, 2**13, 2**14, 2**15, 2**18):
         if n_rows <= len(job.y):
             gpu, cpu = (best_seconds(partial(solve, job.y[:n_rows], {}), 50) for solve in solvers)
             where = "GPU" if solvers[0](job.y[:n_rows], {}).on_gpu.any() else "CPU"

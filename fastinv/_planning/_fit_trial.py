@@ -20,7 +20,7 @@ _FEWEST_ROWS, _MOST_ROWS = 12, 256
 _CONVINCING_ROWS = 100
 # One start is enough only if no row has a second optimum that costs less than this more. In other rows it might win.
 _WITHIN_SIGHT = 36
-FEW_STARTS, _SOME_STARTS, _MANY_STARTS = 4, 8, 16
+FEW_STARTS, _SOME_STARTS, MANY_STARTS = 4, 8, 16
 
 
 def trial_size(domain: Domain, is_for_many: bool = False) -> int:
@@ -71,8 +71,8 @@ def rehearsed_starts(
 
     with np.errstate(invalid="ignore"):
         if len(points) < _CONVINCING_ROWS:
-            return FEW_STARTS if agree(1, finished(_SOME_STARTS)) else _MANY_STARTS
+            return FEW_STARTS if agree(1, finished(_SOME_STARTS)) else MANY_STARTS
         both = finished(_SOME_STARTS, 2)
         if not np.any(both.cost[1::2] - both.cost[::2] < _WITHIN_SIGHT) and agree(1, both[::2]):
             return 1
-        return _SOME_STARTS if agree(FEW_STARTS, finished(_MANY_STARTS)) else _MANY_STARTS
+        return _SOME_STARTS if agree(FEW_STARTS, finished(MANY_STARTS)) else MANY_STARTS

@@ -261,7 +261,8 @@ def test_a_small_batch_stays_on_the_cpu_and_says_so(cupy, small_batches_stay):
     # The second is a quick call.
     for ours in (inverter(y), inverter(y)):
         assert same_rows(ours, theirs) and not ours.on_gpu.any() and "CPU: 500, as the batch is too small" in repr(ours)
-    assert "too small" in repr(fi.fit(SPECTRA.net, measured(5), **BOX))
+    for fits in (fi.fit(SPECTRA.net, measured(5), **BOX), fi.Fitter(SPECTRA.net, **BOX)(measured(1)[0])):
+        assert "too small" in repr(fits) and not fits.on_gpu.any()
     assert inverter(cupy.asarray(y)).on_gpu.get().mean() > 0.99
 
 
@@ -525,6 +526,21 @@ def test_scarce_memory_means_smaller_chunks_and_none_a_clear_error(monkeypatch):
     assert same_rows(inverter(y), wanted)
     gc.collect()
     assert host_cupy.state.used == before
+
+
+def test_chunks_that_find_no_memory_beside_the_others_run_after_them(monkeypatch):
+    inverter, y, run = fi.Inverter(ARM.net, **BOX), targets(1000), _on_gpu.Inversion.run
+    y[700] = 50
+    wanted = inverter(y)
+
+    def crowded(chunk):
+        if threading.current_thread() is not threading.main_thread() and chunk._problem.n_rows == 256:
+            raise MemoryError
+        run(chunk)
+
+    small_chunks(monkeypatch)
+    monkeypatch.setattr(_on_gpu.Inversion, "run", crowded)
+    assert same_rows(inverter(y), wanted)
 
 
 def test_a_failure_in_one_chunk_ends_the_call(monkeypatch):

@@ -1,6 +1,7 @@
 """What only a real GPU can show: other libraries' arrays and streams, and memory. `./dev gpu` runs these."""
 
 import gc
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -53,9 +54,9 @@ def test_jax():
 with_each_driver = pytest.mark.parametrize("model", [ARM, DEEP, WIDE], ids=["fused", "tiled", "staged"])
 
 
-@with_each_driver
-def test_kernels_stay_in_bounds(cupy, model):
-    """Each allocation lies between two guards, which must come back as they were."""
+@contextmanager
+def guards(cupy):
+    """Each allocation lies between two, which must come back as they were."""
     blocks, guard = [], 512
 
     def guarded(size):
@@ -64,11 +65,23 @@ def test_kernels_stay_in_bounds(cupy, model):
         block.fill(0xFD)
         return memory + guard
 
+    with cupy.cuda.using_allocator(guarded):
+        yield
+    assert blocks and all((block[:guard] == 0xFD).all() and (block[-guard:] == 0xFD).all() for block in blocks)
+
+
+@with_each_driver
+def test_kernels_stay_in_bounds(cupy, model):
     inverter, y = fi.Inverter(model.net, **BOX), targets(model, 1001)
     inverter(y)
-    with cupy.cuda.using_allocator(guarded):
+    with guards(cupy):
         model.assert_honest(inverter(y), y)
-    assert blocks and all((block[:guard] == 0xFD).all() and (block[-guard:] == 0xFD).all() for block in blocks)
+
+
+def test_fits_and_posteriors_stay_in_bounds(cupy):
+    with guards(cupy):
+        p = fi.posterior(ARM.net, targets(ARM, 5), noise=0.1, draws=45, **BOX)
+    assert p.on_gpu.all() and p.success.all()
 
 
 @with_each_driver

@@ -59,6 +59,13 @@ def test_importance_sampling_matches_quadrature():
     assert len(np.unique(p.draws[0], axis=0)) > 190
 
 
+def test_a_rare_row_that_needs_tempering_goes_to_the_cpu():
+    """The first measurement lies where the cube is flat."""
+    net = fi.Network.from_arrays([np.eye(2)], activations="identity").then(lambda x: [x[0] ** 3, x[1]])
+    ours, theirs = (fi.posterior(net, [[0, 0], [0.5, 0]], noise=1e-4, **BOX | {"device": on}) for on in ("cuda", "cpu"))
+    assert ours.on_gpu.tolist() == [False, True] and np.array_equal(ours.draws[0], theirs.draws[0])
+
+
 def test_tempering_weighs_two_modes_by_their_mass():
     y = np.array([[0.5, 0.2], [0.05, -0.3], [0.02, 0.0]])
     p = fi.posterior(FOLDED, y, noise=0.05, bounds=([-1, -1], [1, 1]), prior={0: stats.norm(0.3, 0.6)}, device="cuda")

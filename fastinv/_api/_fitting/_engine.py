@@ -17,6 +17,7 @@ from ..._planning._folding import folded_planner
 from ..._planning._planner import Planner
 from ..._planning._recent import reused
 from ..._problem._box import Bounds, Box, require_room
+from ..._problem._handover import TOO_SMALL
 from ..._problem._noise import MEASUREMENT_ARGUMENTS, Measurement, parse_measurement, whitened, whitens_whole_rows
 from ..._problem._pose import pose
 from ..._problem._prior import Prior, values_of, within_supports
@@ -193,7 +194,9 @@ class FitEngine:
         call.fit(fits := self.empty(1), 0, keep or 0)
         if fixed is not None and fits.verdict[0] == Verdict.INVALID.value:
             return None
-        return Fit(self.network, None, problem, True, fits, self._planned, keep)
+        return Fit(
+            self.network, None, problem, True, fits, self._planned, keep, TOO_SMALL if self.engine.device else None
+        )
 
     def empty(self, n_rows: int, draws: int | None = None) -> Fits:
         fits = Fits(n_rows * (self.keep or 1), self.network.n_inputs, self._keeps_covariance, self._n_channels)

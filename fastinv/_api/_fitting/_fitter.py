@@ -139,7 +139,7 @@ class Fitter:
         defaults = {name: self._options[name] for name, differs in by_row.items() if differs}
         defaults |= {"fixed": fixed, "time_limit": checked_time_limit(time_limit)}
         self._defaults = {name: value for name, value in defaults.items() if value is not None}
-        is_slow = self._defaults.keys() - {"fixed"} or progress or engine.engine.device or net.categories or constraints
+        is_slow = self._defaults.keys() - {"fixed"} or progress or net.categories or constraints
         self._is_quick = not (is_slow or engine.engine.may_fold)
 
     def __call__(

@@ -16,6 +16,7 @@ from ..._cuda._plan import too_large
 from ..._cuda._posteriors import sample
 from ..._graph._network import levels_of
 from ..._kernels import FIT_ARRAYS, Fits
+from ..._planning._fit_trial import MANY_STARTS
 from ..._problem._handover import TOO_SMALL, Handover
 from ..._problem._problem import Problem
 from ..._problem._status import Verdict, is_success
@@ -41,6 +42,9 @@ _HELD = {
 }
 # With more, a row's particles take so much memory that few rows are sampled at once.
 _MOST_DRAWS = 4096
+# A batch lasts as long as its hardest row's waves of starts, or its tempering. So it pays only with so many times the
+# rows of an inversion.
+_FIT_SLOWNESS, _POSTERIOR_SLOWNESS = 3, 2
 
 
 def _arrays_of(fits: Fits) -> dict[str, Any]:
@@ -90,19 +94,26 @@ def fitted_on_gpu(
         with gpu.selected():
             return shown(foreign.on_host(problem), fits, handover)
 
+    def pays(n_starts: int) -> bool:
+        slowness = _FIT_SLOWNESS if draws is None else _POSTERIOR_SLOWNESS
+        return foreign.is_resident or gpu_pays(n_rows // slowness, n_starts * planner.row_cost)
+
+    # Most small batches need not wait for the rehearsal to know.
+    restarts = planner.options.restarts
+    if not pays(MANY_STARTS if restarts is None else 1 + restarts):
+        return whole_on_cpu(TOO_SMALL)
     with gpu.selected():
         problem = foreign.without_stand_ins(problem)
         if reason := _reason_for_cpu(fitter, gpu, problem.deviations is not None, draws):
             return whole_on_cpu(Handover(reason))
-        restarts, patience = planner.options.restarts, Watch.allowing(max(0, watch.seconds_left / 2))
-        is_rehearsed = restarts is None or draws is not None
-        if not (starts := (planner.fit_starts(patience) or 0) if is_rehearsed else 1 + (restarts or 0)):
-            return whole_on_cpu(Handover("the time limit did not allow waiting for the plan"))
-        repeats = 0 if draws is None else fitter.sampling_repeats(draws, patience)
-        if not (foreign.is_resident or gpu_pays(n_rows, planner.row_cost * (starts + repeats))):
-            return whole_on_cpu(TOO_SMALL)
-        if is_rehearsed:
+        patience, starts = Watch.allowing(max(0, watch.seconds_left / 2)), 1 + (restarts or 0)
+        if restarts is None or draws is not None:
+            if not (starts := planner.fit_starts(patience) or 0):
+                return whole_on_cpu(Handover("the time limit did not allow waiting for the plan"))
+            if not pays(starts):
+                return whole_on_cpu(TOO_SMALL)
             starts = planner.fit_starts(patience, is_for_many=True) or starts
+        repeats = 0 if draws is None else fitter.sampling_repeats(draws, patience)
         stays = foreign.is_resident and not is_single
         fits = fitter.empty(0 if stays else n_rows, draws)
         answers = Destination(gpu, _arrays_of(fits), _BLANK, n_rows if stays else None)
