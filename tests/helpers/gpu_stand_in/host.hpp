@@ -16,6 +16,7 @@
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define __CUDA_ARCH__ 900
+#define EXPORTED extern "C" __attribute__((visibility("default")))
 
 struct Launch {
     unsigned n_blocks, n_threads, shared_bytes;

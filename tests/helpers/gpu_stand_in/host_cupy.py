@@ -135,6 +135,8 @@ def _gemm(transa, transb, a, b, out, beta):
 
 def _build(words, source=None):
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-w", "-fPIC", "-ffp-contract=off", *words]
+    # Otherwise all modules share each `__shared__` array of one name, at the size that it has in the first.
+    command.append("-fvisibility=hidden")
     built = subprocess.run(command, input=source, text=True, capture_output=True)
     assert built.returncode == 0, built.stderr
 
@@ -156,11 +158,11 @@ class RawModule:
 
     def compile(self):
         entries = [
-            f'extern "C" void host_{name}(const Launch *launch, const fastinv::cuda::Job *job) '
+            f"EXPORTED void host_{name}(const Launch *launch, const fastinv::cuda::Job *job) "
             f"{{ launch_on_host(fastinv::cuda::{name}, *launch, *job); }}"
             for name in re.findall(r"(\w+)\(const (?:__grid_constant__ )?Job job\)", self._code)
         ]
-        entries.append('extern "C" int job_size() { return sizeof(fastinv::cuda::Job); }')
+        entries.append("EXPORTED int job_size() { return sizeof(fastinv::cuda::Job); }")
         code = self._code.replace("extern __shared__ Pack tile[];", "Pack *const tile = (Pack *)shared_memory;")
         with tempfile.TemporaryDirectory() as folder:
             words = ["-shared", "-include", Path(_precompiled().name, "host.hpp"), "-x", "c++", "-"]
